@@ -1,0 +1,103 @@
+"""Recognising and building a `Ragged`, for the modules that its class is assembled from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, PyTree
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+INT32_MAX = 2**31 - 1
+
+
+class AbstractRagged(eqx.Module):
+    """Lets the modules below `Ragged` test for one without importing it."""
+
+
+def is_ragged(x: object) -> TypeGuard[Ragged]:
+    return isinstance(x, AbstractRagged)
+
+
+def is_record(values: PyTree[Array]) -> bool:
+    return not jax.tree_util.all_leaves([values])
+
+
+def build(cls: type[Ragged], values: Any, offsets: Any) -> Ragged:
+    """A `Ragged` of these fields, unchecked."""
+    r = object.__new__(cls)
+    vars(r).update(values=values, offsets=offsets)
+    return r
+
+
+def same_rows(r: Ragged, values: PyTree[Array]) -> Ragged:
+    """Shares the offsets object, so that it stays concrete and needs no comparing."""
+    return build(type(r), values, r.offsets)
+
+
+def offsets_of(r: Ragged, *, stack_ok: bool = False) -> Array:
+    """The offsets, once it is clear that `r` can be used. Every operation starts here."""
+    offsets, leaves = r.offsets, jax.tree.leaves(r.values)
+    if offsets is None:
+        raise ValueError(
+            "This Ragged has offsets=None, as a gradient from eqx.filter_grad does, so it has "
+            "values but no rows.\nGive it rows with `original.with_values(gradient.values)`."
+        )
+    if not leaves or not all(hasattr(x, "shape") for x in (offsets, *leaves)):
+        raise TypeError(
+            "This Ragged's fields are not arrays, so it is only a description of one, as from "
+            "Ragged.axes or eqx.partition.\nUse the Ragged that holds the data."
+        )
+    if offsets.ndim == 0 or any(x.ndim < offsets.ndim for x in leaves):
+        raise ValueError(
+            "This Ragged has lost an axis: jax.vmap or lax.scan ran over the buffers of a single "
+            "Ragged, which are not its rows.\nTo map over several, join them with "
+            "ragged.stack([...]) first. To work on each element or row, use r.map(f) or a "
+            "reduction. To share it, pass in_axes=None."
+        )
+    if offsets.dtype != "int32":
+        raise TypeError(
+            f"This Ragged's offsets have dtype {offsets.dtype}, not int32: jax.tree.map or "
+            "jax.grad has treated them as data.\nWork on the values alone, and rebuild it with "
+            "`original.with_values(new.values)`."
+        )
+    if offsets.ndim > 1 and not stack_ok:
+        raise ValueError(
+            f"This is a stack of Ragged with batch_shape={offsets.shape[:-1]}, and the operation "
+            "needs a single one.\nApply it with jax.vmap, or take the stack apart with "
+            "ragged.unstack."
+        )
+    return offsets
+
+
+def require_ragged(x: object, name: str) -> Ragged:
+    if not is_ragged(x):
+        raise TypeError(
+            f"{name} must be a Ragged, but it has type {type(x).__name__}.\n"
+            "Make one with Ragged.from_rows, Ragged.from_lengths or r.with_values."
+        )
+    offsets_of(x)
+    return x
+
+
+def require_alike(parts: Iterable[Ragged], name: str) -> list[Ragged]:
+    """The parts as a list: at least one, and all with the same fields and features."""
+    if is_ragged(parts):
+        raise TypeError(f"{name} takes a list of Ragged, not one. Call {name}([a, b]).")
+    parts = [require_ragged(x, f"Item {i} given to {name}") for i, x in enumerate(parts)]
+    if not parts:
+        raise ValueError(f"{name} needs at least one Ragged, but the list is empty.")
+    structures = [jax.tree.structure(r.values) for r in parts]
+    features = [[x.shape[1:] for x in jax.tree.leaves(r.values)] for r in parts]
+    for what, found in (("record fields", structures), ("feature shapes", features)):
+        for i, other in enumerate(found):
+            if other != found[0]:
+                raise ValueError(
+                    f"{name} needs the same {what} throughout, but item 0 has {found[0]} and item "
+                    f"{i} has {other}.\nBring them to one form with r.map first."
+                )
+    return parts

@@ -1,0 +1,66 @@
+"""Checks that raise at once on concrete data, and at run time on traced data."""
+
+import functools
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int
+
+from ._kernels import checks_enabled, is_traced, masked, runtime_check
+
+_Tree = TypeVar("_Tree")
+
+
+def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
+    """`(np, *host_arrays)` if none is traced, or else `(jnp, *arrays)`.
+
+    Inside `jit`, `jnp` would turn even concrete offsets into tracers.
+    """
+    if is_traced(*arrays):
+        return jnp, *(x if is_traced(x) else jax.lax.optimization_barrier(x) for x in arrays)
+    return np, *map(np.asarray, arrays)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _check(
+    message: str, ok: Bool[ArrayLike, ""], bad: Bool[Array, "..."], numbers: list[Int[Array, "..."]]
+) -> Bool[Array, ""]:
+    bad = bad.ravel()
+    first = jnp.min(jnp.where(bad, jnp.arange(len(bad), dtype=jnp.int32), len(bad)))
+    found = [x[first] if x.ndim else x for x in numbers]
+    # Depending on the earlier checks runs them first, so the root cause is the one reported.
+    return runtime_check(
+        (first < len(bad)) & ok, jnp.stack([first, *found], dtype="int32"), message
+    )
+
+
+class Checks:
+    """The checks of one operation. Its result must go through `guard`."""
+
+    def __init__(self) -> None:
+        self._ok: Any = True
+
+    def fail_if(self, bad: Any, error: type[Exception], message: str, **numbers: Any) -> None:
+        """Fails if any of `bad`, a scalar or a vector, is true.
+
+        The message may name `{index}`, the first bad place, and any of `numbers`: scalars, or
+        vectors that are read at that place.
+        """
+        if not is_traced(bad):
+            if np.any(bad):
+                index = int(np.argmax(bad))
+                found = {k: x[index] if np.ndim(x) else x for k, x in numbers.items()}
+                raise error(message.format(index=index, **found))
+        elif checks_enabled() and bad.size:
+            arrays = {k: x for k, x in numbers.items() if not isinstance(x, int | str)}
+            fields = {k: f"{{{i}}}" for i, k in enumerate(["index", *arrays])}
+            message = message.format(**(numbers | fields))
+            self._ok = _check(message, self._ok, bad, list(arrays.values()))
+
+    def guard(self, result: _Tree) -> _Tree:
+        """Makes each array depend on the run-time checks, which would otherwise be dead code."""
+        if self._ok is True:
+            return result
+        return jax.tree.map(lambda x: masked(self._ok, x), result)

@@ -1,0 +1,181 @@
+"""Making a `Ragged` from flat values, and giving one new values."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Int, PyTree
+
+from . import _kernels as kernels
+from . import _layout, _offsets
+from ._base import build, offsets_of, same_rows
+from ._checks import Checks, numpy_if_concrete
+from ._convert import AnyArray, as_integers, as_size, as_values, as_vector, on_device
+from ._kernels import Offsets, Slots
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def num_slots(values: PyTree[AnyArray], axis: int = 0) -> int:
+    return as_size(jax.tree.leaves(values)[0].shape[axis], "The number of values")
+
+
+def assemble(
+    cls: type[Ragged], values: PyTree, offsets: AnyArray, capacity: int | None, checks: Checks
+) -> Ragged:
+    """Moves host arrays to the device, at `capacity` if it is given, and attaches the checks."""
+
+    def place(x: AnyArray) -> Array:
+        if capacity is None or capacity == len(x):
+            return on_device(x)
+        if isinstance(x, jax.Array):
+            return kernels.resize(x, capacity)
+        # On the host, each new size costs no compilation.
+        spare = np.zeros((max(0, capacity - len(x)), *x.shape[1:]), x.dtype)
+        return on_device(np.concatenate([x[:capacity], spare]))
+
+    return checks.guard(build(cls, jax.tree.map(place, values), on_device(offsets)))
+
+
+def checked_fields(values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
+    """The fields of `Ragged(values, offsets)`, which may be those of a stack."""
+    given, offsets = offsets, as_integers(offsets, "offsets")
+    if offsets.ndim == 0:
+        raise ValueError("offsets is a scalar, but needs num_rows + 1 entries, starting at 0.")
+    values = as_values(values, ndim=offsets.ndim)
+    batch, size = offsets.shape[:-1], num_slots(values, offsets.ndim - 1)
+    if (found := jax.tree.leaves(values)[0].shape)[: len(batch)] != batch:
+        raise ValueError(
+            f"offsets of shape {offsets.shape} describe a stack with batch_shape={batch}, but "
+            f"values has shape {found}.\nPass offsets with one axis, or use ragged.stack."
+        )
+    if not kernels.is_traced(offsets) or offsets.size == 0:
+        for index in np.ndindex(batch):
+            _offsets.check_order(offsets[index], Checks())
+            _offsets.check_count(offsets[index][-1], size, False, "offsets end at", Checks())
+    if isinstance(given, jax.Array) and given.dtype == jnp.int32:
+        offsets = given  # Shared offsets need no comparing.
+    return jax.tree.map(on_device, values), on_device(offsets)
+
+
+def _from_flat(
+    cls: type[Ragged], values: Any, offsets: AnyArray, capacity: Any, claim: str, checks: Checks
+) -> Ragged:
+    values = as_values(values)
+    size = num_slots(values)
+    _offsets.check_count(offsets[-1], size, capacity is None, claim, checks)
+    if capacity is not None and (capacity := as_size(capacity, "capacity")) < size:
+        _offsets.check_fits(offsets[-1], capacity, checks)
+    return assemble(cls, values, offsets, capacity, checks)
+
+
+def from_lengths(
+    cls: type[Ragged], values: Any, lengths: Any, *, capacity: int | None = None
+) -> Ragged:
+    """Split flat values, an array or a record, into rows of these lengths.
+
+    The lengths must add up to `len(values)`. With a static `capacity` they may add up to
+    less, and the buffer is cut or padded to it.
+
+    >>> Ragged.from_lengths(jnp.arange(1.0, 6.0), [2, 0, 3], capacity=8)
+    Ragged([[1., 2.], [], [3., 4., 5.]], dtype=float32, capacity=8)
+    """
+    checks = Checks()
+    offsets = _offsets.from_lengths(as_vector(lengths, "lengths"), checks)
+    return _from_flat(cls, values, offsets, capacity, "lengths add up to", checks)
+
+
+def from_offsets(
+    cls: type[Ragged], values: Any, offsets: Any, *, capacity: int | None = None
+) -> Ragged:
+    """As `from_lengths`, where row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    >>> Ragged.from_offsets([1, 2, 3], [0, 2, 2, 3])
+    Ragged([[1, 2], [], [3]], dtype=int32, capacity=3)
+    """
+    checks, offsets = Checks(), as_vector(offsets, "offsets")
+    _offsets.check_order(offsets, checks)
+    return _from_flat(cls, values, offsets, capacity, "offsets end at", checks)
+
+
+@jax.jit
+def gather(offsets: Offsets, values: PyTree, sources: Int[Array, " capacity"]) -> PyTree[Slots]:
+    """`values[sources]` in the slots that hold an element, and zero in the padding."""
+    real = kernels.valid(offsets, len(sources))
+    sources = kernels.masked(real, sources)
+    return jax.tree.map(lambda x: kernels.masked(real, kernels.take(x, sources)), values)
+
+
+def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) -> Ragged:
+    """Group values by their row ids, which may come in any order. `num_rows` is static.
+
+    A row keeps its values in the order given. Values whose id is outside `[0, num_rows)`
+    become padding, as in `jax.ops`.
+
+    >>> Ragged.from_row_ids([1, 2, 3, 50], [1, 0, 1, -1], num_rows=2)
+    Ragged([[2], [1, 3]], dtype=int32, capacity=4)
+    """
+    values, num_rows = as_values(values), as_size(num_rows, "num_rows")
+    xp, ids = numpy_if_concrete(as_vector(row_ids, "row_ids"))
+    if len(ids) != num_slots(values):
+        raise ValueError(
+            f"There are {len(ids)} row_ids for {num_slots(values)} values. Pass one id a value."
+        )
+    ids = xp.where((ids < 0) | (ids > num_rows), num_rows, ids)
+    order = xp.argsort(ids, stable=True).astype("int32")
+    counts = np.bincount if xp is np else functools.partial(jnp.bincount, length=num_rows)
+    offsets = on_device(_offsets.accumulate(counts(ids, minlength=num_rows)[:num_rows]))
+    return build(cls, gather(offsets, values, order), offsets)
+
+
+def with_values(self: Ragged, values: Any) -> Ragged:
+    """The same rows with other values, which must have the same capacity.
+
+    >>> r = Ragged.from_rows([[1, 2], [3]])
+    >>> r.with_values(10 * r.positions)
+    Ragged([[0, 10], [0]], dtype=int32, capacity=3)
+    """
+    offsets_of(self)
+    # The gradient of a record has None for its integer fields.
+    values = as_values(values, none_ok=True)
+    if num_slots(values) != _layout.capacity(self):
+        raise ValueError(
+            f"with_values got {num_slots(values)} values, but the capacity is "
+            f"{_layout.capacity(self)}.\nPass one value a slot, padding included, or call "
+            "with_capacity first. For one value a row, use r.broadcast."
+        )
+    return same_rows(self, jax.tree.map(on_device, values))
+
+
+def with_capacity(self: Ragged, capacity: int) -> Ragged:
+    """The same rows in a buffer of this static size. Raises if they do not fit.
+
+    >>> Ragged.from_rows([[1, 2], [3]]).with_capacity(8)
+    Ragged([[1, 2], [3]], dtype=int32, capacity=8)
+    """
+    offsets, checks = offsets_of(self), Checks()
+    capacity = as_size(capacity, "capacity")
+    if capacity < _layout.capacity(self):
+        _offsets.check_fits(numpy_if_concrete(offsets)[1][-1], capacity, checks)
+    return assemble(type(self), self.values, offsets, capacity, checks)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _cast(offsets: Offsets, x: Slots, dtype: DTypeLike) -> Slots:
+    return kernels.masked(kernels.valid(offsets, len(x)), x).astype(dtype)
+
+
+def astype(self: Ragged, dtype: DTypeLike) -> Ragged:
+    """The same rows, with every field converted to `dtype`.
+
+    >>> Ragged.from_rows([[1, 2], [3]]).astype(float)
+    Ragged([[1., 2.], [3.]], dtype=float32, capacity=3)
+    """
+    offsets = offsets_of(self)
+    return same_rows(self, jax.tree.map(lambda x: _cast(offsets, x, dtype), self.values))

@@ -1,0 +1,220 @@
+"""Operators, and how their operands line up with the rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from . import _kernels as kernels
+from . import _layout
+from ._base import is_ragged, is_record, offsets_of, same_rows
+from ._checks import Checks
+from ._convert import PYTHON_SCALARS, as_array, cast_on_host, for_each_field
+from ._kernels import Offsets, Slots
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+_Kind = Literal["slots", "rows", "shared", "scalar"]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _compute(
+    function: Callable[..., Array], kinds: tuple[_Kind, ...], offsets: Offsets, *operands: Array
+) -> Slots:
+    capacity = len(operands[kinds.index("slots")])
+    real = kernels.valid(offsets, capacity)
+
+    def spread(kind: _Kind, x: Array) -> Array:
+        if kind == "scalar":
+            return x
+        if kind == "rows":
+            x = kernels.broadcast(offsets, x, capacity)
+        elif kind == "shared":  # Widened, so that its gradient is summed in float32.
+            wide = jnp.broadcast_to(kernels.widen(x), (capacity, *x.shape))
+            x = wide if wide.dtype == x.dtype else wide.astype(x.dtype)
+        # Masking after the broadcast keeps the padding out of every operand's gradient.
+        # Each operator is defined at 1.
+        return kernels.masked(real, x, 1 if jnp.issubdtype(x.dtype, jnp.number) else None)
+
+    return kernels.masked(real, function(*map(spread, kinds, operands)))
+
+
+def _line_up(x: Any, rows: int, like: Slots) -> tuple[_Kind, Any]:
+    """Broadcasts an operand as NumPy would against `(rows, None, *features)`."""
+    if type(x) in PYTHON_SCALARS:
+        if type(x) is int:
+            as_array(x, "The operand")
+        return "scalar", x
+    x = as_array(x, "The operand")
+    target = (rows, None, *like.shape[1:])
+    shape = (1,) * (len(target) - x.ndim) + x.shape
+    if len(shape) > len(target) or shape[1] != 1 or shape[0] not in (1, rows):
+        per_row = (rows, 1, *like.shape[1:])
+        raise ValueError(
+            f"An operand of shape {x.shape} does not broadcast against a Ragged of shape {target}."
+            f"\nFor one value a row it needs shape {per_row}: use x[:, None], keepdims=True or "
+            "r.broadcast(x). For one value a slot, use r.with_values(x). To add a feature axis, "
+            "use r[..., None]."
+        )
+    if shape[0] == 1:
+        return "shared", x.reshape(shape[2:])
+    return "rows", x.reshape(rows, *shape[2:])
+
+
+def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
+    first, checks = next(filter(is_ragged, operands)), Checks()
+    like, rows = _layout.plain_values(first, "An operator"), _layout.num_rows(first)
+    lined_up: list[tuple[_Kind, Any]] = []
+    for x in operands:
+        if not is_ragged(x):
+            lined_up.append(_line_up(x, rows, like))
+        elif _layout.plain_values(x, "An operator").ndim == like.ndim:
+            lined_up.append(("slots", _layout.aligned_values(first, x, checks)))
+        else:
+            raise ValueError(
+                f"Ragged operands must have the same ndim, but the shapes are {first.shape} and "
+                f"{x.shape}.\nAdd a feature axis with r[..., None]."
+            )
+    features = [x.shape[kind != "shared" :] for kind, x in lined_up if kind != "scalar"]
+    try:
+        np.broadcast_shapes(*features)
+    except ValueError:
+        raise ValueError(
+            f"The operands' feature shapes {features} do not broadcast together.\n"
+            "For one value a row, use x[:, None], keepdims=True or r.broadcast(x)."
+        ) from None
+    kinds, arrays = zip(*lined_up, strict=True)
+    return checks.guard(same_rows(first, _compute(function, kinds, first.offsets, *arrays)))
+
+
+def _like(x: Any, r: Any) -> Any:
+    """A Python int in the dtype of `r`, where JAX would wrap it or refuse a large one."""
+    if type(x) is not int or not is_ragged(r):
+        return x
+    dtype = _layout.plain_values(r, "An operator").dtype
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return float(x)
+    if jnp.issubdtype(dtype, jnp.integer):
+        return cast_on_host(np.asarray(x), dtype, "The operand")
+    return x
+
+
+@dataclasses.dataclass(frozen=True)
+class _IntegerPower:
+    """A static exponent becomes multiplications: faster, and smooth at zero to any order."""
+
+    exponent: int
+
+    def __call__(self, x: Array) -> Array:
+        return x**self.exponent
+
+
+def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
+    def method(self: Ragged) -> Ragged:
+        return _apply(function, self)
+
+    return method
+
+
+def binary(
+    function: Callable[[Any, Any], Any], *, reflected: bool = False
+) -> Callable[[Ragged, Any], Ragged]:
+    def method(self: Ragged, other: Any) -> Ragged:
+        if function in (operator.eq, operator.ne) and (other is None or isinstance(other, str)):
+            return NotImplemented
+        if type(other) is int and function is operator.pow and not reflected:
+            return _apply(_IntegerPower(other), self)
+        if function is not operator.truediv:  # Division converts to float first.
+            other = _like(other, self)
+        elif type(other) is int and other.bit_length() > 31:
+            other = float(other)
+        return _apply(function, other, self) if reflected else _apply(function, self, other)
+
+    return method
+
+
+def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
+    record = x if is_ragged(x) and is_record(x.values) else y
+    structure = jax.tree.structure(record.values)
+    first, checks = next(filter(is_ragged, (condition, x, y))), Checks()
+
+    def fields(operand: Any) -> list[Any]:
+        if not is_ragged(operand):
+            return for_each_field(operand, record.values, "An operand of where")
+        if jax.tree.structure(operand.values) != structure:
+            raise ValueError(
+                f"where needs records with the same fields, but got {structure} and "
+                f"{jax.tree.structure(operand.values)}.\nChoose between single fields instead."
+            )
+        values = _layout.aligned_values(first, operand, checks)
+        return [same_rows(first, field) for field in jax.tree.leaves(values)]
+
+    # One choice an element, whatever features each field has.
+    if not is_ragged(condition):
+        condition = _apply(jnp.logical_and, same_rows(first, _layout.valid(first)), condition)
+    if _layout.plain_values(condition, "The condition").ndim != 1:
+        raise ValueError("To choose between records, the condition must have no feature axes.")
+    chosen = []
+    for like, a, b in zip(jax.tree.leaves(record.values), fields(x), fields(y), strict=True):
+        expanded = same_rows(first, kernels.expand(condition.values, like.ndim))
+        chosen.append(where(expanded, a, b).values)
+    return checks.guard(same_rows(first, structure.unflatten(chosen)))
+
+
+def where(condition: Any, x: Any, y: Any) -> Ragged:
+    """`x` where `condition` holds and `y` elsewhere. They line up as an operator's operands do.
+
+    `x` and `y` may be records, with one condition an element.
+
+    >>> r = Ragged.from_rows([[1, -2], [-3]])
+    >>> ragged.where(r > 0, r, 0).to_list()
+    [[1, 0], [0]]
+    """
+    if not any(map(is_ragged, (condition, x, y))):
+        raise TypeError("ragged.where needs at least one Ragged. For arrays, use jnp.where.")
+    if any(is_ragged(r) and is_record(r.values) for r in (x, y)):
+        return _where_records(condition, x, y)
+    return _apply(jnp.where, condition, _like(x, y), _like(y, x))
+
+
+@jax.jit
+def _matmul(offsets: Offsets, x: Slots, matrix: Array) -> Slots:
+    real = kernels.valid(offsets, len(x))
+    return kernels.masked(real, jnp.tensordot(kernels.masked(real, x), matrix, axes=1))
+
+
+def matmul(self: Ragged, matrix: Any) -> Ragged:
+    """Contracts the last feature axis with a matrix or a vector."""
+    x = _layout.plain_values(self, "@")
+    shape = _layout.shape(matrix) if is_ragged(matrix) else as_array(matrix, "matrix").shape
+    if is_ragged(matrix) or x.ndim == 1 or len(shape) not in (1, 2) or shape[0] != x.shape[-1]:
+        raise ValueError(
+            "r @ matrix contracts the last feature axis of r with the first axis of a matrix or "
+            f"vector, but the shapes are {self.shape} and {shape}.\n"
+            "For one matrix a row or an element, use r.map(jnp.matmul, matrices)."
+        )
+    return same_rows(self, _matmul(offsets_of(self), x, as_array(matrix, "matrix")))
+
+
+def refuse_bool(self: Ragged) -> NoReturn:
+    raise TypeError(
+        "The truth value of a Ragged is ambiguous.\n"
+        "Use r.any(axis=None) or r.all(axis=None), and & or | in place of `and` or `or`."
+    )
+
+
+def refuse_array(self: Ragged, *args: Any, **kwargs: Any) -> NoReturn:
+    raise TypeError(
+        "A Ragged cannot become a rectangular array implicitly.\n"
+        "Use r.to_padded(), r.flatten() or r.to_list(). To apply a function such as jnp.exp to "
+        "the elements, use r.map(jnp.exp)."
+    )

@@ -1,0 +1,170 @@
+"""Presents any reduction axis, with its `where=`, as rows for the kernels."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int32
+
+from . import _kernels as kernels
+from . import _layout
+from ._base import is_ragged, offsets_of, same_rows
+from ._checks import Checks
+from ._convert import as_size
+from ._kernels import Offsets, Op, PerRow, Slots
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """The sets of slots that are combined, less those that `where` leaves out."""
+
+    offsets: Offsets
+    capacity: int
+    where: Bool[Array, "capacity ..."] | None
+
+    def reduce(self, x: Slots, op: Op = "sum") -> PerRow:
+        if self.where is not None:
+            x = kernels.masked(self.where, x, kernels.identity(op, x.dtype))
+        return self._combine(x, op)
+
+    def _combine(self, x: Slots, op: Op) -> PerRow:
+        return kernels.reduce(self.offsets, x, op)
+
+    def spread(self, per_group: PerRow) -> Slots:
+        return kernels.broadcast(self.offsets, per_group, self.capacity)
+
+    def keep(self, x: Slots) -> Slots:
+        """Zeroes the slots that are in no group."""
+        x = kernels.masked(kernels.valid(self.offsets, self.capacity), x)
+        return x if self.where is None else kernels.masked(self.where, x)
+
+    def count(self, ndim: int) -> Int32[Array, "rows ..."]:
+        if self.where is None:
+            return kernels.expand(jnp.diff(jax.lax.optimization_barrier(self.offsets)), ndim)
+        return kernels.expand(self._combine(self.where.astype(jnp.int32), "sum"), ndim)
+
+
+class _FeatureGroup(Groups):
+    """One group, whose slots are a feature axis. XLA fuses a dense sum with its neighbours."""
+
+    def _combine(self, x: Slots, op: Op) -> PerRow:
+        if op == "sum":
+            return jnp.sum(x, axis=0, keepdims=True, dtype=kernels.widen(x).dtype).astype(x.dtype)
+        return super()._combine(x, op)
+
+    def spread(self, per_group: PerRow) -> Slots:
+        return jnp.broadcast_to(per_group, (self.capacity, *per_group.shape[1:]))
+
+
+Worker = Callable[..., PerRow]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(
+    worker: Worker,
+    axis: int | None,
+    keepdims: bool,
+    offsets: Offsets,
+    x: Slots,
+    where: Array | None,
+    arguments: tuple[Any, ...],
+) -> Array:
+    if axis == 1:
+        out = worker(Groups(offsets, len(x), where), x, *arguments)
+        return out[:, None] if keepdims else out
+    if where is not None:
+        where = jnp.broadcast_to(kernels.expand(where, x.ndim), x.shape)
+    if axis is None:
+        size = as_size(x.size, "With axis=None, the capacity times the number of features")
+        bounds = jnp.stack([offsets[0], offsets[-1]]) * math.prod(x.shape[1:])
+        groups = Groups(bounds, size, None if where is None else where.ravel())
+        return worker(groups, x.ravel(), *arguments).reshape((1,) * (x.ndim + 1) * keepdims)
+    real, size = kernels.valid(offsets, len(x)), x.shape[axis - 1]
+    x, where = jax.tree.map(
+        lambda a: jnp.moveaxis(a, axis - 1, 0), (kernels.masked(real, x), where)
+    )
+    out = worker(_FeatureGroup(jnp.array([0, size], jnp.int32), size, where), x, *arguments)[0]
+    out = kernels.masked(real, out)
+    return jnp.expand_dims(out, axis - 1) if keepdims else out
+
+
+def _normalise_axis(axis: Any, ndim: int) -> int | None:
+    if axis is None:
+        return None
+    choices = "axis=1 for one result a row, axis=None for one in all, or a feature axis"
+    try:
+        axis = operator.index(axis)
+    except TypeError:
+        raise TypeError(
+            f"axis must be one static integer or None, not {axis!r}. Use {choices}."
+        ) from None
+    if not -ndim <= axis < ndim:
+        raise ValueError(
+            f"axis={axis} is out of range for a Ragged with ndim={ndim}. Use {choices}."
+        )
+    if axis % ndim == 0:
+        raise ValueError(
+            f"axis={axis} would combine the rows, but their elements do not line up.\n"
+            f"Use {choices}. To combine by position, use r.to_padded()."
+        )
+    return axis % ndim
+
+
+def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "capacity ..."] | None:
+    """The values of `where`: one flag an element, or flags that broadcast against the features."""
+    if where is None:
+        return None
+    if not is_ragged(where) or _layout.plain_values(where, "where=").dtype != bool:
+        found = f"dtype {where.dtype}" if is_ragged(where) else f"type {type(where).__name__}"
+        raise TypeError(
+            f"where= must be a boolean Ragged, but it has {found}.\n"
+            "Pass a comparison such as r > 0, or r.with_values(mask)."
+        )
+    flags = where.values.shape[1:]
+    for x in jax.tree.leaves(r.values):
+        features = x.shape[1:]
+        fits = len(flags) == len(features) and all(
+            m in (1, n) for m, n in zip(flags, features, strict=True)
+        )
+        if flags and not fits:
+            raise ValueError(
+                f"where= has feature shape {flags}, which does not broadcast to {features}.\n"
+                "Pass one flag an element, or one a feature."
+            )
+    return _layout.aligned_values(r, where, checks)
+
+
+def reduction(
+    r: Ragged,
+    worker: Worker,
+    axis: int | None,
+    where: Ragged | None,
+    keepdims: bool,
+    arguments: Sequence[tuple[Any, ...]] | None = None,
+) -> Any:
+    """Runs `worker(groups, x, *arguments[i])` on each field `x`."""
+    offsets, checks = offsets_of(r), Checks()
+    flags = as_where(r, where, checks)
+    fields, structure = jax.tree.flatten(r.values)
+    axes = [_normalise_axis(axis, x.ndim + 1) for x in fields]
+    keeps_rows = {a is not None and a > 1 for a in axes}
+    if len(keeps_rows) > 1:
+        raise ValueError(
+            f"axis={axis} is the ragged axis of some fields and a feature axis of others.\n"
+            "Pass a positive axis, or reduce the fields one by one."
+        )
+    out = structure.unflatten(
+        _run(worker, a, bool(keepdims), offsets, x, flags, extra)
+        for x, a, extra in zip(fields, axes, arguments or [()] * len(fields), strict=True)
+    )
+    return checks.guard(same_rows(r, out) if keeps_rows.pop() else out)

@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.18)
+project(ragged LANGUAGES CXX)
+
+option(RAGGED_WERROR "Treat compiler warnings as errors" OFF)
+
+# Locate XLA's headers without importing jaxlib.
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c
+          "import importlib.util as u; print(u.find_spec('jaxlib').submodule_search_locations[0])"
+  OUTPUT_VARIABLE JAXLIB_DIR
+  OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(Threads REQUIRED)
+
+# Each instruction set gets a library of its own. In a shared one, the linker could keep
+# the AVX2 copy of an inline function and call it on a CPU without AVX2.
+function(add_kernels name)
+  add_library(${name} MODULE handlers.cc)
+  set_target_properties(
+    ${name}
+    PROPERTIES PREFIX "lib"
+               SUFFIX ".so"
+               CXX_STANDARD 17
+               CXX_STANDARD_REQUIRED ON
+               CXX_EXTENSIONS OFF
+               CXX_VISIBILITY_PRESET hidden
+               VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(${name} SYSTEM PRIVATE "${JAXLIB_DIR}/include")
+  target_compile_options(${name} PRIVATE -Wall -Wextra -ffp-contract=fast
+                                         $<$<BOOL:${RAGGED_WERROR}>:-Werror> ${ARGN})
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  install(TARGETS ${name} LIBRARY DESTINATION ragged/_kernels/lib)
+endfunction()
+
+add_kernels(ragged_baseline)
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" RAGGED_X86_64)
+if(RAGGED_X86_64)
+  add_kernels(ragged_avx2 -mavx2 -mfma)
+endif()

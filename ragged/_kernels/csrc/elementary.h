@@ -1,0 +1,76 @@
+// Vector exp and log, on just the ranges that logsumexp needs. NaN passes through.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "simd.h"
+
+namespace ragged {
+
+template <class T>
+constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
+template <class T>
+constexpr int kExponentBias = std::numeric_limits<T>::max_exponent - 1;
+constexpr long double kLn2 = 0.693147180559945309417232121458176568L;
+
+template <class T, int kTerms, class F>
+constexpr std::array<T, kTerms> series(F coefficient) {
+  std::array<T, kTerms> terms{};
+  for (int k = 0; k < kTerms; ++k) terms[k] = T(coefficient(k));
+  return terms;
+}
+
+template <size_t k = 0, class V, class T, size_t kTerms>
+RAGGED_INLINE V polynomial(V x, const std::array<T, kTerms>& terms) {
+  if constexpr (k + 1 == kTerms) {
+    return splat(terms[k]);
+  } else {
+    return polynomial<k + 1>(x, terms) * x + terms[k];
+  }
+}
+
+constexpr double inverse_factorial(int k) { return k == 0 ? 1.0 : inverse_factorial(k - 1) / k; }
+constexpr double inverse_odd(int k) { return 1.0 / (2 * k + 1); }
+
+// exp(x) for x <= 0. Subnormal results are zero, as in XLA's CPU code.
+template <class V>
+RAGGED_INLINE V exp_nonpositive(V x) {
+  using T = Scalar<V>;
+  using Bits = Vec<Unsigned<T>>;
+  // Adding this rounds to an integer, and leaves its biased form in the low bits.
+  constexpr T kRound = T(3) * T(1ull << (kFractionBits<T> - 1)) + kExponentBias<T>;
+  // ln 2 in two parts. The first is short, so that its product with n is exact.
+  constexpr T kHigh = sizeof(T) == 4 ? T(45426.0 / 65536) : T(2977044471.0 / 4294967296);
+  constexpr T kLow = sizeof(T) == 4 ? T(1.428606820309417e-6) : T(1.9082149292705877e-10);
+  constexpr auto kTaylor = series<T, sizeof(T) == 4 ? 8 : 14>(inverse_factorial);
+
+  V rounded = x * T(1 / kLn2) + kRound;
+  V n = rounded - kRound;
+  V remainder = x - n * kHigh - n * kLow;
+  V power_of_two = (V)((Bits)rounded << kFractionBits<T>);
+  return x < T((1 - kExponentBias<T>) * kLn2) ? V{} : polynomial(remainder, kTaylor) * power_of_two;
+}
+
+// log(1 + x) for 0 <= x <= 1, as 2 atanh(x / (2 + x)).
+template <class V>
+RAGGED_INLINE V log1p_unit(V x) {
+  using T = Scalar<V>;
+  constexpr auto kAtanh = series<T, sizeof(T) == 4 ? 7 : 16>(inverse_odd);
+  V half = T(1) / (T(2) + x) * x;
+  return (half + half) * polynomial(half * half, kAtanh);
+}
+
+// log(x) for finite x >= 1. Zero gives a finite value.
+template <class V>
+RAGGED_INLINE V log_at_least_one(V x) {
+  using T = Scalar<V>;
+  using Bits = Vec<Unsigned<T>>;
+  constexpr Unsigned<T> kUnit = Unsigned<T>{1} << kFractionBits<T>;
+  // Converts the exponent by writing it into a float's low bits: AVX2 cannot convert int64.
+  V exponent = (V)((Bits)x >> kFractionBits<T> | (Bits)splat(T(kUnit))) - T(kUnit + kExponentBias<T>);
+  V fraction = (V)(((Bits)x & (kUnit - 1)) | (Bits)splat(T(1))) - T(1);
+  return x == x ? exponent * T(kLn2) + log1p_unit(fraction) : x;
+}
+
+}  // namespace ragged

@@ -1,0 +1,87 @@
+// Turns untrusted offsets into tasks of similar cost. No other file reads an offset.
+//
+// Each offset is clamped between its predecessor and the capacity. So whatever they hold,
+// the rows stay in bounds, never overlap, and cover the buffer together with the padding.
+#pragma once
+
+#include <cstring>
+#include <vector>
+
+#include "pool.h"
+
+namespace ragged {
+
+// Scalars in one task: enough to pay for waking a thread, few enough to stay in cache.
+constexpr int64_t kGrain = 1 << 16;
+
+struct Layout {
+  std::vector<const int32_t*> offsets;  // one entry for each member of the batch
+  int64_t num_rows, capacity;
+  int64_t width;  // scalars in an element
+
+  int64_t grain_slots() const { return std::max<int64_t>(1, kGrain / width); }
+};
+
+// Consecutive rows of one member, and their slots. A task with no rows is padding.
+struct Task {
+  int64_t member, first_row, end_row, first_slot, end_slot;
+};
+
+// A row costs one unit on top of its elements, so that runs of empty rows are split too.
+inline std::vector<Task> plan_tasks(const Layout& layout, bool with_padding) {
+  std::vector<Task> tasks;
+  const int64_t grain = layout.grain_slots();
+  for (int64_t member = 0; member < int64_t(layout.offsets.size()); ++member) {
+    const int32_t* offsets = layout.offsets[member];
+    int64_t row = 0, slot = 0;
+    while (row < layout.num_rows) {
+      int64_t low = row + 1, high = std::min(row + grain, layout.num_rows);
+      while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (offsets[middle] + middle < slot + row + grain) {
+          low = middle + 1;
+        } else {
+          high = middle;
+        }
+      }
+      int64_t end = std::clamp<int64_t>(offsets[low], slot, layout.capacity);
+      tasks.push_back({member, row, low, slot, end});
+      row = low, slot = end;
+    }
+    for (; with_padding && slot < layout.capacity; slot += grain) {
+      tasks.push_back({member, 0, 0, slot, std::min(slot + grain, layout.capacity)});
+    }
+  }
+  return tasks;
+}
+
+// Calls visit(row, first_slot, length) for every row, with the row and the slot counted
+// through the whole batch. If `slots` is given, its padding is set to zero.
+template <class T, class F>
+void for_each_row(Pool& pool, const Layout& layout, T* slots, F visit) {
+  const std::vector<Task> tasks = plan_tasks(layout, slots != nullptr);
+  int64_t cost = 0;
+  for (const Task& task : tasks) {
+    cost += (task.end_slot - task.first_slot + task.end_row - task.first_row) * layout.width;
+  }
+  parallel_for(pool, tasks.size(), cost / kGrain, [&](int64_t index) __attribute__((flatten)) {
+    // Copies, so that the compiler need not reload them after every store.
+    const Task task = tasks[index];
+    const F visit_row = visit;
+    const int32_t* offsets = layout.offsets[task.member];
+    const int64_t row_base = task.member * layout.num_rows;
+    const int64_t slot_base = task.member * layout.capacity;
+    int64_t slot = task.first_slot;
+    if (task.first_row == task.end_row) {
+      std::fill_n(slots + (slot_base + slot) * layout.width, (task.end_slot - slot) * layout.width,
+                  T{});
+    }
+    for (int64_t row = task.first_row; row < task.end_row; ++row) {
+      int64_t end = std::max(slot, std::min<int64_t>(offsets[row + 1], task.end_slot));
+      visit_row(row_base + row, slot_base + slot, end - slot);
+      slot = end;
+    }
+  });
+}
+
+}  // namespace ragged

@@ -1,0 +1,140 @@
+// Vectors of the machine's width, on the vector extensions of GCC and Clang.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define RAGGED_INLINE inline __attribute__((always_inline))
+
+namespace ragged {
+
+#ifdef __AVX2__
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;  // SSE2 and NEON
+#endif
+
+template <class T>
+struct VecOf {
+  typedef T type __attribute__((vector_size(kVectorBytes)));
+};
+template <class T>
+using Vec = typename VecOf<T>::type;
+template <class V>
+using Scalar = std::decay_t<decltype(std::declval<V>()[0])>;
+template <class T>
+using Signed = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+template <class T>
+using Unsigned = std::make_unsigned_t<Signed<T>>;
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+template <class T>
+using EachLane = std::make_integer_sequence<int, kLanes<T>>;
+
+template <class T, int... I>
+RAGGED_INLINE Vec<T> splat(T x, std::integer_sequence<int, I...>) {
+  return Vec<T>{((void)I, x)...};
+}
+template <class T>
+RAGGED_INLINE Vec<T> splat(T x) {
+  return splat(x, EachLane<T>{});
+}
+
+// A mask of the first n lanes, for 0 <= n <= kLanes.
+template <class T>
+RAGGED_INLINE Vec<Signed<T>> first_lanes(int64_t n) {
+  alignas(64) static constexpr int32_t kWindow[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+  Vec<Signed<T>> mask;
+  std::memcpy(&mask, kWindow + 8 - n * (int64_t{sizeof(T)} / 4), sizeof mask);
+  return mask;
+}
+
+template <class T>
+RAGGED_INLINE Vec<T> load(const T* from) {
+  Vec<T> v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class T>
+RAGGED_INLINE void store(T* to, Vec<T> v) {
+  std::memcpy(to, &v, sizeof v);
+}
+
+// The partial forms touch the first n lanes' memory only. Other lanes load as zero.
+template <class T>
+RAGGED_INLINE Vec<T> load(const T* from, int64_t n) {
+#ifdef __AVX2__
+  return (Vec<T>)_mm256_maskload_ps((const float*)from, (__m256i)first_lanes<T>(n));
+#else
+  Vec<T> v{};
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < n) v[i] = from[i];
+  }
+  return v;
+#endif
+}
+
+template <class T>
+RAGGED_INLINE void store(T* to, Vec<T> v, int64_t n) {
+#ifdef __AVX2__
+  _mm256_maskstore_ps((float*)to, (__m256i)first_lanes<T>(n), (__m256)v);
+#else
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < n) to[i] = v[i];
+  }
+#endif
+}
+
+// Lane k of the result is lane I[k] of a followed by b.
+template <int... I, class V>
+RAGGED_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, I...);
+#else
+  return __builtin_shuffle(a, b, Vec<Signed<Scalar<V>>>{I...});
+#endif
+}
+
+template <int kDistance, class V, int... I>
+RAGGED_INLINE V swap_lanes(V v, std::integer_sequence<int, I...>) {
+  return shuffle<(I ^ kDistance)...>(v, v);
+}
+
+// Moves lanes up (or down, if negative), and takes the vacated ones from fill.
+template <int kDistance, class V, int... I>
+RAGGED_INLINE V shift_lanes(V v, V fill, std::integer_sequence<int, I...>) {
+  constexpr int n = sizeof...(I);
+  return shuffle<(I - kDistance >= 0 && I - kDistance < n ? I - kDistance : n + I)...>(v, fill);
+}
+
+// Every lane of the result combines all lanes of v.
+template <class Op, int kDistance = 1, class V>
+RAGGED_INLINE V fold_lanes(V v) {
+  if constexpr (kDistance == kLanes<Scalar<V>>) {
+    return v;
+  } else {
+    V other = swap_lanes<kDistance>(v, EachLane<Scalar<V>>{});
+    return fold_lanes<Op, 2 * kDistance>(Op::combine(v, other));
+  }
+}
+
+// Each lane of the result combines the lanes of v up to it (or from it, in reverse).
+template <class Op, bool kReverse, int kDistance = 1, class V>
+RAGGED_INLINE V scan_lanes(V v) {
+  if constexpr (kDistance == kLanes<Scalar<V>>) {
+    return v;
+  } else {
+    V earlier = shift_lanes<(kReverse ? -kDistance : kDistance)>(v, splat(Op::kIdentity),
+                                                                 EachLane<Scalar<V>>{});
+    return scan_lanes<Op, kReverse, 2 * kDistance>(Op::combine(earlier, v));
+  }
+}
+
+}  // namespace ragged

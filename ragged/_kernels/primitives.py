@@ -1,0 +1,203 @@
+"""Makes JAX primitives of kernels. All use of `jax.interpreters` is here.
+
+`custom_vjp` has no forward mode, `linear_call` no `vmap` and `custom_vmap` no reverse
+mode, so only a primitive gives a foreign call every transform.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir, xla
+from jaxtyping import Array, Bool, Int32
+
+from . import config, native, portable
+from .arrays import Offsets
+
+
+def _bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
+    # In shard_map, all operands must vary over the same mesh axes. The cast transposes to
+    # a psum; without it, a replicated operand would get one device's gradient alone.
+    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
+    axes = frozenset().union(*varying)
+    operands = tuple(
+        lax.pcast(x, tuple(sorted(axes - own, key=str)), to="varying") if axes - own else x
+        for x, own in zip(operands, varying, strict=True)
+    )
+    return primitive.bind(*operands, **params)
+
+
+def _lower_function(function: Callable[..., Array], ctx: Any, *operands: Any) -> Any:
+    # Varying axes matter to derivatives only, and would make loop carries mismatch here.
+    avals = [jax.core.ShapedArray(a.shape, a.dtype, sharding=a.sharding) for a in ctx.avals_in]
+    return mlir.lower_fun(function, multiple_results=False)(ctx.replace(avals_in=avals), *operands)
+
+
+def _new_primitive(
+    name: str,
+    output_type: Callable[..., Any],
+    lower_portable: Callable[..., Any],
+    is_native: Callable[[Any], bool],
+    *,
+    shares_first: bool = False,
+    cacheable: bool = True,
+) -> Primitive:
+    """A primitive whose operands start with the same batch axes, one for each `vmap`.
+
+    With `shares_first`, the first may have size 1 on such an axis, in place of being copied.
+    """
+    primitive = Primitive(f"ragged_{name}")
+    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+    primitive.def_abstract_eval(output_type)
+
+    def batch(axis: Any, operands: Sequence[Array], dims: Sequence[Any], **params: Any) -> Any:
+        if all(dim is None for dim in dims):
+            return primitive.bind(*operands, **params), None
+        stacked = [
+            x[None]
+            if dim is None and i == 0 and shares_first
+            else batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
+            for i, (x, dim) in enumerate(zip(operands, dims, strict=True))
+        ]
+        return _bind(primitive, *stacked, **params), 0
+
+    def lower(ctx: Any, *operands: Any, backend: config.Backend, **params: Any) -> Any:
+        return lower_portable(ctx, *operands, **params)
+
+    def lower_cpu(ctx: Any, *operands: Any, backend: config.Backend, **params: Any) -> Any:
+        # An exported program may run where this library is not installed.
+        exporting = ctx.module_context.lowering_parameters.for_export
+        if exporting or not (config.native_on_cpu(backend) and is_native(ctx)):
+            return lower_portable(ctx, *operands, **params)
+        params.pop("size", None)  # The output's shape says it.
+        return jax.ffi.ffi_lowering(primitive.name)(ctx, *operands, **params)
+
+    batching.fancy_primitive_batchers[primitive] = batch
+    mlir.register_lowering(primitive, lower, cacheable=cacheable)
+    mlir.register_lowering(primitive, lower_cpu, platform="cpu", cacheable=cacheable)
+    return primitive
+
+
+def _for_each_member(function: Callable[..., Any], offsets: Array, *arrays: Any) -> Any:
+    """Applies a function of unbatched offsets and arrays over the batch axes."""
+    if offsets.ndim == 1:
+        return function(offsets, *arrays)
+    inner = functools.partial(_for_each_member, function)
+    if len(offsets) == 1:
+        return jax.vmap(functools.partial(inner, offsets[0]))(*arrays)
+    return jax.vmap(inner)(offsets, *arrays)
+
+
+class Kernel:
+    """A differentiable function of `(offsets, *arrays)`, on either backend.
+
+    The portable function, which names the kernel, and the rules are written for one member
+    of a batch. A kernel ignores the padding of its inputs and zeroes that of its output.
+    """
+
+    def __init__(
+        self, function: Callable[..., Array], output_size: Callable[..., int] | None = None
+    ) -> None:
+        """`output_size(offsets, **params)` is for an output that is not one value a slot."""
+        name = function.__name__
+
+        def output_type(offsets: Any, *arrays: Any, backend: str, **params: Any) -> Any:
+            x, axis = arrays[-1], offsets.ndim - 1
+            shape, spec = list(x.shape), list(x.sharding.spec)
+            if output_size is not None:
+                shape[axis], spec[axis] = output_size(offsets, **params), None
+            sharding = x.sharding.update(spec=x.sharding.spec.update(partitions=spec))
+            return x.update(shape=tuple(shape), sharding=sharding)
+
+        def lower_portable(ctx: Any, *operands: Any, **params: Any) -> Any:
+            (out,) = ctx.avals_out
+
+            def run(offsets: Array, *arrays: Array) -> Array:
+                if out.size == 0:
+                    return jnp.zeros(out.shape, out.dtype)
+                # XLA folds a scatter of constants very slowly.
+                offsets, *rest = map(lax.optimization_barrier, (offsets, *arrays))
+                return _for_each_member(functools.partial(function, **params), offsets, *rest)
+
+            return _lower_function(run, ctx, *operands)
+
+        self._primitive = _new_primitive(
+            name,
+            output_type,
+            lower_portable,
+            lambda ctx: native.supports(name, ctx.avals_out[0].dtype),
+            shares_first=True,
+        )
+
+    def __call__(self, offsets: Offsets, *arrays: Array, **params: Any) -> Array:
+        backend = config.requested_backend()
+        return _bind(self._primitive, offsets, *arrays, backend=backend, **params)
+
+    def def_tangent(self, rule: Callable[..., Array]) -> Callable[..., Array]:
+        """Registers `rule(offsets, out, *arrays, *tangents, **params)`.
+
+        An array that is not being differentiated has the tangent `None`.
+        """
+
+        def jvp(primals: Any, tangents: Any, *, backend: config.Backend, **params: Any) -> Any:
+            offsets, *arrays = primals
+            out = self._primitive.bind(*primals, backend=backend, **params)
+            if not jnp.issubdtype(out.dtype, jnp.inexact):
+                return out, ad.Zero(jax.typeof(out).to_tangent_aval())
+            tangents = [None if isinstance(t, ad.Zero) else t for t in tangents[1:]]
+            with config.options(backend=backend):
+                tangent = functools.partial(rule, **params)
+                return out, _for_each_member(tangent, offsets, out, *arrays, *tangents)
+
+        ad.primitive_jvps[self._primitive] = jvp
+        return rule
+
+    def def_transpose(self, rule: Callable[..., Array]) -> Callable[..., Array]:
+        """Registers `rule(offsets, *fixed, cotangent, input_size, **params)` for the last array."""
+
+        def transpose(
+            cotangent: Any, *operands: Any, backend: config.Backend, **params: Any
+        ) -> Any:
+            offsets, *fixed, x = operands
+            if isinstance(cotangent, ad.Zero):
+                return [None] * len(operands)
+            with config.options(backend=backend):
+                pull = functools.partial(rule, input_size=x.aval.shape[offsets.ndim - 1], **params)
+                result = _for_each_member(pull, offsets, *fixed, cotangent)
+            return [None] * (len(operands) - 1) + [result]
+
+        ad.primitive_transposes[self._primitive] = transpose
+        return rule
+
+
+def _lower_portable_check(ctx: Any, *operands: Any, message: str) -> Any:
+    if ctx.module_context.lowering_parameters.for_export:
+        raise ValueError(
+            "This function checks traced data at run time, which jax.export cannot serialise.\n"
+            "Export it inside `with ragged.options(checks=False):`. The check reads: " + message
+        )
+    return _lower_function(functools.partial(portable.check, message=message), ctx, *operands)
+
+
+_check_p = _new_primitive(
+    "check",
+    lambda bad, numbers, **params: bad.update(weak_type=False),
+    _lower_portable_check,
+    lambda ctx: True,
+    cacheable=False,  # On a TPU each host callback needs a channel of its own.
+)
+
+
+def runtime_check(
+    bad: Bool[Array, ""], numbers: Int32[Array, " count"], message: str
+) -> Bool[Array, ""]:
+    """True, or a run-time error with `message.format(*numbers)` if `bad`.
+
+    The check runs only if something depends on its result.
+    """
+    return _bind(_check_p, bad, numbers, message=message, backend=config.requested_backend())

@@ -1,0 +1,132 @@
+"""Sizes and per-slot indices, all derived from the leaves."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int32, PyTree
+
+from . import _kernels as kernels
+from ._base import is_record, offsets_of
+from ._checks import Checks, numpy_if_concrete
+from ._convert import on_device
+from ._kernels import Offsets
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def batch_shape(self: Ragged) -> tuple[int, ...]:
+    """The leading axes of a stack, or `()` for a single `Ragged`."""
+    return offsets_of(self, stack_ok=True).shape[:-1]
+
+
+def num_rows(self: Ragged) -> int:
+    """The number of rows."""
+    return offsets_of(self, stack_ok=True).shape[-1] - 1
+
+
+def length(self: Ragged) -> int:
+    return len(offsets_of(self)) - 1
+
+
+def capacity(self: Ragged) -> int:
+    """The static number of slots, padding included."""
+    return jax.tree.leaves(self.values)[0].shape[len(batch_shape(self))]
+
+
+def _readable_offsets(r: Ragged) -> Any:
+    """NumPy offsets if they are concrete. A stack's may live on many devices, and stay there."""
+    offsets = offsets_of(r, stack_ok=True)
+    return numpy_if_concrete(offsets)[1] if offsets.ndim == 1 else offsets
+
+
+def lengths(self: Ragged) -> Int32[Array, "*batch rows"]:
+    """The number of elements in each row."""
+    offsets = _readable_offsets(self)
+    return on_device(offsets[..., 1:] - offsets[..., :-1])
+
+
+def total(self: Ragged) -> Int32[Array, " *batch"]:
+    """The number of slots that hold an element. The slots after them are padding."""
+    return on_device(_readable_offsets(self)[..., -1])
+
+
+def plain_values(r: Ragged, what: str) -> Array:
+    """The values of a `Ragged` that must not be a record."""
+    offsets_of(r)
+    if is_record(r.values):
+        raise TypeError(
+            f"{what} needs a Ragged of plain arrays, but this one is a record.\n"
+            "Take a field with r['name'], or combine fields with r.map."
+        )
+    return r.values
+
+
+def dtype(self: Ragged) -> np.dtype:
+    """The dtype of the elements. A record has none: ask its fields."""
+    return plain_values(self, "dtype").dtype
+
+
+def shape(self: Ragged) -> tuple[int | None, ...]:
+    """`(num_rows, None, *features)`. A record has none: ask its fields."""
+    return (num_rows(self), None, *plain_values(self, "shape").shape[1:])
+
+
+def ndim(self: Ragged) -> int:
+    """Two, for the rows and the ragged axis, plus the number of feature axes."""
+    return plain_values(self, "ndim").ndim + 1
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def slot_rows(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
+    rows = len(offsets) - 1
+    return rows + kernels.broadcast(offsets, jnp.arange(-rows, 0, dtype=jnp.int32), capacity)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def slot_positions(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
+    starts = kernels.broadcast(offsets, offsets[:-1], capacity)
+    slots = jnp.arange(capacity, dtype=jnp.int32)
+    return kernels.masked(kernels.valid(offsets, capacity), slots - starts)
+
+
+def row_ids(self: Ragged) -> Int32[Array, " capacity"]:
+    """The row of each slot, and `num_rows` in padding."""
+    return slot_rows(offsets_of(self), capacity(self))
+
+
+def positions(self: Ragged) -> Int32[Array, " capacity"]:
+    """The position of each slot in its row, and 0 in padding."""
+    return slot_positions(offsets_of(self), capacity(self))
+
+
+def valid(self: Ragged) -> Bool[Array, " capacity"]:
+    """Whether each slot holds an element."""
+    return kernels.valid(offsets_of(self), capacity(self))
+
+
+def aligned_values(r: Ragged, other: Ragged, checks: Checks) -> PyTree[Array]:
+    """The values of `other`, which must have the rows of `r`, at the capacity of `r`."""
+    if offsets_of(other) is not offsets_of(r):
+        advice = "\nFor one value a row, pass an array. To reuse the rows, use r.with_values."
+        if num_rows(other) != num_rows(r):
+            raise ValueError(
+                f"The operands must have the same offsets, but one has {num_rows(r)} rows and "
+                f"another has {num_rows(other)}.{advice}"
+            )
+        xp, ours, theirs = numpy_if_concrete(r.offsets, other.offsets)
+        checks.fail_if(
+            ours[1:] != theirs[1:],
+            ValueError,
+            "The operands must have the same offsets, but row {index} has length {ours} in one "
+            "and {theirs} in another." + advice,
+            ours=xp.diff(ours),
+            theirs=xp.diff(theirs),
+        )
+    size = capacity(r)
+    return jax.tree.map(lambda x: kernels.resize(x, size), other.values)

@@ -1,0 +1,145 @@
+"""Running a user's function on each element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PyTree
+
+from . import _kernels as kernels
+from . import _layout, _offsets
+from ._base import build, is_ragged, offsets_of, same_rows
+from ._checks import Checks
+from ._convert import as_array, as_size, as_values, as_vector, field_name, is_array_data, on_device
+from ._kernels import Offsets, PerRow, Slots
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+_broadcast = jax.jit(kernels.broadcast, static_argnums=2)
+
+
+def _repeat(r: Ragged, per_row: Any, name: str) -> Slots:
+    per_row, rows = as_array(per_row, name), _layout.num_rows(r)
+    if per_row.shape[:1] != (rows,):
+        raise ValueError(
+            f"{name} must have one value a row, so a first axis of {rows}, but its shape is "
+            f"{per_row.shape}.\nFor one value a slot, use r.with_values(x). A value that all rows "
+            "share can be closed over, or used as an operand."
+        )
+    return _broadcast(r.offsets, per_row, _layout.capacity(r))
+
+
+def broadcast(self: Ragged, per_row: PyTree[PerRow]) -> Ragged:
+    """Repeat one value a row, `[num_rows, ...]` or a record of such, over the row's elements.
+
+    >>> Ragged.from_rows([[0, 0], [], [0]]).broadcast(jnp.array([7, 8, 9])).to_list()
+    [[7, 7], [], [9]]
+    """
+    offsets_of(self)
+    per_row = as_values(per_row, "per_row", ndim=0, none_ok=True)
+    return same_rows(self, jax.tree.map(lambda x: _repeat(self, x, "per_row"), per_row))
+
+
+@jax.jit
+def _pad_with_first(offsets: Offsets, slots: PyTree[Slots]) -> PyTree[Slots]:
+    """Fills the padding with a real element, on which the function is known to be defined.
+
+    With a constant there, the function's parameters could get a gradient of 0 * NaN.
+    """
+
+    def pad(x: Slots) -> Slots:
+        return kernels.masked(kernels.valid(offsets, len(x)), x, lax.stop_gradient(x[:1]))
+
+    return jax.tree.map(pad, slots)
+
+
+@jax.jit
+def _pad_with_zeros(offsets: Offsets, slots: PyTree[Slots]) -> PyTree[Slots]:
+    return jax.tree.map(lambda x: kernels.masked(kernels.valid(offsets, len(x)), x), slots)
+
+
+def _call(f: Callable[..., Any], static: PyTree, arrays: PyTree[Array]) -> PyTree[Array]:
+    out = f(*eqx.combine(arrays, static))
+    leaves = jax.tree.leaves(out, is_leaf=is_ragged)
+    if not leaves or not all(eqx.is_array_like(x) for x in leaves):
+        found = [type(x).__name__ for x in leaves or [out]]
+        raise TypeError(
+            f"The function must return an array or a record of arrays, but it returned {found}."
+        )
+    return out
+
+
+def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
+    """Call `f(element, *args)` on each element. It returns an array or a record.
+
+    Each of `args` is a `Ragged` with the same rows (one value an element), or a pytree of
+    `[num_rows, ...]` arrays (one value a row). `f` need not be defined on the padding.
+
+    >>> r = Ragged.from_rows([[1, 2], [], [3]])
+    >>> r.map(lambda x, scale: scale * x, jnp.array([10, 20, 30])).to_list()
+    [[10, 20], [], [90]]
+    """
+    offsets, checks = offsets_of(self), Checks()
+    if not callable(f):
+        raise TypeError(f"map takes a function first, but got {type(f).__name__}.")
+
+    def per_slot(path: Any, x: Any) -> Any:
+        if is_ragged(x):
+            return _layout.aligned_values(self, x, checks)
+        if x is None or callable(x):  # A Module's missing bias, or its activation.
+            return x
+        return _repeat(self, x, field_name("args", path))
+
+    slots = jax.tree.map_with_path(
+        per_slot, args, is_leaf=lambda x: x is not args and is_array_data(x)
+    )
+    arrays, static = eqx.partition((self.values, *slots), eqx.is_array)
+
+    def run() -> PyTree[Slots]:
+        out = jax.vmap(functools.partial(_call, f, static))(_pad_with_first(offsets, arrays))
+        return _pad_with_zeros(offsets, out)
+
+    def skip() -> PyTree[Slots]:  # With no element to copy, f must not run.
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(run))
+
+    if kernels.is_traced(offsets):
+        values = lax.cond(offsets[-1] > 0, run, skip)
+    else:
+        values = run() if np.asarray(offsets)[-1] > 0 else skip()
+    return checks.guard(same_rows(self, values))
+
+
+def tabulate(
+    cls: type[Ragged],
+    f: Callable[[Array, Array], Any],
+    lengths: Any,
+    *,
+    capacity: int | None = None,
+) -> Ragged:
+    """Rows of these lengths, whose elements are `f(row, position)`.
+
+    `capacity` is static. It defaults to the total if the lengths are concrete.
+
+    >>> Ragged.tabulate(lambda row, position: 10 * row + position, [2, 0, 1]).to_list()
+    [[0, 1], [], [20]]
+    """
+    checks = Checks()
+    offsets = _offsets.from_lengths(as_vector(lengths, "lengths"), checks)
+    if capacity is None and kernels.is_traced(offsets):
+        raise ValueError(
+            "tabulate cannot size its result, because the lengths are traced.\n"
+            "Pass capacity=, a Python int that is at least their sum in every call."
+        )
+    size = as_size(offsets[-1] if capacity is None else capacity, "capacity")
+    _offsets.check_fits(offsets[-1], size, checks)
+    offsets = on_device(offsets)
+    indices = _layout.slot_rows(offsets, size), _layout.slot_positions(offsets, size)
+    return checks.guard(map(build(cls, indices, offsets), lambda index: f(*index)))

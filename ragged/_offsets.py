@@ -1,0 +1,89 @@
+"""Making and checking offsets. Concrete ones are NumPy arrays here, and stay concrete."""
+
+from typing import Any
+
+from jaxtyping import Int32
+
+from ._checks import Checks, numpy_if_concrete
+from ._convert import AnyArray
+
+AnyOffsets = Int32[AnyArray, " rows+1"]
+
+
+def accumulate(lengths: Int32[AnyArray, " rows"]) -> AnyOffsets:
+    """The offsets of lengths that are known to be valid."""
+    xp, lengths = numpy_if_concrete(lengths)
+    return xp.concatenate([xp.zeros(1, "int32"), xp.cumsum(lengths, dtype="int32")])
+
+
+def from_lengths(lengths: Int32[AnyArray, " rows"], checks: Checks) -> AnyOffsets:
+    checks.fail_if(
+        lengths < 0,
+        ValueError,
+        "lengths must not be negative, but row {index} has length {length}.\n"
+        "Use 0 for an empty row.",
+        length=lengths,
+    )
+    offsets = accumulate(lengths)
+    # Each length is below 2**31, so the first sum to wrap is negative.
+    checks.fail_if(
+        offsets[1:] < 0,
+        OverflowError,
+        "lengths overflow int32: by row {index} they add up to 2**31 or more.\n"
+        "Split the data into batches.",
+    )
+    return offsets
+
+
+def check_order(offsets: AnyOffsets, checks: Checks) -> None:
+    if len(offsets) == 0:
+        raise ValueError("offsets is empty, but needs num_rows + 1 entries. For no rows, pass [0].")
+    checks.fail_if(
+        offsets[0] != 0,
+        ValueError,
+        "offsets must start at 0, but they start at {start}.\n"
+        "If they are lengths, use Ragged.from_lengths. If they index a larger buffer, pass "
+        "values[{start}:] and offsets - {start}.",
+        start=offsets[0],
+    )
+    checks.fail_if(
+        offsets[1:] < offsets[:-1],
+        ValueError,
+        "offsets must never fall, but row {index} runs from {start} to {end}.\n"
+        "If they are lengths, use Ragged.from_lengths.",
+        start=offsets[:-1],
+        end=offsets[1:],
+    )
+
+
+def check_fits(total: Any, capacity: int, checks: Checks) -> None:
+    checks.fail_if(
+        total > capacity,
+        ValueError,
+        "The rows hold {total} elements, but the capacity is {capacity}.\n"
+        "Pass capacity={total} or more.",
+        total=total,
+        capacity=capacity,
+    )
+
+
+def check_count(total: Any, size: int, exact: bool, claim: str, checks: Checks) -> None:
+    """Compares the total with the number of values. `claim` says where the total came from."""
+    problem = claim + " {total}, but there are {size} values.\n"
+    checks.fail_if(
+        total > size,
+        ValueError,
+        problem + "Pass the {missing} missing values, or shorten the rows.",
+        total=total,
+        size=size,
+        missing=total - size,
+    )
+    if exact:
+        checks.fail_if(
+            total < size,
+            ValueError,
+            problem + "If the last {spare} are padding, pass capacity={size}.",
+            total=total,
+            size=size,
+            spare=size - total,
+        )

@@ -1,0 +1,140 @@
+"""To and from rectangular arrays."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int32, PyTree
+
+from . import _kernels as kernels
+from . import _offsets
+from ._base import build, offsets_of
+from ._checks import Checks, numpy_if_concrete
+from ._construct import gather
+from ._convert import as_array, as_fills, as_size, as_values, as_vector, on_device
+from ._kernels import Offsets, Slots
+from ._restructure import run_sources
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _as_mask(mask: Any, shape: tuple[int, ...]) -> Any:
+    mask = as_array(mask, "mask")
+    if mask.size and mask.dtype != bool:
+        raise TypeError(f"mask must be boolean, but its dtype is {mask.dtype}. Pass mask != 0.")
+    if mask.shape != shape:
+        raise ValueError(f"mask must have shape (rows, width) = {shape}, but it has {mask.shape}.")
+    return mask.astype(bool)
+
+
+def _as_lengths(lengths: Any, rows: int, width: int, checks: Checks) -> Any:
+    lengths = as_vector(lengths, "lengths")
+    if len(lengths) != rows:
+        raise ValueError(f"There are {len(lengths)} lengths for {rows} rows. Pass one a row.")
+    checks.fail_if(
+        lengths > width,
+        ValueError,
+        "Row {index} has length {length}, but padded has width {width}.\n"
+        "Pass a wider array, or shorten the row.",
+        length=lengths,
+        width=width,
+    )
+    return lengths
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _true_places(mask: Bool[Array, "rows width"], capacity: int) -> Int32[Array, " capacity"]:
+    flat = jax.lax.optimization_barrier(mask).ravel()
+    slots = jnp.where(flat, jnp.cumsum(flat, dtype=jnp.int32) - 1, capacity)
+    places = jnp.arange(len(flat), dtype=jnp.int32)
+    return jnp.zeros(capacity, jnp.int32).at[slots].set(places, mode="drop")
+
+
+def from_padded(
+    cls: type[Ragged],
+    padded: Any,
+    lengths: Any = None,
+    *,
+    mask: Any = None,
+    capacity: int | None = None,
+) -> Ragged:
+    """Take rows from an array or record of shape `[rows, width, *features]`.
+
+    Row `i` is its first `lengths[i]` entries, or the entries where `mask[i]` is true, or with
+    neither all of them. `capacity` is static, and defaults to `rows * width`.
+
+    >>> Ragged.from_padded([[1, 2, 0], [3, 0, 0]], [2, 1])
+    Ragged([[1, 2], [3]], dtype=int32, capacity=6)
+    """
+    if lengths is not None and mask is not None:
+        raise ValueError("from_padded got both lengths and mask. Pass one of them.")
+    padded, checks = as_values(padded, "padded", ndim=2), Checks()
+    rows, width = jax.tree.leaves(padded)[0].shape[:2]
+    size = as_size(rows * width, "rows * width")
+    capacity = size if capacity is None else as_size(capacity, "capacity")
+    if mask is None:
+        lengths = _as_lengths([width] * rows if lengths is None else lengths, rows, width, checks)
+    else:
+        mask = _as_mask(mask, (rows, width))
+        lengths = numpy_if_concrete(mask)[1].sum(axis=1, dtype="int32")
+    offsets = _offsets.from_lengths(lengths, checks)
+    if capacity < size:
+        _offsets.check_fits(offsets[-1], capacity, checks)
+    offsets = on_device(offsets)
+    if mask is None:
+        sources = run_sources(offsets, width * jnp.arange(rows, dtype=jnp.int32), capacity)
+    else:
+        sources = _true_places(mask, capacity)
+    flat = jax.tree.map(lambda x: x.reshape(size, *x.shape[2:]), padded)
+    return checks.guard(build(cls, gather(offsets, flat, sources), offsets))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _pad(
+    offsets: Offsets, fields: list[Slots], fills: list[Array], width: int
+) -> tuple[list[Array], Bool[Array, "rows width"]]:
+    offsets = jax.lax.optimization_barrier(offsets)
+    positions = jnp.arange(width, dtype=jnp.int32)[None]
+    mask = positions < jnp.diff(offsets)[:, None]
+    slots = offsets[:-1, None] + positions
+    pairs = zip(fields, fills, strict=True)
+    return [kernels.masked(mask, kernels.take(x, slots), fill) for x, fill in pairs], mask
+
+
+def to_padded(
+    self: Ragged, width: int | None = None, *, fill: Any = 0, truncate: bool = False
+) -> tuple[PyTree[Array], Bool[Array, "rows width"]]:
+    """Returns `(padded, mask)`: the rows as `[rows, width, *features]`, and where they are.
+
+    `width` is static, and defaults to the longest row if the offsets are concrete. A longer
+    row raises, unless `truncate` is set.
+
+    >>> padded, mask = Ragged.from_rows([[1, 2], [], [3]]).to_padded(fill=-1)
+    >>> padded.tolist()
+    [[1, 2], [-1, -1], [3, -1]]
+    """
+    xp, offsets = numpy_if_concrete(offsets_of(self))
+    longest, checks = xp.max(xp.diff(offsets), initial=0), Checks()
+    if width is None and kernels.is_traced(offsets):
+        raise ValueError(
+            "to_padded cannot find the longest row, because the offsets are traced.\n"
+            "Pass width=, a Python int that is large enough for every call."
+        )
+    width = as_size(longest if width is None else width, "width")
+    as_size((len(offsets) - 1) * width, "num_rows * width")
+    if not truncate:
+        checks.fail_if(
+            longest > width,
+            ValueError,
+            "The longest row has {longest} elements, but the width is {width}.\n"
+            "Pass width={longest} or more, or truncate=True to drop the rest.",
+            longest=longest,
+            width=width,
+        )
+    fields, structure = jax.tree.flatten(self.values)
+    padded, mask = _pad(self.offsets, fields, as_fills(fill, self.values), width)
+    return checks.guard((structure.unflatten(padded), mask))

@@ -1,0 +1,150 @@
+"""The type: its fields, and a table of its methods."""
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from jaxtyping import Array, Int32, PyTree, Shaped
+
+from . import (
+    _construct,
+    _elementwise,
+    _layout,
+    _map,
+    _padded,
+    _records,
+    _reduce,
+    _repr,
+    _restructure,
+    _rows,
+    _scan,
+    _stack,
+)
+from ._base import AbstractRagged
+from ._elementwise import binary, unary
+
+if TYPE_CHECKING:  # Type checkers lose the return type of `property(f)`, but not of this.
+    from functools import cached_property as _property
+else:
+    _property = property
+
+
+class Ragged(AbstractRagged):
+    """Rows of unequal length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    The slots after `offsets[-1]` are padding, on which no result or gradient depends. Both
+    fields are leaves, so new lengths never recompile. This constructor checks shapes, dtypes
+    and concrete offsets. The `from_*` constructors check traced offsets too.
+
+    >>> r = Ragged(jnp.array([1.0, 2.0, 3.0, jnp.nan]), [0, 2, 2, 3])
+    >>> r
+    Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=4)
+    >>> r.sum()
+    Array([3., 0., 3.], dtype=float32)
+    """
+
+    __module__ = "ragged"  # Pickles name the class by this, so it must be the public path.
+
+    values: PyTree[Shaped[Array, "capacity ..."]]
+    offsets: Int32[Array, " rows+1"]
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        self.values, self.offsets = _construct.checked_fields(values, offsets)
+
+    # Sizes and indices
+    num_rows = _property(_layout.num_rows)
+    capacity = _property(_layout.capacity)
+    total = _property(_layout.total)
+    lengths = _property(_layout.lengths)
+    dtype = _property(_layout.dtype)
+    ndim = _property(_layout.ndim)
+    shape = _property(_layout.shape)
+    batch_shape = _property(_layout.batch_shape)
+    row_ids = _property(_layout.row_ids)
+    positions = _property(_layout.positions)
+    valid = _property(_layout.valid)
+    __len__ = _layout.length
+    __repr__ = _repr.describe
+
+    # Make and leave
+    from_lengths = classmethod(_construct.from_lengths)
+    from_offsets = classmethod(_construct.from_offsets)
+    from_row_ids = classmethod(_construct.from_row_ids)
+    from_rows = classmethod(_rows.from_rows)
+    from_padded = classmethod(_padded.from_padded)
+    tabulate = classmethod(_map.tabulate)
+    axes = classmethod(_stack.axes)
+    with_values = _construct.with_values
+    with_capacity = _construct.with_capacity
+    astype = _construct.astype
+    to_padded = _padded.to_padded
+    to_list = _rows.to_list
+    flatten = _rows.flatten
+    __iter__ = _rows.iterate
+
+    # Reduce and scan
+    sum = _reduce.sum
+    prod = _reduce.prod
+    any = _reduce.any
+    all = _reduce.all
+    max = _reduce.max
+    min = _reduce.min
+    argmax = _reduce.argmax
+    argmin = _reduce.argmin
+    mean = _reduce.mean
+    var = _reduce.var
+    std = _reduce.std
+    logsumexp = _reduce.logsumexp
+    softmax = _scan.softmax
+    log_softmax = _scan.log_softmax
+    cumsum = _scan.cumsum
+    cumprod = _scan.cumprod
+    cummax = _scan.cummax
+    cummin = _scan.cummin
+    cumlogsumexp = _scan.cumlogsumexp
+
+    # Restructure
+    pick = _restructure.pick
+    __getitem__ = _records.getitem
+
+    # Elementwise
+    map = _map.map
+    broadcast = _map.broadcast
+    __matmul__ = _elementwise.matmul
+    __add__ = binary(operator.add)
+    __radd__ = binary(operator.add, reflected=True)
+    __sub__ = binary(operator.sub)
+    __rsub__ = binary(operator.sub, reflected=True)
+    __mul__ = binary(operator.mul)
+    __rmul__ = binary(operator.mul, reflected=True)
+    __truediv__ = binary(operator.truediv)
+    __rtruediv__ = binary(operator.truediv, reflected=True)
+    __floordiv__ = binary(operator.floordiv)
+    __rfloordiv__ = binary(operator.floordiv, reflected=True)
+    __mod__ = binary(operator.mod)
+    __rmod__ = binary(operator.mod, reflected=True)
+    __pow__ = binary(operator.pow)
+    __rpow__ = binary(operator.pow, reflected=True)
+    __and__ = binary(operator.and_)
+    __rand__ = binary(operator.and_, reflected=True)
+    __or__ = binary(operator.or_)
+    __ror__ = binary(operator.or_, reflected=True)
+    __xor__ = binary(operator.xor)
+    __rxor__ = binary(operator.xor, reflected=True)
+    __lshift__ = binary(operator.lshift)
+    __rlshift__ = binary(operator.lshift, reflected=True)
+    __rshift__ = binary(operator.rshift)
+    __rrshift__ = binary(operator.rshift, reflected=True)
+    __lt__ = binary(operator.lt)
+    __le__ = binary(operator.le)
+    __gt__ = binary(operator.gt)
+    __ge__ = binary(operator.ge)
+    __eq__ = binary(operator.eq)  # type: ignore[assignment]
+    __ne__ = binary(operator.ne)  # type: ignore[assignment]
+    __neg__ = unary(operator.neg)
+    __pos__ = unary(operator.pos)
+    __abs__ = unary(operator.abs)
+    __invert__ = unary(operator.invert)
+    __bool__ = _elementwise.refuse_bool
+    __array__ = _elementwise.refuse_array
+    __array_ufunc__ = None  # Makes `numpy_array * r` call __rmul__.
+    __hash__ = None

@@ -1,0 +1,207 @@
+"""To and from Python sequences of rows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Int32, PyTree
+
+from . import _offsets
+from ._base import is_ragged, is_record, offsets_of
+from ._checks import Checks
+from ._construct import assemble
+from ._convert import (
+    AnyArray,
+    as_integers,
+    as_numbers,
+    as_size,
+    cast_on_host,
+    field_name,
+    is_array_data,
+    is_key,
+    on_device,
+)
+from ._kernels import is_traced
+from ._stack import unstack
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _is_row(x: Any) -> bool:
+    # Unlike in flat values, a list of arrays is a row whose elements have features.
+    return isinstance(x, np.ndarray | list) or is_array_data(x)
+
+
+def _on_host_if_possible(x: AnyArray) -> AnyArray:
+    return x if is_traced(x) or is_key(x.dtype) else np.asarray(x)
+
+
+def _as_row(row: Any, name: str) -> AnyArray:
+    row = _on_host_if_possible(as_numbers(row, name))
+    if row.ndim == 0:
+        raise ValueError(
+            f"{name} is a scalar, but each row must be a list or an array.\n"
+            "For flat values, use Ragged.from_lengths."
+        )
+    return row
+
+
+def _join_plain(rows: list[Any]) -> np.ndarray | None:
+    """The common case, with no Python work for each row: like NumPy arrays of numbers."""
+    if set(map(type, rows)) != {np.ndarray} or rows[0].dtype.kind not in "biufc":
+        return None
+    try:
+        return np.concatenate(rows, casting="no")
+    except (TypeError, ValueError):
+        return None
+
+
+def _join_any(rows: list[AnyArray], field: str, dtype: DTypeLike | None) -> AnyArray:
+    # `[]` has no dtype or features of its own, so empty rows count only if all are empty.
+    filled = [(i, row) for i, row in enumerate(rows) if len(row)]
+    filled = filled or [max(enumerate(rows), key=lambda x: (x[1].ndim, x[1].dtype != float))]
+    first, features = filled[0][0], filled[0][1].shape[1:]
+    for i, row in filled:
+        if row.shape[1:] != features:
+            raise ValueError(
+                f"All rows must have the same feature shape, but rows[{first}]{field} has "
+                f"{features} and rows[{i}]{field} has {row.shape[1:]}.\n"
+                "Only a row's first axis may vary: pad or flatten the others."
+            )
+    if all(isinstance(row, np.ndarray) for _, row in filled):
+        return np.concatenate([row for _, row in filled])
+    return jnp.concatenate([_cast(row, dtype, f"rows[{i}]{field}") for i, row in filled])
+
+
+def _cast(x: AnyArray, dtype: DTypeLike | None, name: str) -> AnyArray:
+    if isinstance(x, jax.Array):
+        return x if dtype is None else x.astype(dtype)
+    return cast_on_host(x, jax.dtypes.canonicalize_dtype(x.dtype if dtype is None else dtype), name)
+
+
+def _join(
+    rows: list[Any], field: str, dtype: DTypeLike | None
+) -> tuple[AnyArray, Int32[AnyArray, " rows"]]:
+    values: AnyArray | None = _join_plain(rows)
+    if values is None:
+        rows = [_as_row(row, f"rows[{i}]{field}") for i, row in enumerate(rows)]
+        values = _join_any(rows, field, dtype) if rows else np.zeros(0)
+    lengths = as_integers(np.fromiter(map(len, rows), np.int64, len(rows)), "lengths")
+    return _cast(values, dtype, f"rows{field}"), lengths
+
+
+def _join_records(rows: list[Any], dtype: DTypeLike | None) -> tuple[PyTree[AnyArray], AnyArray]:
+    fields, structure = jax.tree.flatten_with_path(rows[0], is_leaf=_is_row)
+    if not fields:
+        raise TypeError(f"rows[0] is {rows[0]!r}, which holds no array. Use [] for an empty row.")
+    table = []
+    for i, row in enumerate(rows):
+        leaves, found = jax.tree.flatten(row, is_leaf=_is_row)
+        if found != structure:
+            raise ValueError(
+                f"All rows must have the same fields, but rows[0] has {structure} and rows[{i}] "
+                f"has {found}.\nGive an empty row each field too, as an empty list."
+            )
+        table.append(leaves)
+    names = [field_name("", path) for path, _ in fields]
+    joined = [_join([row[k] for row in table], name, dtype) for k, name in enumerate(names)]
+    lengths = joined[0][1]
+    for name, (_, other) in zip(names, joined, strict=True):
+        Checks().fail_if(
+            lengths != other,
+            ValueError,
+            "The fields of a record must have the same length, but rows[{index}]{a} has {m} "
+            "elements and rows[{index}]{b} has {n}.\nPut them in separate Ragged.",
+            a=names[0],
+            m=lengths,
+            b=name,
+            n=other,
+        )
+    return jax.tree.unflatten(structure, [values for values, _ in joined]), lengths
+
+
+def from_rows(
+    cls: type[Ragged],
+    rows: Iterable[Any],
+    *,
+    dtype: DTypeLike | None = None,
+    capacity: int | None = None,
+) -> Ragged:
+    """Join rows: lists, arrays, or records of them. Host rows cost one copy and one transfer.
+
+    >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
+    Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
+    """
+    if is_ragged(rows) or isinstance(rows, dict | str | bytes) or not isinstance(rows, Iterable):
+        raise TypeError(
+            f"rows must be a list with one item a row, but it has type {type(rows).__name__}.\n"
+            "For a record, pass one record a row, or join the fields with ragged.zip."
+        )
+    rows = list(rows)
+    if not rows or _is_row(rows[0]):
+        values, lengths = _join(rows, "", dtype)
+    else:
+        values, lengths = _join_records(rows, dtype)
+    checks = Checks()
+    offsets = _offsets.from_lengths(lengths, checks)
+    if capacity is not None:
+        capacity = as_size(capacity, "capacity")
+        _offsets.check_fits(offsets[-1], capacity, checks)
+    return assemble(cls, values, offsets, capacity, checks)
+
+
+def _host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " rows+1"]:
+    offsets = offsets_of(r)
+    if is_traced(offsets):
+        raise TypeError(
+            f"{what} needs concrete offsets, because they set the shape of its result, but these "
+            "are traced.\nCall it outside jit, or use r.to_padded(width), or r.values with r.valid."
+        )
+    return np.asarray(offsets)
+
+
+def to_list(self: Ragged) -> list[Any]:
+    """The rows as nested Python lists, with one record of lists a row for a record. Host only.
+
+    >>> Ragged.from_lengths([1, 2, 3], [2, 0, 1]).to_list()
+    [[1, 2], [], [3]]
+    """
+    if offsets_of(self, stack_ok=True).ndim > 1:
+        return [to_list(member) for member in unstack(self)]
+    offsets = _host_offsets(self, "to_list").tolist()
+    leaves, structure = jax.tree.flatten(self.values)
+    if is_traced(*leaves):
+        raise TypeError("to_list needs concrete values, but these are traced. Call it outside jit.")
+    fields = [np.asarray(x)[: offsets[-1]].tolist() for x in leaves]
+    if not is_record(self.values):
+        return [fields[0][a:b] for a, b in itertools.pairwise(offsets)]
+    return [structure.unflatten([x[a:b] for x in fields]) for a, b in itertools.pairwise(offsets)]
+
+
+def _slices(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
+    # Slicing on the device would compile once for each length.
+    values = jax.tree.map(_on_host_if_possible, r.values)
+    for start, end in itertools.pairwise(bounds):
+        yield jax.tree.map(lambda x, cut=slice(start, end): on_device(x[cut]), values)
+
+
+def iterate(self: Ragged) -> Iterator[PyTree[Array]]:
+    """One array or record a row. Needs concrete offsets."""
+    return _slices(self, _host_offsets(self, "Iterating over a Ragged").tolist())
+
+
+def flatten(self: Ragged) -> PyTree[Array]:
+    """The elements without the padding: `values[:total]`. Needs concrete offsets.
+
+    >>> Ragged.from_rows([[1, 2], [3]], capacity=8).flatten()
+    Array([1, 2, 3], dtype=int32)
+    """
+    total = int(_host_offsets(self, "flatten")[-1])
+    return jax.tree.map(lambda x: x[:total], self.values)

@@ -1,0 +1,147 @@
+"""Operations that give a new value for each element, from the others in its row."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from . import _dtypes
+from . import _kernels as kernels
+from ._base import offsets_of, same_rows
+from ._checks import Checks
+from ._groups import as_where
+from ._kernels import Offsets, Op, Slots, masked
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+_RESULT_DTYPE = {
+    "sum": _dtypes.of_sum,
+    "prod": _dtypes.of_sum,
+    "max": _dtypes.of_max,
+    "min": _dtypes.of_max,
+    "logsumexp": _dtypes.of_logsumexp,
+}
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _scan_field(offsets: Offsets, x: Slots, op: Op, reverse: bool, exclusive: bool) -> Slots:
+    return kernels.scan(offsets, x.astype(_RESULT_DTYPE[op](x.dtype)), op, reverse, exclusive)
+
+
+def _scan(r: Ragged, op: Op, reverse: bool, exclusive: bool) -> Ragged:
+    offsets, flags = offsets_of(r), (bool(reverse), bool(exclusive))
+    return same_rows(r, jax.tree.map(lambda x: _scan_field(offsets, x, op, *flags), r.values))
+
+
+def cumsum(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+    """The running sum along each row.
+
+    Every scan works on a record field by field, and takes these static arguments:
+
+    Args:
+        reverse: Runs from the end of the row.
+        exclusive: Leaves each element out of its own result, so that a row starts with what
+            the reduction gives an empty row.
+
+    >>> Ragged.from_rows([[1, 2, 3], [], [4]]).cumsum().to_list()
+    [[1, 3, 6], [], [4]]
+    """
+    return _scan(self, "sum", reverse, exclusive)
+
+
+def cumprod(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+    """The running product along each row, differentiable at zeros.
+
+    >>> Ragged.from_rows([[2, 3, 4], [5]]).cumprod(exclusive=True).to_list()
+    [[1, 2, 6], [1]]
+    """
+    return _scan(self, "prod", reverse, exclusive)
+
+
+def cummax(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+    """The running maximum along each row. Ties share the gradient equally.
+
+    >>> Ragged.from_rows([[1, 3, 2], [0]]).cummax().to_list()
+    [[1, 3, 3], [0]]
+    """
+    return _scan(self, "max", reverse, exclusive)
+
+
+def cummin(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+    """The running minimum along each row. Ties share the gradient equally.
+
+    >>> Ragged.from_rows([[1, 3, 2], [0]]).cummin(reverse=True).to_list()
+    [[1, 2, 2], [0]]
+    """
+    return _scan(self, "min", reverse, exclusive)
+
+
+def cumlogsumexp(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+    """The running `logsumexp` along each row.
+
+    >>> Ragged.from_rows([[-jnp.inf, 1000.0, 0.0]]).cumlogsumexp().to_list()
+    [[-inf, 1000.0, 1000.0]]
+    """
+    return _scan(self, "logsumexp", reverse, exclusive)
+
+
+def _log_softmax(offsets: Offsets, x: Slots) -> Slots:
+    # Subtracting the peak first keeps the digits that x - logsumexp(x) would round away.
+    peak = kernels.reduce(offsets, jax.lax.stop_gradient(x), "max")
+    peak = kernels.broadcast(offsets, peak, len(x))
+    limit = masked(x != jnp.inf, jnp.full_like(x, -jnp.inf))
+    shifted = jnp.where(jnp.isinf(peak), limit, x - masked(~jnp.isinf(peak), peak))
+    total = kernels.reduce(offsets, shifted, "logsumexp")
+    total = kernels.broadcast(offsets, masked(total != -jnp.inf, total), len(x))
+    return masked(kernels.valid(offsets, len(x)), shifted - total)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _normalise_field(
+    worker: Callable[[Offsets, Slots], Slots], offsets: Offsets, x: Slots, where: Array | None
+) -> Slots:
+    dtype = _dtypes.of_logsumexp(x.dtype)
+    x = kernels.widen(x.astype(dtype))
+    if where is None:
+        return worker(offsets, x).astype(dtype)
+    # Masked again, because a NaN among the other elements spreads over the whole row.
+    left_out = 0 if worker is kernels.softmax else -jnp.inf
+    out = worker(offsets, masked(where, x, -jnp.inf))
+    keep = where | kernels.expand(~kernels.valid(offsets, len(x)), where.ndim)
+    return masked(keep, out, left_out).astype(dtype)
+
+
+def _normalise(
+    r: Ragged, worker: Callable[[Offsets, Slots], Slots], where: Ragged | None
+) -> Ragged:
+    offsets, checks = offsets_of(r), Checks()
+    flags = as_where(r, where, checks)
+    values = jax.tree.map(lambda x: _normalise_field(worker, offsets, x, flags), r.values)
+    return checks.guard(same_rows(r, values))
+
+
+def softmax(self: Ragged, *, where: Ragged | None = None) -> Ragged:
+    """`exp(row) / sum(exp(row))` for each row, without overflow.
+
+    Elements that `where` leaves out give 0, and so does a row of -inf. In a row with +inf,
+    those elements share the weight.
+
+    >>> Ragged.from_rows([[-200.0, -200.0], [7.0]]).softmax().to_list()
+    [[0.5, 0.5], [1.0]]
+    """
+    return _normalise(self, kernels.softmax, where)
+
+
+def log_softmax(self: Ragged, *, where: Ragged | None = None) -> Ragged:
+    """The logarithm of `softmax`, accurate where that underflows.
+
+    >>> Ragged.from_rows([[0.0, -1000.0], [-jnp.inf]]).log_softmax().to_list()
+    [[0.0, -1000.0], [-inf]]
+    """
+    return _normalise(self, _log_softmax, where)

@@ -1,0 +1,93 @@
+"""Stacks: several `Ragged` with a leading axis, for `vmap`, `scan` and `shard_map`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from . import _kernels as kernels
+from . import _layout, _offsets
+from ._base import build, is_ragged, offsets_of, require_alike
+from ._checks import Checks, numpy_if_concrete
+from ._convert import as_size, is_key, on_device
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _stack_field(members: tuple[Array, ...], capacity: int) -> Array:
+    if kernels.is_traced(*members) or is_key(members[0].dtype):
+        return jnp.stack([kernels.resize(x, capacity) for x in members])
+    # On the device, each capacity would cost a compilation.
+    dtype = jnp.result_type(*{x.dtype for x in members})
+    out = np.zeros((len(members), capacity, *members[0].shape[1:]), dtype)
+    for slots, x in zip(out, members, strict=True):
+        slots[: len(x)] = np.asarray(x)[:capacity]
+    return on_device(out)
+
+
+def stack(
+    members: Iterable[Ragged], *, capacity: int | None = None, num_rows: int | None = None
+) -> Ragged:
+    """Give the members one capacity and a leading axis, to map or scan over.
+
+    `capacity` defaults to the largest. Row counts must agree, unless `num_rows` asks for
+    empty rows at the end. Both are static.
+
+    >>> both = ragged.stack([Ragged.from_rows([[1, 2], [3]]), Ragged.from_rows([[], [4]])])
+    >>> jax.vmap(Ragged.sum)(both).tolist()
+    [[3, 3], [0, 4]]
+    """
+    members, checks = require_alike(members, "stack"), Checks()
+    counts = [_layout.num_rows(r) for r in members]
+    if num_rows is None and min(counts) != max(counts):
+        raise ValueError(
+            f"stack needs the same number of rows throughout, but got {min(counts)} to "
+            f"{max(counts)}.\nPass num_rows={max(counts)} to add empty rows at the end."
+        )
+    num_rows = max(counts) if num_rows is None else as_size(num_rows, "num_rows")
+    if num_rows < max(counts):
+        raise ValueError(
+            f"num_rows is {num_rows}, but a member has {max(counts)} rows.\n"
+            f"Pass num_rows={max(counts)} or more."
+        )
+    xp, *parts = numpy_if_concrete(*(r.offsets for r in members))
+    offsets = xp.stack([xp.pad(x, (0, num_rows + 1 - len(x)), mode="edge") for x in parts])
+    largest = max(map(_layout.capacity, members))
+    size = largest if capacity is None else as_size(capacity, "capacity")
+    if size < largest:
+        _offsets.check_fits(offsets[:, -1].max(), size, checks)
+    values = jax.tree.map(lambda *xs: _stack_field(xs, size), *(r.values for r in members))
+    return checks.guard(build(type(members[0]), values, on_device(offsets)))
+
+
+def unstack(stack: Ragged) -> list[Ragged]:
+    """The members along a stack's first axis. They keep its capacity and its rows.
+
+    >>> ragged.unstack(ragged.stack([Ragged.from_rows([[1, 2]]), Ragged.from_rows([[3]])]))[1]
+    Ragged([[3]], dtype=int32, capacity=2)
+    """
+    if not is_ragged(stack) or offsets_of(stack, stack_ok=True).ndim == 1:
+        raise ValueError(
+            "unstack needs a stack, as ragged.stack or jax.vmap returns, but this is not one.\n"
+            "For the rows of a single Ragged, use list(r)."
+        )
+    return [
+        build(type(stack), jax.tree.map(lambda x, i=i: x[i], stack.values), on_device(offsets))
+        for i, offsets in enumerate(numpy_if_concrete(stack.offsets)[1])
+    ]
+
+
+def axes(cls: type[Ragged], values: Any = 0, offsets: int | None = None) -> Ragged:
+    """A prefix for `in_axes` that maps the values and the offsets separately.
+
+    >>> r = Ragged.from_rows([[[1, 10], [2, 20]], [[3, 30]]])
+    >>> jax.vmap(Ragged.sum, in_axes=(Ragged.axes(values=1),))(r).tolist()
+    [[3, 3], [30, 30]]
+    """
+    return build(cls, values, offsets)

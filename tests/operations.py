@@ -1,0 +1,144 @@
+"""Each operation beside its definition on one float64 row. New operations go here."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+import ragged
+from ragged import Ragged
+
+
+class Operation(NamedTuple):
+    ours: Callable  # of a Ragged
+    on_row: Callable  # of one row, as a NumPy array
+    differentiable: bool = True
+
+
+def logsumexp(x):
+    return np.logaddexp.reduce(x, axis=0, initial=-np.inf)
+
+
+def or_fill(reduce, fill, least=1):
+    return lambda x: reduce(x) if len(x) >= least else np.full(x.shape[1:], fill)
+
+
+def by_prefix(reduce, reverse, exclusive):
+    def on_row(x):
+        x = x[::-1] if reverse else x
+        out = np.array([reduce(x[: i + (not exclusive)]) for i in range(len(x))]).reshape(x.shape)
+        return out[::-1] if reverse else out
+
+    return on_row
+
+
+def log_softmax(x, keep=True):
+    x = np.where(keep, x, -np.inf)
+    total = logsumexp(x)
+    return x - np.where(total == -np.inf, 0, total)
+
+
+REDUCTIONS = {
+    "sum": lambda x: x.sum(0),
+    "prod": lambda x: x.prod(0),
+    "max": lambda x: x.max(0, initial=-np.inf),
+    "min": lambda x: x.min(0, initial=np.inf),
+    "logsumexp": logsumexp,
+}
+
+
+def scan_operation(name, reverse, exclusive):
+    return Operation(
+        lambda r: getattr(r, f"cum{name}")(reverse=reverse, exclusive=exclusive),
+        by_prefix(REDUCTIONS[name], reverse, exclusive),
+    )
+
+
+def odd_positions(r):
+    padded, mask = r.to_padded(r.capacity, fill=jnp.nan)
+    return Ragged.from_padded(padded, mask=mask & (np.arange(r.capacity) % 2 == 1)[None])
+
+
+def reversed_by_tabulate(r):
+    def element(row, position):
+        return r.values[r.offsets[row + 1] - 1 - position]
+
+    if r.capacity == 0 or r.num_rows == 0:  # JAX cannot trace an index into an empty array.
+        return r
+    return Ragged.tabulate(element, r.lengths, capacity=r.capacity)
+
+
+def appended(r):
+    both = ragged.concat([r, 2 * r]).sum()
+    return both[: len(r)] + both[len(r) :]
+
+
+OPERATIONS = {
+    **{name: Operation(getattr(Ragged, name), f) for name, f in REDUCTIONS.items()},
+    "any": Operation(lambda r: (r > 1).any(), lambda x: (x > 1).any(0), False),
+    "all": Operation(lambda r: (r > -1).all(), lambda x: (x > -1).all(0), False),
+    "argmax": Operation(Ragged.argmax, or_fill(lambda x: x.argmax(0), -1), False),
+    "argmin": Operation(Ragged.argmin, or_fill(lambda x: x.argmin(0), -1), False),
+    "mean": Operation(Ragged.mean, or_fill(lambda x: x.mean(0), np.nan)),
+    "var": Operation(lambda r: r.var(ddof=1, fill=7), or_fill(lambda x: x.var(0, ddof=1), 7, 2)),
+    "std": Operation(Ragged.std, or_fill(lambda x: x.std(0), np.nan)),
+    "max with initial": Operation(lambda r: r.max(initial=0.3), lambda x: x.max(0, initial=0.3)),
+    "mean with where": Operation(
+        lambda r: r.mean(where=r > 0.2, fill=0),
+        lambda x: x.sum(0, where=x > 0.2) / np.maximum((x > 0.2).sum(0), 1),
+    ),
+    "logsumexp of features": Operation(
+        lambda r: (r[..., None] * jnp.array([1.0, -2.0])).logsumexp(axis=-1),
+        lambda x: np.logaddexp(x, -2 * x),
+    ),
+    "softmax": Operation(Ragged.softmax, lambda x: np.exp(log_softmax(x))),
+    "log_softmax": Operation(Ragged.log_softmax, log_softmax),
+    "softmax with where": Operation(
+        lambda r: r.softmax(where=r > 0.2), lambda x: np.exp(log_softmax(x, x > 0.2))
+    ),
+    **{f"cum{name}": scan_operation(name, False, False) for name in REDUCTIONS},
+    **{f"cum{name} reverse exclusive": scan_operation(name, True, True) for name in REDUCTIONS},
+    "operators": Operation(
+        lambda r: (2 * r - r**3) / (1 + abs(-r)) - r.sum(keepdims=True),
+        lambda x: (2 * x - x**3) / (1 + abs(x)) - x.sum(0),
+    ),
+    "where": Operation(
+        lambda r: ragged.where(r > 0.2, r * r, -1), lambda x: np.where(x > 0.2, x * x, -1)
+    ),
+    "matmul": Operation(
+        lambda r: r[..., None] @ jnp.array([[1.0, -2.0]]), lambda x: x[..., None] * [1, -2]
+    ),
+    "broadcast": Operation(lambda r: r.broadcast(r.sum()), lambda x: 0 * x + x.sum(0)),
+    "map": Operation(
+        lambda r: r.map(lambda x, y, s: jnp.log(x + 9) * y + s, r * r, r.sum()),
+        lambda x: np.log(x + 9) * x * x + x.sum(0),
+    ),
+    "zip": Operation(lambda r: ragged.zip(a=r, b=-r).cumsum()["b"], lambda x: -x.cumsum(0)),
+    "pick": Operation(lambda r: r.pick(r.lengths // 2, fill=5), or_fill(lambda x: x[len(x) // 2], 5)),
+    "concat rows": Operation(appended, lambda x: 3 * x.sum(0)),
+    "concat row by row": Operation(
+        lambda r: ragged.concat([r, -r, r], axis=1), lambda x: np.concatenate([x, -x, x])
+    ),
+    "positions": Operation(lambda r: r.with_values(r.positions), lambda x: np.arange(len(x)), False),
+    "astype": Operation(lambda r: r.astype("int32"), np.trunc, False),
+    "with_capacity": Operation(lambda r: r.with_capacity(999).with_capacity(r.capacity), np.copy),
+    "from_lengths": Operation(
+        lambda r: Ragged.from_lengths(r.values, r.lengths, capacity=r.capacity), np.copy
+    ),
+    "from_offsets": Operation(
+        lambda r: Ragged.from_offsets(r.values, r.offsets, capacity=r.capacity + 1), np.copy
+    ),
+    "from_row_ids": Operation(
+        lambda r: Ragged.from_row_ids(r.values[::-1], r.row_ids[::-1], r.num_rows), lambda x: x[::-1]
+    ),
+    "from_padded": Operation(
+        lambda r: Ragged.from_padded(
+            r.to_padded(r.capacity, fill=jnp.nan)[0], r.lengths, capacity=r.capacity
+        ),
+        np.copy,
+    ),
+    "from_padded with a mask": Operation(odd_positions, lambda x: x[1::2]),
+    "tabulate": Operation(reversed_by_tabulate, lambda x: x[::-1]),
+    "stack": Operation(lambda r: ragged.unstack(ragged.stack([-r, r]))[1], np.copy),
+}
