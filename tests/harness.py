@@ -18,7 +18,9 @@ from ragged import Ragged
 def padded_with_nan(rows, capacity=None, dtype=np.float32):
     """Built without the library's constructors, which zero the padding."""
     flat = np.concatenate([np.asarray(row, dtype) for row in rows])
-    values = np.full((len(flat) + 3 if capacity is None else capacity, *flat.shape[1:]), np.nan, dtype)
+    values = np.full(
+        (len(flat) + 3 if capacity is None else capacity, *flat.shape[1:]), np.nan, dtype
+    )
     values[: len(flat)] = flat
     return Ragged(jnp.asarray(values), np.cumsum([0, *map(len, rows)]))
 

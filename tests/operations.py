@@ -115,12 +115,16 @@ OPERATIONS = {
         lambda x: np.log(x + 9) * x * x + x.sum(0),
     ),
     "zip": Operation(lambda r: ragged.zip(a=r, b=-r).cumsum()["b"], lambda x: -x.cumsum(0)),
-    "pick": Operation(lambda r: r.pick(r.lengths // 2, fill=5), or_fill(lambda x: x[len(x) // 2], 5)),
+    "pick": Operation(
+        lambda r: r.pick(r.lengths // 2, fill=5), or_fill(lambda x: x[len(x) // 2], 5)
+    ),
     "concat rows": Operation(appended, lambda x: 3 * x.sum(0)),
     "concat row by row": Operation(
         lambda r: ragged.concat([r, -r, r], axis=1), lambda x: np.concatenate([x, -x, x])
     ),
-    "positions": Operation(lambda r: r.with_values(r.positions), lambda x: np.arange(len(x)), False),
+    "positions": Operation(
+        lambda r: r.with_values(r.positions), lambda x: np.arange(len(x)), False
+    ),
     "astype": Operation(lambda r: r.astype("int32"), np.trunc, False),
     "with_capacity": Operation(lambda r: r.with_capacity(999).with_capacity(r.capacity), np.copy),
     "from_lengths": Operation(
@@ -130,7 +134,8 @@ OPERATIONS = {
         lambda r: Ragged.from_offsets(r.values, r.offsets, capacity=r.capacity + 1), np.copy
     ),
     "from_row_ids": Operation(
-        lambda r: Ragged.from_row_ids(r.values[::-1], r.row_ids[::-1], r.num_rows), lambda x: x[::-1]
+        lambda r: Ragged.from_row_ids(r.values[::-1], r.row_ids[::-1], r.num_rows),
+        lambda x: x[::-1],
     ),
     "from_padded": Operation(
         lambda r: Ragged.from_padded(

@@ -54,7 +54,9 @@ def test_empty_is_ordinary(name):
 
 
 def finite_elements(out):
-    x, keep = (out.values, out.valid) if isinstance(out, Ragged) else (out, jnp.ones(len(out), bool))
+    x, keep = (
+        (out.values, out.valid) if isinstance(out, Ragged) else (out, jnp.ones(len(out), bool))
+    )
     return jnp.where(jnp.isfinite(x) & keep.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
 
 

@@ -45,7 +45,7 @@ def _row_ids(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
 def _fold(x: Slots, row_ids: Int32[Array, " capacity"], num_rows: int, op: Op) -> PerRow:
     """A scatter alone would add a long row one element at a time, and drift.
 
-    So each block that lies within one row is reduced densely and moves up a level. A row
+    So each block that lies within one row is reduced pairwise and moves up a level. A row
     then receives at most two blocks' worth of terms from each level.
     """
     empty = identity(op, x.dtype)
@@ -58,7 +58,10 @@ def _fold(x: Slots, row_ids: Int32[Array, " capacity"], num_rows: int, op: Op) -
         whole = (first == last) & (first < num_rows)
         moves_up = jnp.pad(jnp.repeat(whole, _BLOCK), (0, len(x) - end))
         levels.append((x, jnp.where(moves_up, num_rows, row_ids)))
-        x = lax.reduce(x[:end].reshape(blocks, _BLOCK, *x.shape[1:]), empty, _COMBINE[op], (1,))
+        x = x[:end].reshape(blocks, _BLOCK, *x.shape[1:])
+        while x.shape[1] > 1:
+            x = _COMBINE[op](x[:, ::2], x[:, 1::2])
+        x = x[:, 0]
         row_ids = jnp.where(whole, first, num_rows)
     out = jnp.full((num_rows, *x.shape[1:]), empty)
     for terms, rows in [*levels, (x, row_ids)]:

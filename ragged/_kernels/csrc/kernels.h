@@ -6,21 +6,57 @@
 
 namespace ragged {
 
-template <class Op, class Span, class T>
-RAGGED_INLINE Vec<T> reduce_span(Span span, const T* x) {
-  if constexpr (std::is_same_v<Op, LogSumExp<T>>) {
-    Vec<T> peak = fold<Peak<T>>(span, x);
-    Vec<T> total = fold<Sum<T>>(span, x, [=](Vec<T> v) { return relative_weight(v, peak); });
-    return peak + log_at_least_one(total);
-  } else {
-    return fold<Op>(span, x);
+// What logsumexp and softmax learn about a span before they write.
+template <class T>
+struct Weights {
+  Vec<T> peak, total;
+
+  template <class Span>
+  RAGGED_INLINE void find_peak(Span span, const T* x) {
+    peak = fold<Peak<T>>(span, x);
   }
+  template <class Span>
+  RAGGED_INLINE void find_total(Span span, const T* x) {
+    total = fold<Sum<T>>(span, x, [peak = peak](Vec<T> v) { return relative_weight(v, peak); });
+  }
+  RAGGED_INLINE Vec<T> logsumexp() const { return peak + log_at_least_one(total); }
+  RAGGED_INLINE Vec<T> scale() const {
+    return (peak == kLowest<T> ? Vec<T>{} : splat(T(1))) / total;
+  }
+};
+
+// On a row of a few scalars, maximum, exp and log form one chain that is too long for the CPU
+// to overlap with the next row's. Taking a batch of rows through each step in turn hides it.
+// Calls finish(row, weights) and returns true, unless the task's rows are too long to gain.
+template <class T, class F>
+RAGGED_INLINE bool weigh_short_rows(RowReader reader, int64_t width, const T* x, F finish) {
+  constexpr int64_t kBatch = 64;
+  if (width > 1 || reader.slots_left() > std::min(kGrain, reader.rows_left() * kLanes<T>)) {
+    return false;
+  }
+  while (const int64_t count = std::min(kBatch, reader.rows_left())) {
+    Row rows[kBatch];
+    Weights<T> weights[kBatch];
+    auto span = [&](int64_t i) { return ScalarSpan<T>{rows[i].slot, rows[i].size}; };
+    for (int64_t i = 0; i < count; ++i) rows[i] = reader.next(), weights[i].find_peak(span(i), x);
+    for (int64_t i = 0; i < count; ++i) weights[i].find_total(span(i), x);
+    for (int64_t i = 0; i < count; ++i) finish(rows[i], weights[i]);
+  }
+  return true;
 }
 
 template <class Op, class T>
-RAGGED_INLINE void reduce_slots(const T* x, int64_t slot, int64_t size, int64_t width, T* out) {
-  for_each_span<T>(slot, size, width, [=](auto span, int64_t feature) {
-    span.store_one(out + feature, reduce_span<Op>(span, x));
+RAGGED_INLINE void reduce_row(Row row, int64_t width, const T* x, T* out) {
+  for_each_span<T>(row.slot, row.size, width, [=](auto span, int64_t feature) {
+    T* to = out + row.index * width + feature;
+    if constexpr (std::is_same_v<Op, LogSumExp<T>>) {
+      Weights<T> weights;
+      weights.find_peak(span, x);
+      weights.find_total(span, x);
+      span.store_one(to, weights.logsumexp());
+    } else {
+      span.store_one(to, fold<Op>(span, x));
+    }
   });
 }
 
@@ -28,46 +64,45 @@ RAGGED_INLINE void reduce_slots(const T* x, int64_t slot, int64_t size, int64_t 
 // length alone, so its result is the same for any number of threads and any neighbours.
 template <class Op, class T>
 void reduce(Pool& pool, const Layout& layout, const T* x, T* out) {
-  struct Run {
-    int64_t row, slot, size;
-  };
   const int64_t width = layout.width, piece = std::max<int64_t>(64, layout.grain_slots());
-  std::vector<Run> long_rows(layout.offsets.size() * (layout.capacity / piece));
+  std::vector<Row> long_rows(layout.offsets.size() * (layout.capacity / piece));
   std::atomic<size_t> num_long{0};
-  for_each_row<T>(pool, layout, nullptr,
-                  [=, &long_rows, &num_long](int64_t row, int64_t slot, int64_t size) {
-                    if (size > piece) {
-                      long_rows[num_long++] = {row, slot, size};
-                    } else {
-                      reduce_slots<Op>(x, slot, size, width, out + row * width);
-                    }
-                  });
+  for_each_task<T>(pool, layout, nullptr, [=, &long_rows, &num_long](RowReader rows) {
+    if constexpr (std::is_same_v<Op, LogSumExp<T>>) {
+      auto finish = [=](Row row, Weights<T> weights) { out[row.index] = weights.logsumexp()[0]; };
+      if (weigh_short_rows(rows, width, x, finish)) return;
+    }
+    while (rows.rows_left() > 0) {
+      if (const Row row = rows.next(); row.size > piece) {
+        long_rows[num_long++] = row;
+      } else {
+        reduce_row<Op>(row, width, x, out);
+      }
+    }
+  });
   long_rows.resize(num_long);
 
-  std::vector<Run> pieces;
-  for (const Run& run : long_rows) {
-    for (int64_t done = 0; done < run.size; done += piece) {
-      pieces.push_back({run.row, run.slot + done, std::min(piece, run.size - done)});
+  std::vector<Row> pieces;
+  for (Row& row : long_rows) {
+    const int64_t first = pieces.size();
+    for (int64_t done = 0; done < row.size; done += piece) {
+      pieces.push_back({int64_t(pieces.size()), row.slot + done, std::min(piece, row.size - done)});
     }
+    row = {row.index, first, int64_t(pieces.size()) - first};  // Now a row of partial results.
   }
   std::vector<T> partial(pieces.size() * width);
-  parallel_for(pool, pieces.size(), pieces.size(), [&](int64_t i) {
-    reduce_slots<Op>(x, pieces[i].slot, pieces[i].size, width, &partial[i * width]);
-  });
-  int64_t first = 0;
-  for (const Run& run : long_rows) {
-    int64_t count = (run.size + piece - 1) / piece;
-    reduce_slots<Op>(partial.data(), first, count, width, out + run.row * width);
-    first += count;
-  }
+  parallel_for(pool, pieces.size(), pieces.size(),
+               [&](int64_t i) { reduce_row<Op>(pieces[i], width, x, partial.data()); });
+  for (const Row& row : long_rows) reduce_row<Op>(row, width, partial.data(), out);
 }
 
 // T stands for the bytes of an element, whatever their type.
 template <class T>
 void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
   const int64_t width = layout.width;
-  for_each_row(pool, layout, out, [=](int64_t row, int64_t slot, int64_t size) {
-    const T* element = per_row + row * width;
+  for_each_row(pool, layout, out, [=](Row row) {
+    const int64_t slot = row.slot, size = row.size;
+    const T* element = per_row + row.index * width;
     if constexpr (sizeof(T) >= 4) {
       if (width <= kLanes<T>) {
         return for_each_span<T>(slot, size, width, [=](auto span, int64_t) {
@@ -84,7 +119,8 @@ void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
 template <class Op, bool kReverse, class T>
 void scan(Pool& pool, const Layout& layout, bool exclusive, const T* x, T* out) {
   const int64_t width = layout.width;
-  for_each_row(pool, layout, out, [=](int64_t, int64_t slot, int64_t size) {
+  for_each_row(pool, layout, out, [=](Row row) {
+    const int64_t slot = row.slot, size = row.size;
     for_each_span<T>(slot, size, width, [=](auto span, int64_t) {
       const T* from = x;
       T* to = out;
@@ -104,21 +140,25 @@ template <class T>
 void softmax(Pool& pool, const Layout& layout, const T* x, T* out) {
   using V = Vec<T>;
   const int64_t width = layout.width;
-  for_each_row(pool, layout, out, [=](int64_t, int64_t slot, int64_t size) {
-    for_each_span<T>(slot, size, width, [=](auto span, int64_t) {
-      V peak = fold<Peak<T>>(span, x);
-      auto weight = [=](V v) { return relative_weight(v, peak); };
-      V numerator = peak == kLowest<T> ? V{} : splat(T(1));
-      if (size * span.stride <= kLanes<T>) {
-        // Reading back a partial store stalls for longer than a second exp takes.
-        V scale = numerator / fold<Sum<T>>(span, x, weight);
-        span.transform(x, out, [=](V v) { return weight(v) * scale; });
-      } else {
-        span.transform(x, out, weight);
-        V scale = numerator / fold<Sum<T>>(span, out);
-        span.transform(out, out, [=](V v) { return v * scale; });
-      }
-    });
+  // Reading back a partial store would stall a short row for longer than a second exp takes.
+  auto finish_short = [=](Row row, Weights<T> weights) {
+    ScalarSpan<T>{row.slot, row.size}.transform(
+        x, out, [peak = weights.peak, scale = weights.scale()](V v) {
+          return relative_weight(v, peak) * scale;
+        });
+  };
+  for_each_task(pool, layout, out, [=](RowReader rows) {
+    if (weigh_short_rows(rows, width, x, finish_short)) return;
+    while (rows.rows_left() > 0) {
+      const Row row = rows.next();
+      for_each_span<T>(row.slot, row.size, width, [=](auto span, int64_t) {
+        Weights<T> weights;
+        weights.find_peak(span, x);
+        span.transform(x, out, [peak = weights.peak](V v) { return relative_weight(v, peak); });
+        weights.total = fold<Sum<T>>(span, out);
+        span.transform(out, out, [scale = weights.scale()](V v) { return v * scale; });
+      });
+    }
   });
 }
 
@@ -127,7 +167,8 @@ template <class T>
 void recurrence(Pool& pool, const Layout& layout, bool reverse, const T* decay, const T* input,
                 T* out) {
   const int64_t width = layout.width;
-  for_each_row(pool, layout, out, [=](int64_t, int64_t slot, int64_t size) {
+  for_each_row(pool, layout, out, [=](Row row) {
+    const int64_t slot = row.slot, size = row.size;
     if (size == 0) return;
     const int64_t step = reverse ? -width : width;
     for (int64_t feature = 0; feature < width; ++feature) {

@@ -4,7 +4,6 @@
 // the rows stay in bounds, never overlap, and cover the buffer together with the padding.
 #pragma once
 
-#include <cstring>
 #include <vector>
 
 #include "pool.h"
@@ -55,32 +54,59 @@ inline std::vector<Task> plan_tasks(const Layout& layout, bool with_padding) {
   return tasks;
 }
 
-// Calls visit(row, first_slot, length) for every row, with the row and the slot counted
-// through the whole batch. If `slots` is given, its padding is set to zero.
+// One row, with its index and first slot counted through the whole batch.
+struct Row {
+  int64_t index, slot, size;
+};
+
+// Reads the rows of a task in order.
+class RowReader {
+ public:
+  RowReader(const Layout& layout, const Task& task)
+      : rest_(task),
+        offsets_(layout.offsets[task.member]),
+        row_base_(task.member * layout.num_rows),
+        slot_base_(task.member * layout.capacity) {}
+
+  int64_t rows_left() const { return rest_.end_row - rest_.first_row; }
+  int64_t slots_left() const { return rest_.end_slot - rest_.first_slot; }
+
+  Row next() {
+    const int64_t row = rest_.first_row++, slot = rest_.first_slot;
+    rest_.first_slot = std::max(slot, std::min<int64_t>(offsets_[row + 1], rest_.end_slot));
+    return {row_base_ + row, slot_base_ + slot, rest_.first_slot - slot};
+  }
+
+ private:
+  Task rest_;
+  const int32_t* offsets_;
+  int64_t row_base_, slot_base_;
+};
+
+// Calls visit(reader) for each task. If `slots` is given, its padding is set to zero.
 template <class T, class F>
-void for_each_row(Pool& pool, const Layout& layout, T* slots, F visit) {
+void for_each_task(Pool& pool, const Layout& layout, T* slots, F visit) {
   const std::vector<Task> tasks = plan_tasks(layout, slots != nullptr);
   int64_t cost = 0;
   for (const Task& task : tasks) {
     cost += (task.end_slot - task.first_slot + task.end_row - task.first_row) * layout.width;
   }
   parallel_for(pool, tasks.size(), cost / kGrain, [&](int64_t index) __attribute__((flatten)) {
-    // Copies, so that the compiler need not reload them after every store.
-    const Task task = tasks[index];
-    const F visit_row = visit;
-    const int32_t* offsets = layout.offsets[task.member];
-    const int64_t row_base = task.member * layout.num_rows;
-    const int64_t slot_base = task.member * layout.capacity;
-    int64_t slot = task.first_slot;
+    const Task& task = tasks[index];
     if (task.first_row == task.end_row) {
-      std::fill_n(slots + (slot_base + slot) * layout.width, (task.end_slot - slot) * layout.width,
-                  T{});
+      std::fill_n(slots + (task.member * layout.capacity + task.first_slot) * layout.width,
+                  (task.end_slot - task.first_slot) * layout.width, T{});
+    } else {
+      const F local = visit;  // So that its captures need no reloading after every store.
+      local(RowReader(layout, task));
     }
-    for (int64_t row = task.first_row; row < task.end_row; ++row) {
-      int64_t end = std::max(slot, std::min<int64_t>(offsets[row + 1], task.end_slot));
-      visit_row(row_base + row, slot_base + slot, end - slot);
-      slot = end;
-    }
+  });
+}
+
+template <class T, class F>
+void for_each_row(Pool& pool, const Layout& layout, T* slots, F visit) {
+  for_each_task(pool, layout, slots, [=](RowReader rows) {
+    while (rows.rows_left() > 0) visit(rows.next());
   });
 }
 

@@ -1,0 +1,170 @@
+"""Bad input raises an error that names the cause and the fix."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ragged
+from ragged import Ragged
+
+from .harness import raises_at_run_time
+
+ROWS = [[1.0, 2.0], [], [3.0]]
+X = np.arange(3.0, dtype=np.float32)
+MASKED = np.ma.array([1, 2], mask=[0, 1])
+
+# Each is a function of Ragged.from_rows(ROWS), the error, and a pattern for its cause and fix.
+AT_ONCE = [
+    (lambda r: Ragged.from_lengths(X, [1.0, 2.0]), TypeError, "integers.*astype"),
+    (lambda r: Ragged.from_lengths(X, [True] * 3), TypeError, "integers.*bool"),
+    (lambda r: Ragged.from_lengths(X, [4, -1]), ValueError, "row 1 has length -1.*Use 0"),
+    (lambda r: Ragged.from_lengths(X, [1, 1]), ValueError, "up to 2.* 3 values.*capacity=3"),
+    (lambda r: Ragged.from_lengths(X, [2, 2], capacity=9), ValueError, "up to 4.* 3 values"),
+    (lambda r: Ragged.from_lengths(X, [3], capacity=2), ValueError, "capacity is 2.*capacity=3"),
+    (lambda r: Ragged.from_lengths(X, [3], capacity=3.0), TypeError, "capacity must be an int"),
+    (lambda r: Ragged.from_lengths(X, [3], capacity=2**31), OverflowError, "below 2"),
+    (lambda r: Ragged.from_lengths(X, [[3]]), ValueError, "one axis.*vmap"),
+    (lambda r: Ragged.from_lengths(X, None), TypeError, "lengths is or holds None"),
+    (lambda r: Ragged.from_lengths(X, [2**70]), OverflowError, "beyond 64 bits"),
+    (lambda r: Ragged.from_lengths(None, [0]), TypeError, "values is or holds None"),
+    (lambda r: Ragged.from_lengths({"a": X, "b": None}, [3]), TypeError, "'b'.*None"),
+    (lambda r: Ragged.from_lengths({"a": X, "b": X[1:]}, [3]), ValueError, r"'b'.*\(2,\).*own"),
+    (lambda r: Ragged.from_lengths({}, []), TypeError, "holds no array"),
+    (lambda r: Ragged.from_lengths(["a", "b"], [2]), TypeError, "string.*Encode"),
+    (lambda r: Ragged.from_lengths(ROWS, [3]), ValueError, "not rectangular.*from_rows"),
+    (lambda r: Ragged.from_lengths(1.0, [1]), ValueError, "at least 1 axis"),
+    (lambda r: Ragged.from_lengths({"a": r}, [3]), TypeError, "cannot hold another"),
+    (lambda r: Ragged.from_lengths(MASKED, [2]), ValueError, "masked array.*filled"),
+    (lambda r: Ragged.from_offsets(X, [1, 3]), ValueError, "start at 0.*offsets - 1"),
+    (lambda r: Ragged.from_offsets(X, [0, 2, 1, 3]), ValueError, "row 1 runs from 2 to 1"),
+    (lambda r: Ragged.from_offsets(X, []), ValueError, r"empty.*\[0\]"),
+    (lambda r: Ragged(X, [0, 4]), ValueError, "end at 4.* 3 values"),
+    (lambda r: Ragged(X, [0.0, 3.0]), TypeError, "offsets must be integers"),
+    (lambda r: Ragged(np.ones((3, 3)), [[0, 1], [0, 2]]), ValueError, "batch_shape"),
+    (lambda r: Ragged.from_rows([[1], None]), TypeError, r"rows\[1\].*None.*\[\]"),
+    (lambda r: Ragged.from_rows([[1, None]]), TypeError, r"rows\[0\].*None"),
+    (lambda r: Ragged.from_rows([[1], ["a"]]), TypeError, r"rows\[1\].*string"),
+    (lambda r: Ragged.from_rows(["ab", "c"]), TypeError, "string"),
+    (lambda r: Ragged.from_rows([X, MASKED]), ValueError, "masked array"),
+    (lambda r: Ragged.from_rows([1, 2]), ValueError, "scalar.*from_lengths"),
+    (lambda r: Ragged.from_rows(None), TypeError, "NoneType"),
+    (lambda r: Ragged.from_rows({"a": ROWS}), TypeError, "one record a row"),
+    (lambda r: Ragged.from_rows([[{"a": 1}]]), TypeError, "dict.*for each field"),
+    (lambda r: Ragged.from_rows([X[None], X[None, 1:]]), ValueError, r"feature.*\(3,\).*\(2,\)"),
+    (lambda r: Ragged.from_rows([{"a": X}, {"b": X}]), ValueError, "same fields"),
+    (lambda r: Ragged.from_rows([{"a": [1], "b": []}, {"a": [], "b": [1]}]), ValueError, "length"),
+    (lambda r: Ragged.from_rows([[300]], dtype=np.int8), OverflowError, "300.*int8"),
+    (lambda r: Ragged.from_rows(ROWS, capacity=2), ValueError, "capacity=3"),
+    (lambda r: Ragged.from_row_ids(X, [0], 1), ValueError, "1 row_ids for 3 values"),
+    (lambda r: Ragged.from_padded([X], [4]), ValueError, "length 4.*width 3"),
+    (lambda r: Ragged.from_padded(X[None], [1], mask=X[None] > 0), ValueError, "both"),
+    (lambda r: Ragged.from_padded(X[None], mask=X[None]), TypeError, "boolean"),
+    (lambda r: Ragged.from_padded(X[None], capacity=2), ValueError, "capacity=3"),
+    (lambda r: jax.jit(lambda n: Ragged.tabulate(jnp.add, n))(r.lengths), ValueError, "capacity="),
+    (lambda r: jax.jit(lambda n: r.with_capacity(n))(5), TypeError, "cannot be traced"),
+    (lambda r: r.with_values(X[1:]), ValueError, "2 values.*capacity is 3"),
+    (lambda r: r.with_capacity(2), ValueError, "capacity=3"),
+    (lambda r: r.to_padded(1), ValueError, "width=2.*truncate"),
+    (lambda r: r.astype(int).to_padded(fill=np.nan), ValueError, "nan.*astype"),
+    (lambda r: jax.jit(Ragged.to_padded)(r), ValueError, "traced.*width="),
+    (lambda r: jax.jit(Ragged.flatten)(r), TypeError, "concrete.*to_padded"),
+    (lambda r: r + X, ValueError, r"\(3, 1\).*keepdims"),
+    (lambda r: r + r[..., None], ValueError, r"ndim.*\[\.\.\., None\]"),
+    (lambda r: r + Ragged.from_lengths(X, [1, 1, 1]), ValueError, "row 0 has length 2.* 1"),
+    (lambda r: r + Ragged.from_lengths(X, [3]), ValueError, "3 rows.* 1"),
+    (lambda r: r + "a", TypeError, "string"),
+    (lambda r: r.astype(np.int8) + 300, OverflowError, "300.*int8"),
+    (lambda r: ragged.zip(a=r) + 1, TypeError, "record.*field"),
+    (lambda r: r @ X, ValueError, "feature axis"),
+    (lambda r: bool(r), TypeError, "ambiguous.*any"),
+    (lambda r: np.asarray(r), TypeError, "to_padded"),
+    (lambda r: hash(r), TypeError, "unhashable"),
+    (lambda r: r.map(jnp.add, X[1:]), ValueError, "one value a row.* 3.*closed over"),
+    (lambda r: r.map(lambda x: None), TypeError, "must return an array"),
+    (lambda r: r.broadcast(1.0), ValueError, "one value a row"),
+    (lambda r: r.sum(axis=0), ValueError, "axis=0.*axis=1"),
+    (lambda r: r.sum(axis=2), ValueError, "out of range"),
+    (lambda r: r.sum(where=r), TypeError, "boolean Ragged"),
+    (lambda r: r.sum(where=X > 0), TypeError, "boolean Ragged.*with_values"),
+    (lambda r: r.astype(complex).max(), TypeError, "no order"),
+    (lambda r: r.pick(r.argmax()), IndexError, "-1.*row 1.*length 0.*fill="),
+    (lambda r: r.pick([0, 0]), ValueError, "one position a row"),
+    (lambda r: r[..., None][..., 1], IndexError, "feature shape"),
+    (lambda r: ragged.zip(a=r)["b"], KeyError, r"\['a'\]"),
+    (lambda r: ragged.zip(a=r, b=X), TypeError, "'b' must be a Ragged"),
+    (lambda r: ragged.concat([]), ValueError, "at least one"),
+    (lambda r: ragged.concat([r, r[..., None]]), ValueError, "feature shapes"),
+    (lambda r: ragged.concat([r, Ragged.from_rows([X])], 1), ValueError, "number of rows"),
+    (lambda r: ragged.stack([r, Ragged.from_rows([X])]), ValueError, "num_rows=3"),
+    (lambda r: ragged.stack([r], num_rows=2), ValueError, "num_rows=3"),
+    (lambda r: ragged.stack([r], capacity=2), ValueError, "capacity=3"),
+    (lambda r: ragged.unstack(r), ValueError, "needs a stack"),
+    (lambda r: jax.vmap(Ragged.sum)(r.with_capacity(4)), ValueError, "vmap.*ragged.stack"),
+    (lambda r: jax.vmap(Ragged.sum, (Ragged.axes(),))(r), ValueError, "vmap.*ragged.stack"),
+    (lambda r: eqx.filter_grad(lambda r: r.sum(None))(r).sum(), ValueError, "with_values"),
+    (lambda r: jax.tree.map(lambda x: x.astype(float), r).sum(), TypeError, "tree.map"),
+    (lambda r: ragged.options(backend="gpu").__enter__(), ValueError, "'auto', 'native'"),
+]
+
+
+@pytest.mark.parametrize(("call", "error", "match"), AT_ONCE)
+def test_bad_concrete_input_raises_at_once(call, error, match):
+    r = Ragged.from_rows(ROWS)
+    with pytest.raises(error, match="(?s)" + match):
+        call(r)
+
+
+def lengths(n):
+    with ragged.options(checks=False):
+        return Ragged.from_lengths(X, n)
+
+
+# Each is a function of traced integers, good and bad ones, and a pattern.
+AT_RUN_TIME = [
+    (lambda n: Ragged.from_lengths(X, n), [1, 2], [4, -1], "row 1 has length -1"),
+    (lambda n: Ragged.from_lengths(X, n), [1, 2], [1, 1], "last 1 are padding.*capacity=3"),
+    (lambda n: Ragged.from_lengths(X, n, capacity=2), [1, 1], [1, 2], "capacity=3"),
+    (lambda n: Ragged.from_lengths(X[:0], n).sum(), [0, 0], [1, 2], "there are 0 values"),
+    (lambda n: Ragged.from_offsets(X, n), [0, 3], [1, 3], "start at 1"),
+    (lambda n: Ragged.from_offsets(X, n), [0, 1, 3], [0, 4, 3], "runs from 4 to 3"),
+    (lambda n: Ragged.from_padded(X[None], n), [3], [4], "length 4.*width 3"),
+    (lambda n: Ragged.from_padded(X[None], mask=n > 0, capacity=1), [[1, 0, 0]], [[1] * 3], "=3"),
+    (lambda n: Ragged.tabulate(jnp.add, n, capacity=4), [2, 2], [2, 3], "capacity=5"),
+    (lambda n: Ragged(X, n).with_capacity(2), [0, 2], [0, 3], "capacity=3"),
+    (lambda n: ragged.stack([Ragged(X, n)], capacity=2), [0, 2], [0, 3], "capacity=3"),
+    (lambda n: lengths(n).to_padded(2), [1, 2], [0, 3], "width=3"),
+    (lambda n: lengths([1, 2]).pick(n), [0, 1], [0, 2], "Position 2.*row 1"),
+    (lambda n: lengths([1, 2]) + lengths(n), [1, 2], [2, 1], "row 0 has length 1.* 2"),
+    (lambda n: lengths([1, 2]).map(jnp.add, lengths(n)), [1, 2], [2, 1], "same offsets"),
+    (lambda n: lengths([1, 2]).sum(where=lengths(n) > 0), [1, 2], [2, 1], "same offsets"),
+    (lambda n: ragged.zip(a=lengths([1, 2]), b=lengths(n)), [1, 2], [2, 1], "same offsets"),
+]
+
+
+@pytest.mark.parametrize(("call", "good", "bad", "match"), AT_RUN_TIME)
+def test_bad_traced_input_raises_when_any_part_is_used(backend, call, good, bad, match):
+    good, bad, match = np.array(good), np.array(bad), "(?s)" + match
+    for i, _ in enumerate(jax.tree.leaves(jax.jit(call)(good))):
+        raises_at_run_time(match, lambda n, i=i: jax.tree.leaves(call(n))[i], bad)
+    raises_at_run_time(match, jax.vmap(call), np.stack([good, bad]))
+    with ragged.options(checks=False):
+        jax.block_until_ready(jax.jit(call)(bad))
+
+
+def test_check_fires_when_only_the_gradient_is_used(backend):
+    slope = jax.grad(lambda x, n: Ragged.from_lengths(x, n).sum().sum())
+    raises_at_run_time("add up to 4", slope, X, np.array([2, 2]))
+
+
+def test_closed_over_offsets_are_checked_while_tracing():
+    r = Ragged.from_rows(ROWS)
+    with pytest.raises(ValueError, match="width=4"):
+        jax.make_jaxpr(lambda: ragged.concat([r, 2 * r], axis=1).to_padded(3))()
+
+
+def test_vmap_over_the_buffers_names_both():
+    # JAX compares the sizes before any code of ours runs.
+    with pytest.raises(ValueError, match=r"(?s)inconsistent sizes.*values.*offsets"):
+        jax.vmap(Ragged.sum)(Ragged.from_rows(ROWS))

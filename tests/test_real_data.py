@@ -1,0 +1,129 @@
+"""Real models on public data, against answers that were computed without JAX."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy import special, stats
+from numpy.testing import assert_allclose, assert_array_equal
+
+from ragged import Ragged
+
+pytestmark = pytest.mark.usefixtures("backend", "x64")
+
+
+class Logit(eqx.Module):
+    beta: jax.Array
+
+    def __call__(self, choices, chosen):
+        return (choices @ self.beta).log_softmax().pick(chosen).sum()
+
+
+def test_swissmetro_logit(dataset):
+    data = dataset("swissmetro")
+    inputs = Ragged.from_lengths(data["x"], data["set_size"]), data["chosen"]
+
+    @jax.jit
+    def newton(model, *inputs):
+        slope = jax.grad(Logit.__call__)(model, *inputs).beta
+        curvature = jax.hessian(Logit.__call__)(model, *inputs).beta.beta
+        return Logit(model.beta - jnp.linalg.solve(curvature, slope)), curvature
+
+    model = Logit(jnp.zeros(4))
+    assert_allclose(model(*inputs), data["ref_loglik_zero"], rtol=1e-12)
+    for _ in range(10):
+        model, curvature = newton(model, *inputs)
+    assert_allclose(model(*inputs), -5331.252007, rtol=0, atol=1e-6)
+    assert_allclose(model.beta, data["ref_beta"], rtol=1e-8)
+    assert_allclose(np.sqrt(np.diag(np.linalg.inv(-curvature))), data["ref_se"], rtol=1e-8)
+
+
+def normsys_polynomial(hi, lo):
+    """The coefficients of a, ..., a**6 that match hi**a at 1 and lo**-a at -1 to second order."""
+    basis = [np.polynomial.Polynomial.basis(k) for k in range(1, 7)]
+    conditions = [[p.deriv(order)(a) for p in basis] for a in (1, -1) for order in range(3)]
+    up, down = np.log(hi), -np.log(lo)
+    targets = [hi - 1, hi * up, hi * up**2, lo - 1, lo * down, lo * down**2]
+    return np.linalg.solve(conditions, targets).T
+
+
+class HistFactory(eqx.Module):
+    nominal: Ragged  # A row is a bin, and its elements are the cells.
+    histosys: Ragged  # In these three, a row is a cell.
+    normsys: Ragged
+    factors: Ragged
+
+    def __init__(self, data):
+        def modifiers(kind, **extra):
+            fields = {k: data[f"{kind}_{k}"] for k in ("par", "hi", "lo")} | extra
+            return Ragged.from_lengths(fields, data[f"{kind}_count"])
+
+        samples = np.repeat(data["channel_nsamples"], data["channel_nbins"])
+        self.nominal = Ragged.from_lengths(data["nominal"], samples)
+        self.histosys = modifiers("histosys")
+        polynomial = normsys_polynomial(data["normsys_hi"], data["normsys_lo"])
+        self.normsys = modifiers("normsys", polynomial=polynomial)
+        self.factors = Ragged.from_lengths(data["factor_par"], data["factor_count"])
+
+    def __call__(self, p):
+        def shift(m, nominal):
+            a, up, down = p[m["par"]], m["hi"] - nominal, nominal - m["lo"]
+            smooth = a * (up + down) / 2 + (up - down) / 16 * a**2 * (15 - 10 * a**2 + 3 * a**4)
+            return jnp.where(a > 1, a * up, jnp.where(a < -1, a * down, smooth))
+
+        def scale(m):
+            a = p[m["par"]]
+            smooth = 1 + a * jnp.polyval(m["polynomial"][::-1], a)
+            return jnp.where(a >= 1, m["hi"] ** a, jnp.where(a <= -1, m["lo"] ** -a, smooth))
+
+        cells = self.nominal.values + self.histosys.map(shift, self.nominal.values).sum()
+        cells *= self.normsys.map(scale).prod() * self.factors.map(lambda i: p[i]).prod()
+        return self.nominal.with_values(cells).sum()
+
+
+@pytest.mark.parametrize("name", ["atlas_1lbb", "atlas_sbottom"])
+def test_atlas_likelihood(dataset, name):
+    data = dataset(name)
+    model, observed = HistFactory(data), data["observed"]
+
+    @jax.jit
+    @jax.value_and_grad
+    def logpdf(p, model):
+        expected = model(p)
+        poisson = observed * jnp.log(expected) - expected - special.gammaln(observed + 1)
+        gauss = stats.norm.logpdf(data["gauss_aux"], p[data["gauss_par"]], data["gauss_sigma"])
+        return poisson.sum() + gauss.sum()
+
+    pars, poi = data["pars"], data["poi_index"]
+    assert_allclose(jax.jit(jax.vmap(lambda p: model(p)))(pars), data["ref_expected"], rtol=1e-10)
+    assert_allclose([logpdf(p, model)[0] for p in pars], data["ref_logpdf"], rtol=1e-10)
+    assert_allclose(logpdf(pars[1], model)[1], data["ref_grad_at_pars1"], rtol=0, atol=1e-6)
+    slope = logpdf(jnp.asarray(pars[0]).at[poi].set(0), model)[1]
+    assert_allclose(slope[poi], data["ref_dmu_at_zero"], rtol=0, atol=1e-6)
+
+
+def test_cora_attention(dataset):
+    data = dataset("cora")
+
+    @jax.jit
+    def attend(neighbours, h):
+        messages = neighbours.map(lambda j: h[j])
+        scores = h[:, None] * messages
+        return scores.softmax(), scores.logsumexp(), (scores.softmax() * messages).sum()
+
+    neighbours = Ragged.from_lengths(data["neighbor"], data["degree"])
+    attention, logsumexp, out = attend(neighbours, np.log(data["degree"]))
+    assert_allclose(attention.flatten(), data["ref_attention"], rtol=1e-12)
+    assert_allclose(logsumexp, data["ref_logsumexp"], rtol=1e-12)
+    assert_allclose(out, data["ref_out"], rtol=1e-12)
+    cited_by = Ragged.from_row_ids(data["citing"], data["cited"], len(neighbours))
+    assert_array_equal(cited_by.lengths, data["ref_in_degree"])
+
+
+def test_cms_muons(dataset):
+    data = dataset("cms_dimuon")
+    pt, eta = (Ragged.from_lengths(data[k], data["muon_count"]) for k in ("muon_pt", "muon_eta"))
+    assert_allclose(pt.astype(float).sum(), data["ref_sum_pt"], rtol=1e-12)
+    assert_array_equal(pt.argmax(), data["ref_lead_index"])
+    assert_array_equal(((pt > 20) & (abs(eta) < 2.4)).sum(), data["ref_good_count"])
