@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from ._kernels import checks_enabled, is_traced, masked, runtime_check
+from ._kernels import checks_enabled, is_traced, masked, opaque, runtime_check
 
 _Tree = TypeVar("_Tree")
 
@@ -19,7 +19,7 @@ def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
     Inside `jit`, `jnp` would turn even concrete offsets into tracers.
     """
     if is_traced(*arrays):
-        return jnp, *(x if is_traced(x) else jax.lax.optimization_barrier(x) for x in arrays)
+        return jnp, *map(opaque, arrays)
     return np, *map(np.asarray, arrays)
 
 

@@ -142,8 +142,7 @@ def with_values(self: Ragged, values: Any) -> Ragged:
     Ragged([[0, 10], [0]], dtype=int32, capacity=3)
     """
     offsets_of(self)
-    # The gradient of a record has None for its integer fields.
-    values = as_values(values, none_ok=True)
+    values = as_values(values, derived=True)
     if num_slots(values) != _layout.capacity(self):
         raise ValueError(
             f"with_values got {num_slots(values)} values, but the capacity is "
@@ -166,9 +165,7 @@ def with_capacity(self: Ragged, capacity: int) -> Ragged:
     return assemble(type(self), self.values, offsets, capacity, checks)
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _cast(offsets: Offsets, x: Slots, dtype: DTypeLike) -> Slots:
-    return kernels.masked(kernels.valid(offsets, len(x)), x).astype(dtype)
+_cast = jax.jit(kernels.cast, static_argnums=2)
 
 
 def astype(self: Ragged, dtype: DTypeLike) -> Ragged:

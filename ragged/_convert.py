@@ -116,10 +116,20 @@ def field_name(name: str, path: Any) -> str:
     return name + jax.tree_util.keystr(path)
 
 
-def as_values(values: Any, name: str = "values", ndim: int = 1, none_ok: bool = False) -> PyTree:
-    """An array, or a record of arrays that agree on their first `ndim` axes."""
+def as_values(values: Any, name: str = "values", ndim: int = 1, derived: bool = False) -> PyTree:
+    """An array, or a record of arrays that agree on their first `ndim` axes.
+
+    `derived` is for what may come from an existing record: a gradient has None for integer
+    fields, and a mapped function may return a list.
+    """
+    if type(values) is list and not is_array_data(values) and not derived:
+        raise TypeError(
+            f"{name} is a list of arrays or records, which has more than one meaning.\n"
+            "For one array, use np.stack. For a record, use a dict or a tuple of arrays. For "
+            "unequal rows, use Ragged.from_rows."
+        )
     values = jax.tree.map_with_path(
-        lambda path, x: x if x is None and none_ok else as_array(x, field_name(name, path)),
+        lambda path, x: x if x is None and derived else as_array(x, field_name(name, path)),
         values,
         is_leaf=is_array_data,
     )

@@ -38,9 +38,8 @@ def _compute(
             return x
         if kind == "rows":
             x = kernels.broadcast(offsets, x, capacity)
-        elif kind == "shared":  # Widened, so that its gradient is summed in float32.
-            wide = jnp.broadcast_to(kernels.widen(x), (capacity, *x.shape))
-            x = wide if wide.dtype == x.dtype else wide.astype(x.dtype)
+        elif kind == "shared":
+            x = kernels.through_wide(lambda x: jnp.broadcast_to(x, (capacity, *x.shape)), x)
         # Masking after the broadcast keeps the padding out of every operand's gradient.
         # Each operator is defined at 1.
         return kernels.masked(real, x, 1 if jnp.issubdtype(x.dtype, jnp.number) else None)

@@ -34,7 +34,7 @@ class Groups:
 
     def reduce(self, x: Slots, op: Op = "sum") -> PerRow:
         if self.where is not None:
-            x = kernels.masked(self.where, x, kernels.identity(op, x.dtype))
+            x = kernels.masked(self.members(), x, kernels.identity(op, x.dtype))
         return self._combine(x, op)
 
     def _combine(self, x: Slots, op: Op) -> PerRow:
@@ -43,15 +43,18 @@ class Groups:
     def spread(self, per_group: PerRow) -> Slots:
         return kernels.broadcast(self.offsets, per_group, self.capacity)
 
-    def keep(self, x: Slots) -> Slots:
-        """Zeroes the slots that are in no group."""
-        x = kernels.masked(kernels.valid(self.offsets, self.capacity), x)
-        return x if self.where is None else kernels.masked(self.where, x)
+    def cast(self, x: Slots, dtype: Any) -> Slots:
+        return kernels.cast(self.offsets, x, dtype)
+
+    def members(self) -> Bool[Array, "capacity ..."]:
+        """Whether each slot is in a group."""
+        real = kernels.valid(self.offsets, self.capacity)
+        return real if self.where is None else kernels.masked(real, self.where)
 
     def count(self, ndim: int) -> Int32[Array, "rows ..."]:
         if self.where is None:
             return kernels.expand(jnp.diff(jax.lax.optimization_barrier(self.offsets)), ndim)
-        return kernels.expand(self._combine(self.where.astype(jnp.int32), "sum"), ndim)
+        return kernels.expand(self._combine(self.cast(self.where, jnp.int32), "sum"), ndim)
 
 
 class _FeatureGroup(Groups):
@@ -59,7 +62,7 @@ class _FeatureGroup(Groups):
 
     def _combine(self, x: Slots, op: Op) -> PerRow:
         if op == "sum":
-            return jnp.sum(x, axis=0, keepdims=True, dtype=kernels.widen(x).dtype).astype(x.dtype)
+            return jnp.sum(x, axis=0, keepdims=True, dtype=kernels.wide(x.dtype)).astype(x.dtype)
         return super()._combine(x, op)
 
     def spread(self, per_group: PerRow) -> Slots:

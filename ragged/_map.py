@@ -44,7 +44,7 @@ def broadcast(self: Ragged, per_row: PyTree[PerRow]) -> Ragged:
     [[7, 7], [], [9]]
     """
     offsets_of(self)
-    per_row = as_values(per_row, "per_row", ndim=0, none_ok=True)
+    per_row = as_values(per_row, "per_row", ndim=0, derived=True)
     return same_rows(self, jax.tree.map(lambda x: _repeat(self, x, "per_row"), per_row))
 
 

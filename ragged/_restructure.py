@@ -66,7 +66,9 @@ def concat(parts: Iterable[Ragged], axis: int = 0) -> Ragged:
 
     runs = _offsets.accumulate(in_order([xp.diff(offsets) for offsets in all_offsets]))
     offsets = on_device(runs if axis == 0 else runs[:: len(parts)].copy())
-    joined = jax.tree.map(lambda *xs: jnp.concatenate(xs), *(r.values for r in parts))
+    joined = jax.tree.map(
+        lambda *xs: jnp.concatenate([kernels.opaque(x) for x in xs]), *(r.values for r in parts)
+    )
     sources = run_sources(runs, in_order(starts), capacity)
     return build(type(parts[0]), gather(offsets, joined, sources), offsets)
 

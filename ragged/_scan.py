@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import jax
@@ -31,7 +30,8 @@ _RESULT_DTYPE = {
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _scan_field(offsets: Offsets, x: Slots, op: Op, reverse: bool, exclusive: bool) -> Slots:
-    return kernels.scan(offsets, x.astype(_RESULT_DTYPE[op](x.dtype)), op, reverse, exclusive)
+    x = kernels.cast(offsets, x, _RESULT_DTYPE[op](x.dtype))
+    return kernels.scan(offsets, x, op, reverse, exclusive)
 
 
 def _scan(r: Ragged, op: Op, reverse: bool, exclusive: bool) -> Ragged:
@@ -91,38 +91,22 @@ def cumlogsumexp(self: Ragged, *, reverse: bool = False, exclusive: bool = False
     return _scan(self, "logsumexp", reverse, exclusive)
 
 
-def _log_softmax(offsets: Offsets, x: Slots) -> Slots:
-    # Subtracting the peak first keeps the digits that x - logsumexp(x) would round away.
-    peak = kernels.reduce(offsets, jax.lax.stop_gradient(x), "max")
-    peak = kernels.broadcast(offsets, peak, len(x))
-    limit = masked(x != jnp.inf, jnp.full_like(x, -jnp.inf))
-    shifted = jnp.where(jnp.isinf(peak), limit, x - masked(~jnp.isinf(peak), peak))
-    total = kernels.reduce(offsets, shifted, "logsumexp")
-    total = kernels.broadcast(offsets, masked(total != -jnp.inf, total), len(x))
-    return masked(kernels.valid(offsets, len(x)), shifted - total)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _normalise_field(
-    worker: Callable[[Offsets, Slots], Slots], offsets: Offsets, x: Slots, where: Array | None
-) -> Slots:
-    dtype = _dtypes.of_logsumexp(x.dtype)
-    x = kernels.widen(x.astype(dtype))
+@functools.partial(jax.jit, static_argnums=3)
+def _softmax_field(offsets: Offsets, x: Slots, where: Array | None, log: bool) -> Slots:
+    x = kernels.cast(offsets, x, _dtypes.of_logsumexp(x.dtype))
     if where is None:
-        return worker(offsets, x).astype(dtype)
+        return kernels.softmax(offsets, x, log)
+    real = kernels.valid(offsets, len(x))
+    where = masked(real, where)
+    out = kernels.softmax(offsets, masked(where, x, -jnp.inf), log)
     # Masked again, because a NaN among the other elements spreads over the whole row.
-    left_out = 0 if worker is kernels.softmax else -jnp.inf
-    out = worker(offsets, masked(where, x, -jnp.inf))
-    keep = where | kernels.expand(~kernels.valid(offsets, len(x)), where.ndim)
-    return masked(keep, out, left_out).astype(dtype)
+    return masked(real, masked(where, out, -jnp.inf if log else 0))
 
 
-def _normalise(
-    r: Ragged, worker: Callable[[Offsets, Slots], Slots], where: Ragged | None
-) -> Ragged:
+def _softmax(r: Ragged, where: Ragged | None, log: bool) -> Ragged:
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)
-    values = jax.tree.map(lambda x: _normalise_field(worker, offsets, x, flags), r.values)
+    values = jax.tree.map(lambda x: _softmax_field(offsets, x, flags, log), r.values)
     return checks.guard(same_rows(r, values))
 
 
@@ -135,7 +119,7 @@ def softmax(self: Ragged, *, where: Ragged | None = None) -> Ragged:
     >>> Ragged.from_rows([[-200.0, -200.0], [7.0]]).softmax().to_list()
     [[0.5, 0.5], [1.0]]
     """
-    return _normalise(self, kernels.softmax, where)
+    return _softmax(self, where, log=False)
 
 
 def log_softmax(self: Ragged, *, where: Ragged | None = None) -> Ragged:
@@ -144,4 +128,4 @@ def log_softmax(self: Ragged, *, where: Ragged | None = None) -> Ragged:
     >>> Ragged.from_rows([[0.0, -1000.0], [-jnp.inf]]).log_softmax().to_list()
     [[0.0, -1000.0], [-inf]]
     """
-    return _normalise(self, _log_softmax, where)
+    return _softmax(self, where, log=True)

@@ -57,7 +57,7 @@ def scan_operation(name, reverse, exclusive):
 
 def odd_positions(r):
     padded, mask = r.to_padded(r.capacity, fill=jnp.nan)
-    return Ragged.from_padded(padded, mask=mask & (np.arange(r.capacity) % 2 == 1)[None])
+    return Ragged.from_padded(padded, mask=mask & (jnp.arange(r.capacity) % 2 == 1)[None])
 
 
 def reversed_by_tabulate(r):
@@ -126,7 +126,9 @@ OPERATIONS = {
         lambda r: r.with_values(r.positions), lambda x: np.arange(len(x)), False
     ),
     "astype": Operation(lambda r: r.astype("int32"), np.trunc, False),
-    "with_capacity": Operation(lambda r: r.with_capacity(999).with_capacity(r.capacity), np.copy),
+    "with_capacity": Operation(
+        lambda r: r.with_capacity(r.capacity + 9).with_capacity(r.capacity), np.copy
+    ),
     "from_lengths": Operation(
         lambda r: Ragged.from_lengths(r.values, r.lengths, capacity=r.capacity), np.copy
     ),

@@ -89,7 +89,7 @@ find = native._find
 native._find = lambda name: None if "avx2" in name else find(name)
 import pytest
 tests = "(every_size or whole_range or any_element or hostile) and not portable"
-raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "%s", "-k", tests]))
+raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "--assert=plain", "%s", "-k", tests]))
 """
     assert "passed," in python(code % os.path.join(os.path.dirname(__file__), "test_kernels.py"))
 

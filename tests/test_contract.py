@@ -49,7 +49,8 @@ def test_empty_is_ordinary(name):
     op = OPERATIONS[name]
     shapes = [(0, 0), (0, 4), (2, 0)]
     inputs = [Ragged(jnp.full(capacity, jnp.nan), [0] * (rows + 1)) for rows, capacity in shapes]
-    for r, out in zip(inputs, jax.jit(lambda rs: [op.ours(r) for r in rs])(inputs), strict=True):
+    outs = jax.jit(lambda rs: [op.ours(r) for r in rs])(inputs)
+    for r, out in zip(inputs, outs, strict=True):
         assert_rows(out, [op.on_row(np.zeros(0))] * len(r))
 
 

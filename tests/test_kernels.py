@@ -42,6 +42,7 @@ def test_rows_of_every_size(backend, x64, dtype, features):
         check(scan(reverse=True), [ufunc.accumulate(x[::-1])[::-1] for x in rows], name)
     check(r.cumsum(exclusive=True), [np.cumsum(x, axis=0) - x for x in rows], "exclusive")
     check(r.softmax(), [np.exp(log_softmax(x)) for x in rows], "softmax")
+    check(r.log_softmax() - 1, [log_softmax(x) - 1 for x in rows], "log_softmax")
 
 
 def test_many_short_and_empty_rows(backend):

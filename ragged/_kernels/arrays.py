@@ -1,11 +1,13 @@
 """Small array helpers that every layer uses."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
 import jax.core
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Int, Int32, Shaped
 
 Offsets = Int32[Array, " rows+1"]
@@ -18,6 +20,11 @@ def is_traced(*arrays: Any) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in arrays)
 
 
+def opaque(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
+    """Keeps XLA from computing with a closed-over array while it compiles."""
+    return x if is_traced(x) else lax.optimization_barrier(x)
+
+
 def expand(x: Shaped[Array, "..."], ndim: int) -> Shaped[Array, "..."]:
     """Append axes of size 1 until `x` has `ndim`."""
     return x.reshape(x.shape + (1,) * (ndim - x.ndim))
@@ -25,8 +32,11 @@ def expand(x: Shaped[Array, "..."], ndim: int) -> Shaped[Array, "..."]:
 
 def resize(x: Shaped[Array, "_ *features"], size: int) -> Shaped[Array, "size *features"]:
     """Cut the first axis to `size`, or pad it with zeros."""
-    if size <= len(x):
-        return x if size == len(x) else x[:size]
+    if size == len(x):
+        return x
+    x = opaque(x)
+    if size < len(x):
+        return x[:size]
     return jnp.concatenate([x, jnp.zeros_like(x, shape=(size - len(x), *x.shape[1:]))])
 
 
@@ -56,7 +66,19 @@ def masked(
     return jnp.where(expand(keep, x.ndim), x, other)
 
 
-def widen(x: Shaped[Array, "..."]) -> Shaped[Array, "..."]:
-    """Floats narrower than float32 become float32, so that they accumulate there."""
-    narrow = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
-    return x.astype(jnp.float32) if narrow else x
+def cast(offsets: Offsets, x: Slots, dtype: DTypeLike) -> Slots:
+    """`x.astype(dtype)`. The mask costs nothing beside it, and stops constant folding."""
+    return (x if x.dtype == dtype else masked(valid(offsets, len(x)), x)).astype(dtype)
+
+
+def wide(dtype: Any) -> Any:
+    """The dtype to accumulate in: float32 for narrower floats."""
+    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return jnp.dtype("float32") if narrow else dtype
+
+
+def through_wide(repeat: Callable[[Array], Array], x: Array) -> Array:
+    """`repeat(x)`, such that its gradient, which is a sum, accumulates in the wide dtype."""
+    if wide(x.dtype) == x.dtype:
+        return repeat(x)  # Keeps a weak type.
+    return repeat(x.astype(wide(x.dtype))).astype(x.dtype)

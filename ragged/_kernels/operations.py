@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from . import portable
-from .arrays import Offsets, Op, PerRow, Slots, masked, valid, widen
+from .arrays import Offsets, Op, PerRow, Slots, cast, masked, through_wide, valid, wide
 from .primitives import Kernel
 
 _reduce = Kernel(portable.reduce, lambda offsets, op: offsets.shape[-1] - 1)
@@ -22,7 +22,7 @@ _recurrence = Kernel(portable.recurrence)
 
 def reduce(offsets: Offsets, x: Slots, op: Op = "sum") -> PerRow:
     """Combines the elements of each row. An empty row gives the identity."""
-    return _reduce(offsets, widen(x), op=op).astype(x.dtype)
+    return _reduce(offsets, cast(offsets, x, wide(x.dtype)), op=op).astype(x.dtype)
 
 
 def broadcast(offsets: Offsets, per_row: PerRow, capacity: int) -> Slots:
@@ -30,20 +30,21 @@ def broadcast(offsets: Offsets, per_row: PerRow, capacity: int) -> Slots:
     if jnp.issubdtype(per_row.dtype, jax.dtypes.prng_key):
         bits = broadcast(offsets, jax.random.key_data(per_row), capacity)
         return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(per_row))
-    out = _broadcast(offsets, widen(per_row), size=capacity)
-    return out if out.dtype == per_row.dtype else out.astype(per_row.dtype)  # Keeps a weak type.
+    return through_wide(lambda x: _broadcast(offsets, x, size=capacity), per_row)
 
 
 def scan(
     offsets: Offsets, x: Slots, op: Op = "sum", reverse: bool = False, exclusive: bool = False
 ) -> Slots:
     """The running results along each row."""
-    return _scan(offsets, widen(x), op=op, reverse=reverse, exclusive=exclusive).astype(x.dtype)
+    return _scan(
+        offsets, cast(offsets, x, wide(x.dtype)), op=op, reverse=reverse, exclusive=exclusive
+    ).astype(x.dtype)
 
 
-def softmax(offsets: Offsets, x: Slots) -> Slots:
+def softmax(offsets: Offsets, x: Slots, log: bool = False) -> Slots:
     """Zero in a row of -inf. In a row with +inf, those elements share the weight."""
-    return _softmax(offsets, widen(x)).astype(x.dtype)
+    return _softmax(offsets, cast(offsets, x, wide(x.dtype)), log=log).astype(x.dtype)
 
 
 @_reduce.def_tangent
@@ -78,9 +79,11 @@ def _broadcast_transpose(offsets: Offsets, cotangent: Slots, **_: int) -> PerRow
 
 
 @_softmax.def_tangent
-def _softmax_tangent(offsets: Offsets, out: Slots, x: Slots, dx: Slots) -> Slots:
-    weighted = out * masked(valid(offsets, len(x)), dx)
-    return weighted - out * broadcast(offsets, reduce(offsets, weighted), len(x))
+def _softmax_tangent(offsets: Offsets, out: Slots, x: Slots, dx: Slots, *, log: bool) -> Slots:
+    dx = masked(valid(offsets, len(x)), dx)
+    weights = jnp.exp(out) if log else out
+    centred = dx - broadcast(offsets, reduce(offsets, weights * dx), len(x))
+    return centred if log else weights * centred
 
 
 @_scan.def_tangent

@@ -69,14 +69,14 @@ def _fold(x: Slots, row_ids: Int32[Array, " capacity"], num_rows: int, op: Op) -
     return out
 
 
-def _weights(
+def _below_peak(
     x: Slots, row_ids: Int32[Array, " capacity"], num_rows: int
 ) -> tuple[Slots, PerRow, PerRow]:
-    """`exp(x - peak)`, which is 1 at an infinite peak too, with each row's peak and sum."""
+    """`x - peak`, which is 0 at an infinite peak too, each row's peak, and its sum of `exp`."""
     peak = _fold(x, row_ids, num_rows, "max")
     shift = take(peak, row_ids)
-    weights = jnp.exp(masked(x != shift, x - shift))
-    return weights, peak, _fold(weights, row_ids, num_rows, "sum")
+    below = masked(x != shift, x - shift)
+    return below, peak, _fold(jnp.exp(below), row_ids, num_rows, "sum")
 
 
 def reduce(offsets: Offsets, x: Slots, *, op: Op) -> PerRow:
@@ -84,7 +84,7 @@ def reduce(offsets: Offsets, x: Slots, *, op: Op) -> PerRow:
     num_rows, row_ids = len(offsets) - 1, _row_ids(offsets, len(x))
     if op != "logsumexp":
         return _fold(x, row_ids, num_rows, op)
-    _, peak, total = _weights(x, row_ids, num_rows)
+    _, peak, total = _below_peak(x, row_ids, num_rows)
     return peak + jnp.log(total)
 
 
@@ -92,11 +92,12 @@ def broadcast(offsets: Offsets, per_row: PerRow, *, size: int) -> Slots:
     return masked(valid(offsets, size), take(per_row, _row_ids(offsets, size)))
 
 
-def softmax(offsets: Offsets, x: Slots) -> Slots:
+def softmax(offsets: Offsets, x: Slots, *, log: bool) -> Slots:
     row_ids = _row_ids(offsets, len(x))
-    weights, peak, total = _weights(x, row_ids, len(offsets) - 1)
+    below, peak, total = _below_peak(x, row_ids, len(offsets) - 1)
     scale = (peak != -jnp.inf).astype(x.dtype) / total
-    return masked(valid(offsets, len(x)), weights * take(scale, row_ids))
+    out = below + take(jnp.log(scale), row_ids) if log else jnp.exp(below) * take(scale, row_ids)
+    return masked(valid(offsets, len(x)), out)
 
 
 def _segmented_scan(

@@ -57,8 +57,8 @@ template <class V>
 RAGGED_INLINE V log1p_unit(V x) {
   using T = Scalar<V>;
   constexpr auto kAtanh = series<T, sizeof(T) == 4 ? 7 : 16>(inverse_odd);
-  V half = T(1) / (T(2) + x) * x;
-  return (half + half) * polynomial(half * half, kAtanh);
+  V twice = x / (T(1) + T(0.5) * x);  // Halving first would flush the smallest x to zero.
+  return twice * polynomial(T(0.25) * twice * twice, kAtanh);
 }
 
 // log(x) for finite x >= 1. Zero gives a finite value.

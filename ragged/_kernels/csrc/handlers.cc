@@ -134,12 +134,13 @@ ffi::Error Scan(Pool pool, Offsets offsets, Buffer x, Output out, std::string_vi
   });
 }
 
-ffi::Error Softmax(Pool pool, Offsets offsets, Buffer x, Output out) {
+ffi::Error Softmax(Pool pool, Offsets offsets, Buffer x, Output out, bool log) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {*out});
     with_float(x, [&](auto zero) {
       using T = decltype(zero);
-      softmax(pool, layout, data<const T>(x), data<T>(*out));
+      if (log) return softmax<true>(pool, layout, data<const T>(x), data<T>(*out));
+      softmax<false>(pool, layout, data<const T>(x), data<T>(*out));
     });
   });
 }
@@ -191,7 +192,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_scan, Scan,
                                   .Attr<std::string_view>("op")
                                   .Attr<bool>("reverse")
                                   .Attr<bool>("exclusive"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_softmax, Softmax, bind_rows().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_softmax, Softmax, bind_rows().Ret<Buffer>().Attr<bool>("log"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_recurrence, Recurrence,
                               bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("reverse"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_check, Check,

@@ -136,27 +136,37 @@ void scan(Pool& pool, const Layout& layout, bool exclusive, const T* x, T* out) 
   });
 }
 
-template <class T>
+template <bool kLog, class T>
 void softmax(Pool& pool, const Layout& layout, const T* x, T* out) {
   using V = Vec<T>;
   const int64_t width = layout.width;
-  // Reading back a partial store would stall a short row for longer than a second exp takes.
-  auto finish_short = [=](Row row, Weights<T> weights) {
-    ScalarSpan<T>{row.slot, row.size}.transform(
-        x, out, [peak = weights.peak, scale = weights.scale()](V v) {
-          return relative_weight(v, peak) * scale;
-        });
+  auto write = [=](auto span, Weights<T> weights) {
+    const V peak = weights.peak;
+    if constexpr (kLog) {
+      // Subtracting the peak first keeps the digits that x - logsumexp would round away.
+      const V shift = log_at_least_one(weights.total) - (peak == kLowest<T> ? peak : V{});
+      span.transform(x, out, [=](V v) { return below(v, peak) - shift; });
+    } else {
+      const V scale = weights.scale();
+      span.transform(x, out, [=](V v) { return relative_weight(v, peak) * scale; });
+    }
   };
   for_each_task(pool, layout, out, [=](RowReader rows) {
-    if (weigh_short_rows(rows, width, x, finish_short)) return;
+    auto finish = [=](Row row, Weights<T> w) { write(ScalarSpan<T>{row.slot, row.size}, w); };
+    if (weigh_short_rows(rows, width, x, finish)) return;
     while (rows.rows_left() > 0) {
       const Row row = rows.next();
       for_each_span<T>(row.slot, row.size, width, [=](auto span, int64_t) {
         Weights<T> weights;
         weights.find_peak(span, x);
-        span.transform(x, out, [peak = weights.peak](V v) { return relative_weight(v, peak); });
-        weights.total = fold<Sum<T>>(span, out);
-        span.transform(out, out, [scale = weights.scale()](V v) { return v * scale; });
+        if constexpr (kLog) {
+          weights.find_total(span, x);
+          write(span, weights);
+        } else {  // Keeping the weights saves a second exp. On short rows, reading them stalls.
+          span.transform(x, out, [peak = weights.peak](V v) { return relative_weight(v, peak); });
+          weights.total = fold<Sum<T>>(span, out);
+          span.transform(out, out, [scale = weights.scale()](V v) { return v * scale; });
+        }
       });
     }
   });

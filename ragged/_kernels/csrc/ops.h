@@ -44,10 +44,15 @@ struct Peak {
   static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return a > b ? a : b; }
 };
 
-// exp(x - peak) for x <= peak. It is 1 at an infinite peak too, where the difference is NaN.
+// x - peak for x <= peak. It is 0 at an infinite peak too, where the difference is NaN.
+template <class V>
+RAGGED_INLINE V below(V x, V peak) {
+  return x == peak ? V{} : x - peak;
+}
+
 template <class V>
 RAGGED_INLINE V relative_weight(V x, V peak) {
-  return exp_nonpositive(x == peak ? V{} : x - peak);
+  return exp_nonpositive(below(x, peak));
 }
 
 template <class T>
