@@ -19,6 +19,14 @@ DIFFERENTIABLE = [name for name, op in OPERATIONS.items() if op.differentiable]
 pytestmark = pytest.mark.usefixtures("backend")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _compile_quickly():
+    # These tests compile thousands of small programs. The other modules use full optimisation.
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 def check(name, transform, num_rows, capacity, features):
     op = OPERATIONS[name]
     run = TRANSFORMS[transform](op.ours)

@@ -19,7 +19,7 @@ _warned = False
 
 def supports(handler: str, dtype: np.dtype) -> bool:
     if handler == "broadcast":  # It copies bytes, but XLA packs the types below one byte.
-        return (dtype.kind in "biufc" and dtype.itemsize > 1) or dtype in (bool, np.int8, np.uint8)
+        return dtype.itemsize > 1 or dtype in (bool, np.int8, np.uint8)
     return dtype in _NUMBERS
 
 

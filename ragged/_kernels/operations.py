@@ -81,7 +81,7 @@ def _broadcast_transpose(offsets: Offsets, cotangent: Slots, **_: int) -> PerRow
 @_softmax.def_tangent
 def _softmax_tangent(offsets: Offsets, out: Slots, x: Slots, dx: Slots, *, log: bool) -> Slots:
     dx = masked(valid(offsets, len(x)), dx)
-    weights = jnp.exp(out) if log else out
+    weights = softmax(offsets, x) if log else out  # On a CPU, faster than XLA's exp(out).
     centred = dx - broadcast(offsets, reduce(offsets, weights * dx), len(x))
     return centred if log else weights * centred
 

@@ -25,13 +25,17 @@ struct Weights {
   }
 };
 
+// Up to this mean length, a batch of rows stays in the first-level cache.
+constexpr int64_t kBatchedLength = 100;
+
 // On a row of a few scalars, maximum, exp and log form one chain that is too long for the CPU
 // to overlap with the next row's. Taking a batch of rows through each step in turn hides it.
-// Calls finish(row, weights) and returns true, unless the task's rows are too long to gain.
+// Calls finish(row, weights) and returns true, unless the task's rows are too long.
 template <class T, class F>
-RAGGED_INLINE bool weigh_short_rows(RowReader reader, int64_t width, const T* x, F finish) {
+RAGGED_INLINE bool weigh_short_rows(RowReader reader, int64_t width, int64_t longest_mean,
+                                    const T* x, F finish) {
   constexpr int64_t kBatch = 64;
-  if (width > 1 || reader.slots_left() > std::min(kGrain, reader.rows_left() * kLanes<T>)) {
+  if (width > 1 || reader.slots_left() > std::min(kGrain, reader.rows_left() * longest_mean)) {
     return false;
   }
   while (const int64_t count = std::min(kBatch, reader.rows_left())) {
@@ -70,7 +74,7 @@ void reduce(Pool& pool, const Layout& layout, const T* x, T* out) {
   for_each_task<T>(pool, layout, nullptr, [=, &long_rows, &num_long](RowReader rows) {
     if constexpr (std::is_same_v<Op, LogSumExp<T>>) {
       auto finish = [=](Row row, Weights<T> weights) { out[row.index] = weights.logsumexp()[0]; };
-      if (weigh_short_rows(rows, width, x, finish)) return;
+      if (weigh_short_rows(rows, width, kBatchedLength, x, finish)) return;
     }
     while (rows.rows_left() > 0) {
       if (const Row row = rows.next(); row.size > piece) {
@@ -153,7 +157,7 @@ void softmax(Pool& pool, const Layout& layout, const T* x, T* out) {
   };
   for_each_task(pool, layout, out, [=](RowReader rows) {
     auto finish = [=](Row row, Weights<T> w) { write(ScalarSpan<T>{row.slot, row.size}, w); };
-    if (weigh_short_rows(rows, width, x, finish)) return;
+    if (weigh_short_rows(rows, width, kLog ? kBatchedLength : kLanes<T>, x, finish)) return;
     while (rows.rows_left() > 0) {
       const Row row = rows.next();
       for_each_span<T>(row.slot, row.size, width, [=](auto span, int64_t) {
