@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CSRC := ragged/_kernels/csrc
 
-.PHONY: demo test bench lint clean
+.PHONY: demo test sweep bench lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/histograms.py
@@ -12,8 +12,11 @@ demo: $(VENV)/.installed
 test: $(VENV)/.tools
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
+sweep: $(VENV)/.tools
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m sweep
+
 bench: $(VENV)/.installed
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -1,50 +1,91 @@
-"""Test data and a fair stopwatch."""
+"""A fair stopwatch, and the lines that it reports."""
 
-import platform
-import re
+import dataclasses
+import functools
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
-SHAPES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
-    "tiny": lambda rng, n: rng.poisson(3, n),
-    "hist": lambda rng, n: rng.integers(1, 101, n),
-    "long": lambda rng, n: rng.integers(2_000, 18_001, n),
-    "skew": lambda rng, n: np.minimum(rng.zipf(1.7, n), 200_000),
-}
+Call = Callable[[], Any]
 
 
-def draw_lengths(shape: str, size: int) -> Int[np.ndarray, " rows"]:
-    """Seeded lengths that add up to `size`. The last row is cut to fit."""
-    ends = np.cumsum(SHAPES[shape](np.random.default_rng(0), size))
-    return np.diff([0, *ends[ends < size], size])
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """Our cost beside the best peer's. `goal` is the least `ratio` that we aim for."""
+
+    operation: str
+    data: str
+    peer: str
+    theirs: float
+    ours: float
+    goal: float | None = None
+    unit: str = "ms"
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
 
 
-def median_seconds(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """Takes the contenders in turn, so that a noisy moment falls on all of them.
-
-    Each timed call follows an untimed one. Otherwise it would pay for the cache lines and
-    the memory that the previous contender gave back.
-    """
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, run in contenders.items():
-            jax.block_until_ready(run())
-            start = time.perf_counter()
-            jax.block_until_ready(run())
-            times[name].append(time.perf_counter() - start)
-    return {name: float(np.median(seconds)) for name, seconds in times.items()}
+def compiled(function: Callable[..., Any], *args: Any) -> Call:
+    """Everything is an argument, so that nothing is folded into a constant."""
+    jitted = jax.jit(function)
+    jax.block_until_ready(jitted(*args))
+    return functools.partial(jitted, *args)
 
 
-def hardware() -> str:
-    device = jax.devices()[0]
-    if device.platform != "cpu":
-        return device.device_kind
-    info = Path("/proc/cpuinfo")
-    models = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
-    return f"{models[0]}, {len(models)} cores" if models else platform.machine()
+def assert_close(ours: Any, theirs: Any) -> None:
+    # Loose, because the usual recipes drift: they add a long row one element at a time.
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+        scale = np.max(abs(a), initial=0, where=np.isfinite(a))
+        np.testing.assert_allclose(b, a, rtol=1e-3, atol=1e-6 * scale)
+
+
+@dataclasses.dataclass(frozen=True)
+class Race:
+    """`scale` multiplies each size of data, and `seconds` is roughly the time for one race."""
+
+    scale: float = 1.0
+    seconds: float = 1.0
+
+    def size(self, full: int) -> int:
+        return max(1, round(full * self.scale))
+
+    def milliseconds(self, contenders: dict[str, Call]) -> dict[str, float]:
+        """Medians. The contenders take turns, so that a noisy moment falls on all of them.
+
+        A turn starts with an untimed call. Otherwise it would pay for the cache lines and
+        the memory that the previous contender gave back.
+        """
+        times: dict[str, list[float]] = {name: [] for name in contenders}
+        deadline, rounds = time.perf_counter() + self.seconds, 0
+        while rounds < (5 if self.seconds else 1) or time.perf_counter() < deadline:
+            rounds += 1
+            for name, run in contenders.items():
+                jax.block_until_ready(run())
+                start = time.perf_counter()
+                jax.block_until_ready(run())
+                times[name].append(time.perf_counter() - start)
+        return {name: 1e3 * float(np.median(seconds)) for name, seconds in times.items()}
+
+    def __call__(
+        self,
+        operation: str,
+        data: str,
+        ours: Call,
+        peers: dict[str, Call],
+        goal: float | None = None,
+        agree: Callable[[Any, Any], None] = assert_close,
+    ) -> Result:
+        """Checks each peer's result with `agree(ours, theirs)`, then races the best of them."""
+        for name, peer in peers.items():
+            try:
+                agree(ours(), peer())
+            except AssertionError as error:
+                raise AssertionError(f"{name} disagrees on {operation}, {data}") from error
+        times = self.milliseconds({"ragged": ours} | peers)
+        best = min(peers, key=times.__getitem__)
+        return Result(operation, data, best, times[best], times["ragged"], goal)

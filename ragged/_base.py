@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ._ragged import Ragged
 
 INT32_MAX = 2**31 - 1
+# The index of a filler row. A scatter drops it, where -1 would overwrite the last row.
+NO_ROW = INT32_MAX
 
 
 class AbstractRagged(eqx.Module):

@@ -2,6 +2,9 @@
 
 import functools
 import itertools
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +16,16 @@ from jax.sharding import PartitionSpec as P
 
 import ragged
 from ragged import Ragged
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_script(script, *args, cwd):
+    """The output of a script, which must succeed."""
+    command = [sys.executable, ROOT / script, *args]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def padded_with_nan(rows, capacity=None, dtype=np.float32):

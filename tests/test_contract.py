@@ -47,7 +47,7 @@ def test_matches_a_loop_over_rows(name, transform):
     check(name, transform, num_rows=4, capacity=27, features=())
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("name", [name for name, op in OPERATIONS.items() if op.takes_features])
 def test_matches_a_loop_over_rows_with_features(name):
     check(name, "vmap", num_rows=3, capacity=70, features=(3, 3))
 

@@ -4,9 +4,6 @@ import doctest
 import importlib
 import pkgutil
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +11,8 @@ import pytest
 
 import ragged
 
-ROOT = Path(__file__).parents[1]
+from .harness import ROOT, run_script
+
 MODULES = [m.name for m in pkgutil.walk_packages(ragged.__path__, "ragged.")]
 PAGES = [
     p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in p.read_text()
@@ -43,18 +41,6 @@ def test_manual(page, capsys):
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
 
 
-def run(script, *args, cwd):
-    command = [sys.executable, ROOT / script, *args]
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def test_demo(tmp_path):
-    assert "position" in run("examples/histograms.py", "--histograms=300", cwd=tmp_path)
+    assert "position" in run_script("examples/histograms.py", "--histograms=300", cwd=tmp_path)
     assert (tmp_path / "histograms.png").stat().st_size > 0
-
-
-def test_benchmark(tmp_path):
-    table = run("benchmarks/run.py", "--size=500", "--rounds=1", "--shapes=hist", cwd=tmp_path)
-    assert "| hist | cumsum |" in table

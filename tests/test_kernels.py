@@ -14,7 +14,7 @@ import ragged
 from ragged import Ragged
 
 from .harness import padded_with_nan, rows_of
-from .operations import REDUCTIONS, log_softmax
+from .operations.core import REDUCTIONS, log_softmax
 
 UFUNCS = dict(sum=np.add, prod=np.multiply, max=np.maximum, min=np.minimum, logsumexp=np.logaddexp)
 # Around a vector, an unrolled loop, a leaf of the pairwise tree, and a thread's piece.

@@ -10,17 +10,25 @@ from pathlib import Path
 import jax
 import numpy as np
 
-_HANDLERS = ("reduce", "broadcast", "scan", "softmax", "recurrence", "check")
 _NUMBERS = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
 
+_handlers: list[str] = []
 _lock = threading.Lock()
 _warned = False
 
 
-def supports(handler: str, dtype: np.dtype) -> bool:
-    if handler == "broadcast":  # It copies bytes, but XLA packs the types below one byte.
-        return dtype.itemsize > 1 or dtype in (bool, np.int8, np.uint8)
+def declare(handler: str) -> None:
+    """Names a symbol of the library, to be registered on first use."""
+    _handlers.append(handler)
+
+
+def is_number(dtype: np.dtype) -> bool:
     return dtype in _NUMBERS
+
+
+def is_whole_bytes(dtype: np.dtype) -> bool:
+    """For kernels that only copy. XLA packs the types below one byte."""
+    return dtype.itemsize > 1 or dtype in (bool, np.int8, np.uint8)
 
 
 def _find(name: str) -> Path | None:
@@ -49,8 +57,7 @@ def _register() -> str | None:
         # Start the backend first. Before that, JAX queues handlers, and a refused one
         # would stop the backend from ever starting.
         jax.devices("cpu")
-        for handler in _HANDLERS:
-            name = f"ragged_{handler}"
+        for name in _handlers:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
     except Exception as error:
         return str(error)

@@ -7,12 +7,18 @@ A rule masks the padding before it multiplies: a zero cotangent times NaN would 
 import jax
 import jax.numpy as jnp
 
-from . import portable
+from . import native, portable
 from .arrays import Offsets, Op, PerRow, Slots, cast, masked, through_wide, valid, wide
 from .primitives import Kernel
 
-_reduce = Kernel(portable.reduce, lambda offsets, op: offsets.shape[-1] - 1)
-_broadcast = Kernel(portable.broadcast, lambda offsets, size: size)
+_reduce = Kernel(
+    portable.reduce, lambda offsets, x, op: ((offsets.shape[0] - 1, *x.shape[1:]), x.dtype)
+)
+_broadcast = Kernel(
+    portable.broadcast,
+    lambda offsets, x, size: ((size, *x.shape[1:]), x.dtype),
+    is_native=native.is_whole_bytes,
+)
 _scan = Kernel(portable.scan)
 _softmax = Kernel(portable.softmax)
 # Along each row: out = state, then state = decay * state + input, from a state of zero.
@@ -64,7 +70,9 @@ def _reduce_tangent(offsets: Offsets, out: PerRow, x: Slots, dx: Slots, *, op: O
 
 
 @_reduce.def_transpose
-def _reduce_transpose(offsets: Offsets, cotangent: PerRow, *, input_size: int, op: Op) -> Slots:
+def _reduce_transpose(
+    offsets: Offsets, x: None, cotangent: PerRow, *, input_size: int, op: Op
+) -> Slots:
     return broadcast(offsets, cotangent, input_size)
 
 
@@ -74,7 +82,7 @@ def _broadcast_tangent(offsets: Offsets, out: Slots, x: PerRow, dx: PerRow, *, s
 
 
 @_broadcast.def_transpose
-def _broadcast_transpose(offsets: Offsets, cotangent: Slots, **_: int) -> PerRow:
+def _broadcast_transpose(offsets: Offsets, x: None, cotangent: Slots, **_: int) -> PerRow:
     return reduce(offsets, cotangent)
 
 
@@ -115,7 +123,14 @@ def _scan_tangent(
 
 @_scan.def_transpose
 def _scan_transpose(
-    offsets: Offsets, cotangent: Slots, *, input_size: int, op: Op, reverse: bool, exclusive: bool
+    offsets: Offsets,
+    x: None,
+    cotangent: Slots,
+    *,
+    input_size: int,
+    op: Op,
+    reverse: bool,
+    exclusive: bool,
 ) -> Slots:
     return scan(offsets, cotangent, "sum", not reverse, exclusive)
 
@@ -139,6 +154,12 @@ def _recurrence_tangent(
 
 @_recurrence.def_transpose
 def _recurrence_transpose(
-    offsets: Offsets, decay: Slots, cotangent: Slots, *, input_size: int, reverse: bool
+    offsets: Offsets,
+    decay: Slots,
+    inputs: None,
+    cotangent: Slots,
+    *,
+    input_size: int,
+    reverse: bool,
 ) -> Slots:
     return _recurrence(offsets, decay, cotangent, reverse=not reverse)

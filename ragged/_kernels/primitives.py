@@ -44,14 +44,15 @@ def _new_primitive(
     lower_portable: Callable[..., Any],
     is_native: Callable[[Any], bool],
     *,
-    shares_first: bool = False,
+    shared: int = 0,
     cacheable: bool = True,
 ) -> Primitive:
     """A primitive whose operands start with the same batch axes, one for each `vmap`.
 
-    With `shares_first`, the first may have size 1 on such an axis, in place of being copied.
+    The first `shared` may have size 1 on such an axis, in place of being copied.
     """
     primitive = Primitive(f"ragged_{name}")
+    native.declare(primitive.name)
     primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
     primitive.def_abstract_eval(output_type)
 
@@ -60,7 +61,7 @@ def _new_primitive(
             return primitive.bind(*operands, **params), None
         stacked = [
             x[None]
-            if dim is None and i == 0 and shares_first
+            if dim is None and i < shared
             else batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
             for i, (x, dim) in enumerate(zip(operands, dims, strict=True))
         ]
@@ -87,10 +88,11 @@ def _for_each_member(function: Callable[..., Any], offsets: Array, *arrays: Any)
     """Applies a function of unbatched offsets and arrays over the batch axes."""
     if offsets.ndim == 1:
         return function(offsets, *arrays)
-    inner = functools.partial(_for_each_member, function)
-    if len(offsets) == 1:
-        return jax.vmap(functools.partial(inner, offsets[0]))(*arrays)
-    return jax.vmap(inner)(offsets, *arrays)
+    operands = (offsets, *arrays)
+    size = next((len(x) for x in operands if x is not None and len(x) != 1), 1)
+    axes = [0 if x is None or len(x) == size else None for x in operands]
+    members = [x if axis == 0 else x[0] for x, axis in zip(operands, axes, strict=True)]
+    return jax.vmap(functools.partial(_for_each_member, function), in_axes=axes)(*members)
 
 
 class Kernel:
@@ -98,21 +100,38 @@ class Kernel:
 
     The portable function, which names the kernel, and the rules are written for one member
     of a batch. A kernel ignores the padding of its inputs and zeroes that of its output.
+
+    Args:
+        output: `output(offsets, *arrays, **params)` gives the result's shape and dtype from
+            those of the operands. By default the result is like the last array.
+        is_native: Whether the compiled kernel takes a last array of this dtype.
+        shared: How many leading operands `vmap` may share among the members, uncopied. The
+            last operand is never shared.
     """
 
     def __init__(
-        self, function: Callable[..., Array], output_size: Callable[..., int] | None = None
+        self,
+        function: Callable[..., Array],
+        output: Callable[..., tuple[tuple[int, ...], Any]] | None = None,
+        *,
+        is_native: Callable[[Any], bool] = native.is_number,
+        shared: int = 1,
     ) -> None:
-        """`output_size(offsets, **params)` is for an output that is not one value a slot."""
-        name = function.__name__
-
-        def output_type(offsets: Any, *arrays: Any, backend: str, **params: Any) -> Any:
-            x, axis = arrays[-1], offsets.ndim - 1
-            shape, spec = list(x.shape), list(x.sharding.spec)
-            if output_size is not None:
-                shape[axis], spec[axis] = output_size(offsets, **params), None
-            sharding = x.sharding.update(spec=x.sharding.spec.update(partitions=spec))
-            return x.update(shape=tuple(shape), sharding=sharding)
+        def output_type(*operands: Any, backend: str, **params: Any) -> Any:
+            x, axis = operands[-1], operands[0].ndim - 1
+            if output is None:
+                return x
+            members = (jax.ShapeDtypeStruct(a.shape[axis:], a.dtype) for a in operands)
+            shape, dtype = output(*members, **params)
+            spec = [*x.sharding.spec[:axis], *[None] * len(shape)]
+            if shape[1:] == x.shape[axis + 1 :]:
+                spec[axis + 1 :] = x.sharding.spec[axis + 1 :]
+            return x.update(
+                shape=(*x.shape[:axis], *shape),
+                dtype=jnp.dtype(dtype),
+                weak_type=x.weak_type and dtype == x.dtype,
+                sharding=x.sharding.update(spec=x.sharding.spec.update(partitions=spec)),
+            )
 
         def lower_portable(ctx: Any, *operands: Any, **params: Any) -> Any:
             (out,) = ctx.avals_out
@@ -127,11 +146,11 @@ class Kernel:
             return _lower_function(run, ctx, *operands)
 
         self._primitive = _new_primitive(
-            name,
+            function.__name__,
             output_type,
             lower_portable,
-            lambda ctx: native.supports(name, ctx.avals_out[0].dtype),
-            shares_first=True,
+            lambda ctx: is_native(ctx.avals_in[-1].dtype),
+            shared=shared,
         )
 
     def __call__(self, offsets: Offsets, *arrays: Array, **params: Any) -> Array:
@@ -158,18 +177,26 @@ class Kernel:
         return rule
 
     def def_transpose(self, rule: Callable[..., Array]) -> Callable[..., Array]:
-        """Registers `rule(offsets, *fixed, cotangent, input_size, **params)` for the last array."""
+        """Registers `rule(offsets, *arrays, cotangent, input_size, **params)`.
+
+        The array in which the kernel is linear is `None`, and `input_size` is its length.
+        """
 
         def transpose(
             cotangent: Any, *operands: Any, backend: config.Backend, **params: Any
         ) -> Any:
-            offsets, *fixed, x = operands
+            results: list[Any] = [None] * len(operands)
             if isinstance(cotangent, ad.Zero):
-                return [None] * len(operands)
+                return results
+            (linear,) = (i for i, x in enumerate(operands) if ad.is_undefined_primal(x))
+            shape, axis = operands[linear].aval.shape, operands[0].ndim - 1
+            known = [None if i == linear else x for i, x in enumerate(operands)]
             with config.options(backend=backend):
-                pull = functools.partial(rule, input_size=x.aval.shape[offsets.ndim - 1], **params)
-                result = _for_each_member(pull, offsets, *fixed, cotangent)
-            return [None] * (len(operands) - 1) + [result]
+                pull = functools.partial(rule, input_size=shape[axis], **params)
+                result = _for_each_member(pull, operands[0], *known[1:], cotangent)
+            shared = [i for i in range(axis) if result.shape[i] != shape[i]]
+            results[linear] = result.sum(shared, keepdims=True) if shared else result
+            return results
 
         ad.primitive_transposes[self._primitive] = transpose
         return rule

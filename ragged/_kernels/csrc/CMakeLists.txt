@@ -12,10 +12,12 @@ execute_process(
   OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(Threads REQUIRED)
 
+file(GLOB SOURCES CONFIGURE_DEPENDS *.cc)
+
 # Each instruction set gets a library of its own. In a shared one, the linker could keep
 # the AVX2 copy of an inline function and call it on a CPU without AVX2.
 function(add_kernels name)
-  add_library(${name} MODULE handlers.cc)
+  add_library(${name} MODULE ${SOURCES})
   set_target_properties(
     ${name}
     PROPERTIES PREFIX "lib"

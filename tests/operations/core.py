@@ -1,7 +1,4 @@
-"""Each operation beside its definition on one float64 row. New operations go here."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""Constructors, elementwise operations, reductions and scans."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,19 +6,11 @@ import numpy as np
 import ragged
 from ragged import Ragged
 
-
-class Operation(NamedTuple):
-    ours: Callable  # of a Ragged
-    on_row: Callable  # of one row, as a NumPy array
-    differentiable: bool = True
+from . import Operation, or_fill
 
 
 def logsumexp(x):
     return np.logaddexp.reduce(x, axis=0, initial=-np.inf)
-
-
-def or_fill(reduce, fill, least=1):
-    return lambda x: reduce(x) if len(x) >= least else np.full(x.shape[1:], fill)
 
 
 def by_prefix(reduce, reverse, exclusive):
@@ -74,7 +63,7 @@ def appended(r):
     return both[: len(r)] + both[len(r) :]
 
 
-OPERATIONS = {
+TABLE = {
     **{name: Operation(getattr(Ragged, name), f) for name, f in REDUCTIONS.items()},
     "any": Operation(lambda r: (r > 1).any(), lambda x: (x > 1).any(0), False),
     "all": Operation(lambda r: (r > -1).all(), lambda x: (x > -1).all(0), False),

@@ -1,0 +1,1 @@
+"""Times ragged beside its peers. Run it with `python -m benchmarks`."""

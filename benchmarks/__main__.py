@@ -1,0 +1,59 @@
+"""Times ragged beside its peers, and prints Markdown tables."""
+
+import argparse
+import importlib
+import pkgutil
+import platform
+import re
+from pathlib import Path
+
+import jax
+
+import ragged
+
+from . import suites
+from .timing import Race, Result
+
+SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+
+
+def hardware() -> str:
+    device = jax.devices()[0]
+    if device.platform != "cpu":
+        return device.device_kind
+    info = Path("/proc/cpuinfo")
+    models = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
+    return f"{models[0]}, {len(models)} cores" if models else platform.machine()
+
+
+def line(result: Result) -> str:
+    goal = "" if result.goal is None else f"{result.goal:.2g}"
+    missed = result.goal is not None and result.ratio < result.goal
+    cells = [result.operation, result.data, result.peer]
+    cells += [f"{float(f'{x:.3g}'):g} {result.unit}" for x in (result.theirs, result.ours)]
+    cells += [f"{float(f'{result.ratio:.2g}'):g}", goal + ", missed" * missed]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies each size of data")
+    parser.add_argument("--seconds", type=float, default=1.0, help="time for each line")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"no suite named {', '.join(sorted(unknown))}: choose from {SUITES}")
+
+    print(f"{hardware()}; JAX {jax.__version__}; {ragged.backend()} backend")
+    for name in args.suites or SUITES:
+        suite = importlib.import_module(f"{suites.__name__}.{name}")
+        print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n")
+        print("| Operation | Data | Best peer | Peer | ragged | Ratio | Goal |")
+        print("|---|---|---|--:|--:|--:|--:|")
+        for result in suite.run(Race(args.scale, args.seconds)):
+            print(line(result), flush=True)
+        jax.clear_caches()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""Seeded rows in the shapes that the benchmarks use."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Int
+
+SHAPES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
+    "tiny": lambda rng, n: rng.poisson(3, n),
+    "hist": lambda rng, n: rng.integers(1, 101, n),
+    "long": lambda rng, n: rng.integers(2_000, 18_001, n),
+    "skew": lambda rng, n: np.minimum(rng.zipf(1.7, n), 200_000),
+}
+
+
+def draw_lengths(shape: str, size: int) -> Int[np.ndarray, " rows"]:
+    """Seeded lengths that add up to `size`. The last row is cut to fit."""
+    ends = np.cumsum(SHAPES[shape](np.random.default_rng(0), size))
+    return np.diff([0, *ends[ends < size], size])

@@ -1,0 +1,1 @@
+"""One module a topic. Each has `run(race)`, which yields the lines of its table."""

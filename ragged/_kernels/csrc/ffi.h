@@ -1,0 +1,80 @@
+// What every FFI handler needs: checks of shapes and types, and the batch's layout.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "rows.h"
+
+namespace ragged {
+
+namespace ffi = xla::ffi;
+using Buffer = ffi::AnyBuffer;
+using Output = ffi::Result<Buffer>;
+using Offsets = ffi::Buffer<ffi::S32>;
+
+inline void require(bool condition, const char* what) {
+  if (!condition) throw std::invalid_argument(std::string("ragged kernel: unexpected ") + what);
+}
+
+template <class F>
+ffi::Error guarded(F body) {
+  try {
+    body();
+    return ffi::Error::Success();
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(error.what());
+  }
+}
+
+// `slots` is [*batch, capacity, *features]. `offsets` is [*batch, rows + 1], with size 1 on
+// the batch axes along which it is shared. Every buffer in `others` must be like `slots`,
+// and `per_row` too, but for its rows.
+inline Layout layout_of(Offsets offsets, Buffer slots, std::initializer_list<Buffer> others,
+                 const Buffer* per_row = nullptr) {
+  const auto dims = slots.dimensions(), offset_dims = offsets.dimensions();
+  require(offset_dims.size() >= 1 && offset_dims.size() <= dims.size(), "rank");
+  const size_t axis = offset_dims.size() - 1;
+  Layout layout{{offsets.typed_data()}, offset_dims[axis] - 1, dims[axis], 1};
+  require(layout.num_rows >= 0, "offsets");
+  for (size_t d = axis + 1; d < dims.size(); ++d) layout.width *= dims[d];
+
+  auto require_alike = [&](const Buffer& other, int64_t size) {
+    require(other.element_type() == slots.element_type(), "dtype");
+    require(other.dimensions().size() == dims.size(), "rank");
+    for (size_t d = 0; d < dims.size(); ++d) {
+      require(other.dimensions()[d] == (d == axis ? size : dims[d]), "shape");
+    }
+  };
+  for (const Buffer& other : others) require_alike(other, layout.capacity);
+  if (per_row) require_alike(*per_row, layout.num_rows);
+
+  int64_t stride = offset_dims[axis];
+  for (size_t d = axis; d-- > 0; stride *= offset_dims[d]) {
+    require(offset_dims[d] == dims[d] || offset_dims[d] == 1, "batch shape");
+    const size_t inner = layout.offsets.size();
+    layout.offsets.resize(inner * dims[d]);
+    for (size_t member = inner; member < layout.offsets.size(); ++member) {
+      layout.offsets[member] = layout.offsets[member - inner] + (offset_dims[d] == 1 ? 0 : stride);
+    }
+  }
+  if (layout.width == 0) layout = Layout{{}, 0, 0, 1};  // Nothing to read or write.
+  return layout;
+}
+
+template <class T>
+T* data(const Buffer& buffer) {
+  return static_cast<T*>(buffer.untyped_data());
+}
+
+template <class F>
+void with_float(const Buffer& buffer, F call) {
+  if (buffer.element_type() == ffi::F32) return call(float{});
+  require(buffer.element_type() == ffi::F64, "dtype");
+  call(double{});
+}
+
+inline auto bind_rows() { return ffi::Ffi::Bind().Ctx<Pool>().Arg<Offsets>().Arg<Buffer>(); }
+
+}  // namespace ragged
