@@ -15,7 +15,7 @@ test: $(VENV)/.tools
 sweep: $(VENV)/.tools
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m sweep
 
-bench: $(VENV)/.installed
+bench: $(VENV)/.tools
 	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.tools

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import math
 import pkgutil
 import platform
 import re
@@ -40,6 +41,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each size of data")
     parser.add_argument("--seconds", type=float, default=1.0, help="time for each line")
+    parser.add_argument("--only", default="", help='a pattern for "operation, data"')
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no suite named {', '.join(sorted(unknown))}: choose from {SUITES}")
@@ -50,8 +52,9 @@ def main() -> None:
         print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n")
         print("| Operation | Data | Best peer | Peer | ragged | Ratio | Goal |")
         print("|---|---|---|--:|--:|--:|--:|")
-        for result in suite.run(Race(args.scale, args.seconds)):
-            print(line(result), flush=True)
+        for result in suite.run(Race(args.scale, args.seconds, args.only)):
+            if not math.isnan(result.ours):
+                print(line(result), flush=True)
         jax.clear_caches()
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
+
+from ragged import Ragged
 
 SHAPES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "tiny": lambda rng, n: rng.poisson(3, n),
@@ -17,3 +19,11 @@ def draw_lengths(shape: str, size: int) -> Int[np.ndarray, " rows"]:
     """Seeded lengths that add up to `size`. The last row is cut to fit."""
     ends = np.cumsum(SHAPES[shape](np.random.default_rng(0), size))
     return np.diff([0, *ends[ends < size], size])
+
+
+def draw_rows(
+    lengths: Int[np.ndarray, " rows"], *features: int, capacity: int | None = None
+) -> Float[Ragged, "rows _ ..."]:
+    """Seeded float32 between 0.5 and 1.5."""
+    values = np.random.default_rng(1).random((lengths.sum(), *features), np.float32)
+    return Ragged.from_lengths(values + np.float32(0.5), lengths, capacity=capacity)

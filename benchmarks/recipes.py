@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 Values = Float[Array, " size"]
 Ids = Int[Array, " size"]
+Offsets = Int[Array, " rows+1"]
 Starts = Bool[Array, " size"]
 
 
@@ -15,7 +16,7 @@ def segment_sum(x: Values, ids: Ids, rows: int) -> Float[Array, " rows"]:
 
 
 def _peak(x: Values, ids: Ids, rows: int) -> Float[Array, " rows"]:
-    return jax.ops.segment_max(lax.stop_gradient(x), ids, rows, indices_are_sorted=True)
+    return segment_max(lax.stop_gradient(x), ids, rows)
 
 
 def logsumexp(x: Values, ids: Ids, rows: int) -> Float[Array, " rows"]:
@@ -26,6 +27,36 @@ def logsumexp(x: Values, ids: Ids, rows: int) -> Float[Array, " rows"]:
 def softmax(x: Values, ids: Ids, rows: int) -> Values:
     weights = jnp.exp(x - _peak(x, ids, rows)[ids])
     return weights / segment_sum(weights, ids, rows)[ids]
+
+
+def segment_max(x: Values, ids: Ids, rows: int) -> Float[Array, " rows"]:
+    return jax.ops.segment_max(x, ids, rows, indices_are_sorted=True)
+
+
+def segment_prod(x: Values, ids: Ids, rows: int) -> Float[Array, " rows"]:
+    return jax.ops.segment_prod(x, ids, rows, indices_are_sorted=True)
+
+
+def argmax(x: Values, ids: Ids, rows: int, offsets: Offsets) -> Int[Array, " rows"]:
+    slots = jnp.where(x == segment_max(x, ids, rows)[ids], jnp.arange(len(x)), len(x))
+    first = jax.ops.segment_min(slots, ids, rows, indices_are_sorted=True)
+    return jnp.where(first < len(x), first - offsets[:-1], -1)
+
+
+def mean(x: Values, ids: Ids, rows: int, offsets: Offsets) -> Float[Array, " rows"]:
+    return segment_sum(x, ids, rows) / jnp.diff(offsets)
+
+
+def var(x: Values, ids: Ids, rows: int, offsets: Offsets) -> Float[Array, " rows"]:
+    return mean((x - mean(x, ids, rows, offsets)[ids]) ** 2, ids, rows, offsets)
+
+
+def ids_by_repeat(offsets: Offsets, size: int) -> Ids:
+    return jnp.repeat(jnp.arange(len(offsets) - 1), jnp.diff(offsets), total_repeat_length=size)
+
+
+def ids_by_cumsum(offsets: Offsets, size: int) -> Ids:
+    return jnp.cumsum(jnp.zeros(size, jnp.int32).at[offsets[1:]].add(1, mode="drop"))
 
 
 def flagged_scan(x: Values, starts: Starts) -> Values:

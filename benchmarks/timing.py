@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -31,9 +32,7 @@ class Result:
 
 def compiled(function: Callable[..., Any], *args: Any) -> Call:
     """Everything is an argument, so that nothing is folded into a constant."""
-    jitted = jax.jit(function)
-    jax.block_until_ready(jitted(*args))
-    return functools.partial(jitted, *args)
+    return functools.partial(jax.jit(function), *args)
 
 
 def assert_close(ours: Any, theirs: Any) -> None:
@@ -46,10 +45,14 @@ def assert_close(ours: Any, theirs: Any) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Race:
-    """`scale` multiplies each size of data, and `seconds` is roughly the time for one race."""
+    """`scale` multiplies each size of data, and `seconds` is roughly the time for one race.
+
+    A race whose "operation, data" does not match the pattern `only` is skipped, and gives NaN.
+    """
 
     scale: float = 1.0
     seconds: float = 1.0
+    only: str = ""
 
     def size(self, full: int) -> int:
         return max(1, round(full * self.scale))
@@ -81,6 +84,8 @@ class Race:
         agree: Callable[[Any, Any], None] = assert_close,
     ) -> Result:
         """Checks each peer's result with `agree(ours, theirs)`, then races the best of them."""
+        if not re.search(self.only, f"{operation}, {data}"):
+            return Result(operation, data, "", np.nan, np.nan)
         for name, peer in peers.items():
             try:
                 agree(ours(), peer())

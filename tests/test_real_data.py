@@ -1,6 +1,5 @@
 """Real models on public data, against answers that were computed without JAX."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,16 +7,10 @@ import pytest
 from jax.scipy import special, stats
 from numpy.testing import assert_allclose, assert_array_equal
 
+from benchmarks.models import HistFactory, Logit
 from ragged import Ragged
 
 pytestmark = pytest.mark.usefixtures("backend", "x64")
-
-
-class Logit(eqx.Module):
-    beta: jax.Array
-
-    def __call__(self, choices, chosen):
-        return (choices @ self.beta).log_softmax().pick(chosen).sum()
 
 
 def test_swissmetro_logit(dataset):
@@ -37,49 +30,6 @@ def test_swissmetro_logit(dataset):
     assert_allclose(model(*inputs), -5331.252007, rtol=0, atol=1e-6)
     assert_allclose(model.beta, data["ref_beta"], rtol=1e-8)
     assert_allclose(np.sqrt(np.diag(np.linalg.inv(-curvature))), data["ref_se"], rtol=1e-8)
-
-
-def normsys_polynomial(hi, lo):
-    """The coefficients of a, ..., a**6 that match hi**a at 1 and lo**-a at -1 to second order."""
-    basis = [np.polynomial.Polynomial.basis(k) for k in range(1, 7)]
-    conditions = [[p.deriv(order)(a) for p in basis] for a in (1, -1) for order in range(3)]
-    up, down = np.log(hi), -np.log(lo)
-    targets = [hi - 1, hi * up, hi * up**2, lo - 1, lo * down, lo * down**2]
-    return np.linalg.solve(conditions, targets).T
-
-
-class HistFactory(eqx.Module):
-    nominal: Ragged  # A row is a bin, and its elements are the cells.
-    histosys: Ragged  # In these three, a row is a cell.
-    normsys: Ragged
-    factors: Ragged
-
-    def __init__(self, data):
-        def modifiers(kind, **extra):
-            fields = {k: data[f"{kind}_{k}"] for k in ("par", "hi", "lo")} | extra
-            return Ragged.from_lengths(fields, data[f"{kind}_count"])
-
-        samples = np.repeat(data["channel_nsamples"], data["channel_nbins"])
-        self.nominal = Ragged.from_lengths(data["nominal"], samples)
-        self.histosys = modifiers("histosys")
-        polynomial = normsys_polynomial(data["normsys_hi"], data["normsys_lo"])
-        self.normsys = modifiers("normsys", polynomial=polynomial)
-        self.factors = Ragged.from_lengths(data["factor_par"], data["factor_count"])
-
-    def __call__(self, p):
-        def shift(m, nominal):
-            a, up, down = p[m["par"]], m["hi"] - nominal, nominal - m["lo"]
-            smooth = a * (up + down) / 2 + (up - down) / 16 * a**2 * (15 - 10 * a**2 + 3 * a**4)
-            return jnp.where(a > 1, a * up, jnp.where(a < -1, a * down, smooth))
-
-        def scale(m):
-            a = p[m["par"]]
-            smooth = 1 + a * jnp.polyval(m["polynomial"][::-1], a)
-            return jnp.where(a >= 1, m["hi"] ** a, jnp.where(a <= -1, m["lo"] ** -a, smooth))
-
-        cells = self.nominal.values + self.histosys.map(shift, self.nominal.values).sum()
-        cells *= self.normsys.map(scale).prod() * self.factors.map(lambda i: p[i]).prod()
-        return self.nominal.with_values(cells).sum()
 
 
 @pytest.mark.parametrize("name", ["atlas_1lbb", "atlas_sbottom"])
