@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int32
+from jaxtyping import Array, Bool, Int, Int32
 
 from . import _kernels as kernels
 from . import _layout
-from ._base import is_ragged, offsets_of, same_rows
+from ._base import INT32_MAX, is_ragged, offsets_of, same_rows
 from ._checks import Checks
 from ._convert import as_size
 from ._kernels import Offsets, Op, PerRow, Slots
@@ -32,13 +32,30 @@ class Groups:
     capacity: int
     where: Bool[Array, "capacity ..."] | None
 
-    def reduce(self, x: Slots, op: Op = "sum") -> PerRow:
+    def reduce(self, x: Slots, op: Op = "sum", dtype: Any = None) -> PerRow:
+        """Combines each group's members, as `dtype`."""
         if self.where is not None:
+            x = self.cast(x, dtype or x.dtype)
             x = kernels.masked(self.members(), x, kernels.identity(op, x.dtype))
-        return self._combine(x, op)
+        return self._combine(x, op, dtype or x.dtype)
 
-    def _combine(self, x: Slots, op: Op) -> PerRow:
-        return kernels.reduce(self.offsets, x, op)
+    def _combine(self, x: Slots, op: Op, dtype: Any) -> PerRow:
+        return kernels.reduce(self.offsets, x, op, dtype)
+
+    def deviation(self, x: Slots, centre: PerRow, *, squared: bool) -> PerRow:
+        """Each group's sum of `x - centre`, or of its squared magnitude."""
+        if self.where is None and not jnp.iscomplexobj(x):
+            return kernels.deviation(self.offsets, x, centre, squared)
+        gap = kernels.masked(self.members(), self.cast(x, centre.dtype) - self.spread(centre))
+        return self.reduce(jnp.real(gap * jnp.conj(gap)) if squared else gap)
+
+    def find(self, x: Slots, target: PerRow) -> Int[Array, "rows ..."]:
+        """The position of each group's first member that is `target` or NaN, or else -1."""
+        if self.where is not None:
+            x = kernels.masked(self.members(), (x == self.spread(target)) | jnp.isnan(x))
+            target = jnp.ones_like(target, bool)
+        first = kernels.find(self.offsets, x, target)
+        return kernels.masked(first < INT32_MAX, first, -1).astype(int)
 
     def spread(self, per_group: PerRow) -> Slots:
         return kernels.broadcast(self.offsets, per_group, self.capacity)
@@ -54,16 +71,17 @@ class Groups:
     def count(self, ndim: int) -> Int32[Array, "rows ..."]:
         if self.where is None:
             return kernels.expand(jnp.diff(jax.lax.optimization_barrier(self.offsets)), ndim)
-        return kernels.expand(self._combine(self.cast(self.where, jnp.int32), "sum"), ndim)
+        return kernels.expand(self._combine(self.where, "sum", jnp.int32), ndim)
 
 
 class _FeatureGroup(Groups):
     """One group, whose slots are a feature axis. XLA fuses a dense sum with its neighbours."""
 
-    def _combine(self, x: Slots, op: Op) -> PerRow:
+    def _combine(self, x: Slots, op: Op, dtype: Any) -> PerRow:
         if op == "sum":
-            return jnp.sum(x, axis=0, keepdims=True, dtype=kernels.wide(x.dtype)).astype(x.dtype)
-        return super()._combine(x, op)
+            wide = kernels.wide(jnp.dtype(dtype))
+            return jnp.sum(x.astype(wide), axis=0, keepdims=True, dtype=wide).astype(dtype)
+        return super()._combine(x, op, dtype)
 
     def spread(self, per_group: PerRow) -> Slots:
         return jnp.broadcast_to(per_group, (self.capacity, *per_group.shape[1:]))

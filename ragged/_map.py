@@ -18,6 +18,7 @@ from . import _layout, _offsets
 from ._base import build, is_ragged, offsets_of, same_rows
 from ._checks import Checks
 from ._convert import as_array, as_size, as_values, as_vector, field_name, is_array_data, on_device
+from ._guarded import run_if
 from ._kernels import Offsets, PerRow, Slots
 
 if TYPE_CHECKING:
@@ -103,17 +104,16 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     )
     arrays, static = eqx.partition((self.values, *slots), eqx.is_array)
 
-    def run() -> PyTree[Slots]:
-        out = jax.vmap(functools.partial(_call, f, static))(_pad_with_first(offsets, arrays))
-        return _pad_with_zeros(offsets, out)
-
-    def skip() -> PyTree[Slots]:  # With no element to copy, f must not run.
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(run))
+    def run(arrays: PyTree[Slots]) -> PyTree[Slots]:
+        return jax.vmap(functools.partial(_call, f, static))(arrays)
 
     if kernels.is_traced(offsets):
-        values = lax.cond(offsets[-1] > 0, run, skip)
-    else:
-        values = run() if np.asarray(offsets)[-1] > 0 else skip()
+        out = run_if(offsets[-1] > 0, run, _pad_with_first(offsets, arrays))
+    elif np.asarray(offsets)[-1] > 0:
+        out = run(_pad_with_first(offsets, arrays))
+    else:  # With no element to copy, f must not run.
+        out = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, arrays))
+    values = _pad_with_zeros(offsets, out)
     return checks.guard(same_rows(self, values))
 
 

@@ -2,18 +2,30 @@
 
 from typing import Any
 
-from jaxtyping import Int32
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int32
 
 from ._checks import Checks, numpy_if_concrete
 from ._convert import AnyArray
+from ._kernels import Offsets, scan
 
 AnyOffsets = Int32[AnyArray, " rows+1"]
+
+
+@jax.jit
+def _accumulate(lengths: Int32[Array, " rows"]) -> Offsets:
+    # On a CPU, the scan kernel is many times as fast as jnp.cumsum.
+    return scan(jnp.array([0, len(lengths) + 1], jnp.int32), jnp.pad(lengths, (1, 0)))
 
 
 def accumulate(lengths: Int32[AnyArray, " rows"]) -> AnyOffsets:
     """The offsets of lengths that are known to be valid."""
     xp, lengths = numpy_if_concrete(lengths)
-    return xp.concatenate([xp.zeros(1, "int32"), xp.cumsum(lengths, dtype="int32")])
+    if xp is np:
+        return np.concatenate([np.zeros(1, "int32"), np.cumsum(lengths, dtype="int32")])
+    return _accumulate(lengths)
 
 
 def from_lengths(lengths: Int32[AnyArray, " rows"], checks: Checks) -> AnyOffsets:

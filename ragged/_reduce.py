@@ -10,21 +10,21 @@ from jax import lax
 from jaxtyping import Array
 
 from . import _dtypes
-from ._base import INT32_MAX, offsets_of
+from ._base import offsets_of
 from ._convert import as_fills
 from ._groups import Groups, reduction
-from ._kernels import Op, PerRow, Slots, expand, masked, wide
+from ._kernels import Op, PerRow, Slots, masked, wide
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
 
 
 def _accumulate(op: Op, groups: Groups, x: Slots) -> PerRow:
-    return groups.reduce(groups.cast(x, _dtypes.of_sum(x.dtype)), op)
+    return groups.reduce(x, op, _dtypes.of_sum(x.dtype))
 
 
 def _test(op: Op, groups: Groups, x: Slots) -> PerRow:
-    return groups.reduce(groups.cast(groups.cast(x, bool), jnp.int32), op) > 0
+    return groups.reduce(groups.cast(x, bool), op)
 
 
 def _extreme(op: Op, groups: Groups, x: Slots, initial: Array | None) -> PerRow:
@@ -36,35 +36,30 @@ def _extreme(op: Op, groups: Groups, x: Slots, initial: Array | None) -> PerRow:
 
 def _find(op: Op, groups: Groups, x: Slots) -> PerRow:
     x = lax.stop_gradient(x.astype(_dtypes.of_max(x.dtype)))
-    wins = (x == groups.spread(groups.reduce(x, op))) | jnp.isnan(masked(groups.members(), x))
-    slots = lax.broadcasted_iota(jnp.int32, x.shape, 0)
-    first = groups.reduce(masked(wins, slots, INT32_MAX), "min")
-    return masked(first < INT32_MAX, first - expand(groups.offsets[:-1], x.ndim), -1).astype(int)
+    return groups.find(x, groups.reduce(x, op))
 
 
 def _logsumexp(groups: Groups, x: Slots) -> PerRow:
-    return groups.reduce(groups.cast(x, _dtypes.of_logsumexp(x.dtype)), "logsumexp")
+    return groups.reduce(x, "logsumexp", _dtypes.of_logsumexp(x.dtype))
 
 
-def _average(groups: Groups, x: Slots) -> PerRow:
-    return groups.reduce(x) / jnp.maximum(groups.count(x.ndim), 1).astype(x.dtype)
+def _per_member(groups: Groups, total: PerRow) -> PerRow:
+    return total / jnp.maximum(groups.count(total.ndim), 1).astype(total.dtype)
 
 
 def _mean(groups: Groups, x: Slots, fill: Array) -> PerRow:
     dtype = _dtypes.of_mean(x.dtype)
-    out = _average(groups, groups.cast(x, wide(dtype))).astype(dtype)
+    out = _per_member(groups, groups.reduce(x, dtype=wide(dtype))).astype(dtype)
     return masked(groups.count(x.ndim) > 0, out, fill)
 
 
 def _spread(root: bool, groups: Groups, x: Slots, fill: Array, ddof: Array) -> PerRow:
-    dtype = _dtypes.of_var(x.dtype)
-    x = groups.cast(x, wide(_dtypes.of_mean(x.dtype)))
+    dtype, fixed = _dtypes.of_var(x.dtype), lax.stop_gradient(x)
     # The mean is refined once, which makes it exact on a constant row. Otherwise its rounding
     # error would pass for spread, and give std a gradient of order 1.
-    rough = lax.stop_gradient(_average(groups, x))
-    centre = rough + _average(groups, x - groups.spread(rough))
-    deviation = masked(groups.members(), x - groups.spread(centre))
-    squares = groups.reduce(jnp.real(deviation * jnp.conj(deviation)))
+    rough = _per_member(groups, groups.reduce(fixed, dtype=wide(_dtypes.of_mean(x.dtype))))
+    centre = rough + _per_member(groups, groups.deviation(x, rough, squared=False))
+    squares = groups.deviation(x, centre, squared=True)
     count = groups.count(x.ndim).astype(squares.dtype)
     freedom = count - jnp.asarray(ddof, squares.dtype)
     defined = (freedom > 0) & (count > 0)

@@ -17,7 +17,7 @@ from .arrays import (
     wide,
 )
 from .config import backend, checks_enabled, options
-from .operations import broadcast, reduce, scan, softmax
+from .operations import broadcast, deviation, find, reduce, scan, softmax
 from .portable import identity
 from .primitives import runtime_check
 
@@ -30,7 +30,9 @@ __all__ = [
     "broadcast",
     "cast",
     "checks_enabled",
+    "deviation",
     "expand",
+    "find",
     "identity",
     "is_traced",
     "masked",

@@ -4,16 +4,29 @@ derivatives of any order follow.
 A rule masks the padding before it multiplies: a zero cotangent times NaN would be NaN.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Int
 
 from . import native, portable
 from .arrays import Offsets, Op, PerRow, Slots, cast, masked, through_wide, valid, wide
 from .primitives import Kernel
 
+# The reductions read these as they are, and widen them a few at a time.
+_NARROW = ("bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16")
+
+
+def _per_row(offsets: Any, x: Any, *_: Any, dtype: Any = None, **params: Any) -> Any:
+    return (offsets.shape[0] - 1, *x.shape[1:]), dtype or x.dtype
+
+
 _reduce = Kernel(
-    portable.reduce, lambda offsets, x, op: ((offsets.shape[0] - 1, *x.shape[1:]), x.dtype)
+    portable.reduce, _per_row, is_native=lambda d: native.is_number(d) or d.name in _NARROW
 )
+_deviation = Kernel(portable.deviation, lambda offsets, x, like, squared: (like.shape, like.dtype))
+_find = Kernel(portable.find, lambda offsets, x, like: (like.shape, portable.position_dtype(like)))
 _broadcast = Kernel(
     portable.broadcast,
     lambda offsets, x, size: ((size, *x.shape[1:]), x.dtype),
@@ -21,14 +34,49 @@ _broadcast = Kernel(
 )
 _scan = Kernel(portable.scan)
 _softmax = Kernel(portable.softmax)
+# sum(softmax(x) * y), and its transpose softmax(x) * per_row. Neither stores the softmax.
+_expectation = Kernel(portable.expectation, _per_row)
+_apportion = Kernel(portable.apportion, lambda offsets, x, per_row: (x.shape, x.dtype))
 # Along each row: out = state, then state = decay * state + input, from a state of zero.
 # Its transpose is itself in reverse, which would not hold if `out` were the new state.
 _recurrence = Kernel(portable.recurrence)
 
 
-def reduce(offsets: Offsets, x: Slots, op: Op = "sum") -> PerRow:
-    """Combines the elements of each row. An empty row gives the identity."""
-    return _reduce(offsets, cast(offsets, x, wide(x.dtype)), op=op).astype(x.dtype)
+def _accumulator(dtype: Any) -> Any:
+    narrow_integer = dtype.name in _NARROW and not jnp.issubdtype(dtype, jnp.floating)
+    return jnp.dtype("int32") if narrow_integer else wide(dtype)
+
+
+def _readable(offsets: Offsets, x: Slots, dtype: Any) -> Slots:
+    """`x` in `dtype`, or as it is if a reduction can convert it on the way."""
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        converts = x.dtype.name in _NARROW and jnp.issubdtype(dtype, jnp.floating)
+    else:
+        converts = x.dtype.name in (*_NARROW, "int32") or (x.dtype, dtype) == ("int64", "float64")
+    return x if converts and native.is_number(dtype) else cast(offsets, x, dtype)
+
+
+def reduce(offsets: Offsets, x: Slots, op: Op = "sum", dtype: Any = None) -> PerRow:
+    """Combines the elements of each row, as `dtype`. An empty row gives the identity."""
+    dtype = jnp.dtype(dtype or x.dtype)
+    inner = _accumulator(dtype)
+    if op in ("sum", "prod") and inner.kind == "u" and x.dtype.name in _NARROW:
+        inner = jnp.dtype(f"int{8 * inner.itemsize}")  # The same bits.
+    out = _reduce(offsets, _readable(offsets, x, inner), op=op, dtype=inner.name)
+    if op in ("max", "min") and inner != dtype and inner.kind == "i":
+        out = jnp.clip(out, *(int(portable.identity(end, dtype)) for end in ("max", "min")))
+    return out.astype(dtype)
+
+
+def deviation(offsets: Offsets, x: Slots, centre: PerRow, squared: bool) -> PerRow:
+    """Each row's sum of `x - centre`, or of its square, in the real, wide dtype of `centre`."""
+    return _deviation(offsets, _readable(offsets, x, centre.dtype), centre, squared=squared)
+
+
+def find(offsets: Offsets, x: Slots, target: PerRow) -> Int[Array, "rows *features"]:
+    """Each row's first position that holds `target` or NaN, or else the highest integer."""
+    x, target = jax.lax.stop_gradient((x, target.astype(_accumulator(target.dtype))))
+    return _find(offsets, _readable(offsets, x, target.dtype), target)
 
 
 def broadcast(offsets: Offsets, per_row: PerRow, capacity: int) -> Slots:
@@ -54,26 +102,53 @@ def softmax(offsets: Offsets, x: Slots, log: bool = False) -> Slots:
 
 
 @_reduce.def_tangent
-def _reduce_tangent(offsets: Offsets, out: PerRow, x: Slots, dx: Slots, *, op: Op) -> PerRow:
+def _reduce_tangent(
+    offsets: Offsets, out: PerRow, x: Slots, dx: Slots, *, op: Op, dtype: str
+) -> PerRow:
+    dx = cast(offsets, dx, dtype)
     if op == "sum":
         return reduce(offsets, dx)
-    real = valid(offsets, len(x))
+    x = cast(offsets, x, dtype)
     if op == "logsumexp":
-        return reduce(offsets, softmax(offsets, x) * masked(real, dx))
+        return _expectation(offsets, x, dx)
+    real = valid(offsets, len(x))
     if op == "prod":  # The product of the others. Dividing `out` would fail at zeros.
         before = scan(offsets, x, "prod", exclusive=True)
         after = scan(offsets, x, "prod", reverse=True, exclusive=True)
         return reduce(offsets, before * after * masked(real, dx))
     wins = x == broadcast(offsets, out, len(x))
-    ties = reduce(offsets, wins.astype(x.dtype))
+    ties = reduce(offsets, wins, dtype=dtype)
     return reduce(offsets, masked(wins, dx)) / jnp.maximum(ties, 1)
 
 
 @_reduce.def_transpose
 def _reduce_transpose(
-    offsets: Offsets, x: None, cotangent: PerRow, *, input_size: int, op: Op
+    offsets: Offsets, x: None, cotangent: PerRow, *, input_size: int, op: Op, dtype: str
 ) -> Slots:
+    if len(cotangent) == 1:  # As for a loss. XLA fuses this with whatever comes next.
+        repeated = jnp.broadcast_to(cotangent, (input_size, *cotangent.shape[1:]))
+        return masked(valid(offsets, input_size), repeated)
     return broadcast(offsets, cotangent, input_size)
+
+
+@_deviation.def_tangent
+def _deviation_tangent(
+    offsets: Offsets,
+    out: PerRow,
+    x: Slots,
+    centre: PerRow,
+    dx: Slots | None,
+    d_centre: PerRow | None,
+    *,
+    squared: bool,
+) -> PerRow:
+    real = valid(offsets, len(x))
+    terms = [] if dx is None else [masked(real, dx).astype(out.dtype)]
+    terms += [] if d_centre is None else [broadcast(offsets, -d_centre, len(x))]
+    change = sum(terms[1:], terms[0])
+    if squared:
+        change *= 2 * (masked(real, x).astype(out.dtype) - broadcast(offsets, centre, len(x)))
+    return reduce(offsets, change)
 
 
 @_broadcast.def_tangent
@@ -86,12 +161,51 @@ def _broadcast_transpose(offsets: Offsets, x: None, cotangent: Slots, **_: int) 
     return reduce(offsets, cotangent)
 
 
+def _centred(offsets: Offsets, x: Slots, dx: Slots) -> Slots:
+    """The tangent of `log_softmax(x)`."""
+    mean = broadcast(offsets, _expectation(offsets, x, dx), len(x))
+    return masked(valid(offsets, len(x)), dx) - mean
+
+
 @_softmax.def_tangent
 def _softmax_tangent(offsets: Offsets, out: Slots, x: Slots, dx: Slots, *, log: bool) -> Slots:
-    dx = masked(valid(offsets, len(x)), dx)
-    weights = softmax(offsets, x) if log else out  # On a CPU, faster than XLA's exp(out).
-    centred = dx - broadcast(offsets, reduce(offsets, weights * dx), len(x))
-    return centred if log else weights * centred
+    if log:
+        return _centred(offsets, x, dx)
+    weighted = out * masked(valid(offsets, len(x)), dx)
+    return weighted - out * broadcast(offsets, reduce(offsets, weighted), len(x))
+
+
+@_expectation.def_tangent
+def _expectation_tangent(
+    offsets: Offsets, out: PerRow, x: Slots, y: Slots, dx: Slots | None, dy: Slots | None
+) -> PerRow:
+    terms = [] if dy is None else [dy]
+    if dx is not None:
+        terms.append(masked(valid(offsets, len(x)), y) * _centred(offsets, x, dx))
+    return _expectation(offsets, x, sum(terms[1:], terms[0]))
+
+
+@_expectation.def_transpose
+def _expectation_transpose(
+    offsets: Offsets, x: Slots, y: None, cotangent: PerRow, *, input_size: int
+) -> Slots:
+    return _apportion(offsets, x, cotangent)
+
+
+@_apportion.def_tangent
+def _apportion_tangent(
+    offsets: Offsets, out: Slots, x: Slots, per_row: PerRow, dx: Slots | None, d_row: PerRow | None
+) -> Slots:
+    terms = [] if d_row is None else [_apportion(offsets, x, d_row)]
+    terms += [] if dx is None else [out * _centred(offsets, x, dx)]
+    return sum(terms[1:], terms[0])
+
+
+@_apportion.def_transpose
+def _apportion_transpose(
+    offsets: Offsets, x: Slots, per_row: None, cotangent: Slots, *, input_size: int
+) -> PerRow:
+    return _expectation(offsets, x, cotangent)
 
 
 @_scan.def_tangent

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int32, PyTree, Shaped
+from jaxtyping import Array, Bool, Int, Int32, PyTree, Shaped
 
-from .arrays import Offsets, Op, PerRow, Slots, masked, resize, take, valid
+from .arrays import Offsets, Op, PerRow, Slots, expand, masked, resize, take, valid
 
 _BLOCK = 32
 
@@ -79,8 +79,9 @@ def _below_peak(
     return below, peak, _fold(jnp.exp(below), row_ids, num_rows, "sum")
 
 
-def reduce(offsets: Offsets, x: Slots, *, op: Op) -> PerRow:
+def reduce(offsets: Offsets, x: Slots, *, op: Op = "sum", dtype: Any = None) -> PerRow:
     x = resize(x, max(1, len(x)))  # So that the result depends on the offsets and their checks.
+    x = x.astype(dtype or x.dtype)
     num_rows, row_ids = len(offsets) - 1, _row_ids(offsets, len(x))
     if op != "logsumexp":
         return _fold(x, row_ids, num_rows, op)
@@ -92,12 +93,39 @@ def broadcast(offsets: Offsets, per_row: PerRow, *, size: int) -> Slots:
     return masked(valid(offsets, size), take(per_row, _row_ids(offsets, size)))
 
 
+def deviation(offsets: Offsets, x: Slots, centre: PerRow, *, squared: bool) -> PerRow:
+    gap = masked(valid(offsets, len(x)), x).astype(centre.dtype)
+    gap -= broadcast(offsets, centre, size=len(x))
+    return reduce(offsets, gap * gap if squared else gap)
+
+
+def position_dtype(like: Any) -> str:
+    """As wide as the values, so that a vector holds as many of each."""
+    return "int64" if like.dtype.itemsize == 8 else "int32"
+
+
+def find(offsets: Offsets, x: Slots, target: PerRow) -> Int[Array, "rows *features"]:
+    x, dtype = x.astype(target.dtype), position_dtype(target)
+    wins = (x == broadcast(offsets, target, size=len(x))) | jnp.isnan(x)
+    positions = jnp.arange(len(x), dtype="int32") - broadcast(offsets, offsets[:-1], size=len(x))
+    positions = expand(positions.astype(dtype), x.ndim)
+    return reduce(offsets, jnp.where(wins, positions, identity("min", dtype)), op="min")
+
+
 def softmax(offsets: Offsets, x: Slots, *, log: bool) -> Slots:
     row_ids = _row_ids(offsets, len(x))
     below, peak, total = _below_peak(x, row_ids, len(offsets) - 1)
     scale = (peak != -jnp.inf).astype(x.dtype) / total
     out = below + take(jnp.log(scale), row_ids) if log else jnp.exp(below) * take(scale, row_ids)
     return masked(valid(offsets, len(x)), out)
+
+
+def expectation(offsets: Offsets, x: Slots, y: Slots) -> PerRow:
+    return reduce(offsets, softmax(offsets, x, log=False) * y if len(x) else y)
+
+
+def apportion(offsets: Offsets, x: Slots, per_row: PerRow) -> Slots:
+    return softmax(offsets, x, log=False) * broadcast(offsets, per_row, size=len(x))
 
 
 def _segmented_scan(
@@ -150,6 +178,8 @@ def _scan_rows(
 
 
 def scan(offsets: Offsets, x: Slots, *, op: Op, reverse: bool, exclusive: bool) -> Slots:
+    if len(offsets) == 2 and x.dtype == jnp.int32 and op == "sum" and not (reverse or exclusive):
+        return masked(valid(offsets, len(x)), jnp.cumsum(x, axis=0, dtype=x.dtype))
     first = identity(op, x.dtype) if exclusive else None
     return _scan_rows(lambda a, b: (_COMBINE[op](*a, *b),), offsets, (x,), reverse, first)
 

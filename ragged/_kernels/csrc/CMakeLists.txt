@@ -28,7 +28,7 @@ function(add_kernels name)
                CXX_VISIBILITY_PRESET hidden
                VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${name} SYSTEM PRIVATE "${JAXLIB_DIR}/include")
-  target_compile_options(${name} PRIVATE -Wall -Wextra -ffp-contract=fast
+  target_compile_options(${name} PRIVATE -O2 -ftree-vectorize -Wall -Wextra -ffp-contract=fast
                                          $<$<BOOL:${RAGGED_WERROR}>:-Werror> ${ARGN})
   target_link_libraries(${name} PRIVATE Threads::Threads)
   install(TARGETS ${name} LIBRARY DESTINATION ragged/_kernels/lib)

@@ -28,6 +28,19 @@ ffi::Error guarded(F body) {
   }
 }
 
+// `other` must have the shape of `slots`, but for its size on the axis after the batch axes.
+inline void require_shape(Offsets offsets, Buffer slots, Buffer other, int64_t size) {
+  const auto dims = slots.dimensions();
+  require(other.dimensions().size() == dims.size(), "rank");
+  for (size_t d = 0; d < dims.size(); ++d) {
+    require(other.dimensions()[d] == (d + 1 == offsets.dimensions().size() ? size : dims[d]), "shape");
+  }
+}
+
+inline void require_per_row(Offsets offsets, Buffer slots, Buffer per_row) {
+  require_shape(offsets, slots, per_row, offsets.dimensions().back() - 1);
+}
+
 // `slots` is [*batch, capacity, *features]. `offsets` is [*batch, rows + 1], with size 1 on
 // the batch axes along which it is shared. Every buffer in `others` must be like `slots`,
 // and `per_row` too, but for its rows.
@@ -38,14 +51,12 @@ inline Layout layout_of(Offsets offsets, Buffer slots, std::initializer_list<Buf
   const size_t axis = offset_dims.size() - 1;
   Layout layout{{offsets.typed_data()}, offset_dims[axis] - 1, dims[axis], 1};
   require(layout.num_rows >= 0, "offsets");
+  require(layout.capacity <= INT32_MAX, "capacity");
   for (size_t d = axis + 1; d < dims.size(); ++d) layout.width *= dims[d];
 
   auto require_alike = [&](const Buffer& other, int64_t size) {
     require(other.element_type() == slots.element_type(), "dtype");
-    require(other.dimensions().size() == dims.size(), "rank");
-    for (size_t d = 0; d < dims.size(); ++d) {
-      require(other.dimensions()[d] == (d == axis ? size : dims[d]), "shape");
-    }
+    require_shape(offsets, slots, other, size);
   };
   for (const Buffer& other : others) require_alike(other, layout.capacity);
   if (per_row) require_alike(*per_row, layout.num_rows);

@@ -13,6 +13,9 @@ constexpr T kHighest = std::is_floating_point_v<T> ? std::numeric_limits<T>::inf
 template <class T>
 constexpr T kLowest = std::is_floating_point_v<T> ? -kHighest<T> : std::numeric_limits<T>::min();
 
+template <class Op>
+using ValueOf = std::remove_const_t<decltype(Op::kIdentity)>;
+
 template <class T>
 struct Sum {
   static constexpr T kIdentity = 0;

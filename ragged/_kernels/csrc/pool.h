@@ -6,6 +6,7 @@
 #include <cfenv>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <thread>
 
 #include "xla/ffi/api/ffi.h"
@@ -14,7 +15,7 @@ namespace ragged {
 
 using Pool = xla::ffi::ThreadPool;
 
-// Runs body(0) ... body(count - 1) on up to max_threads threads. body must not throw.
+// Runs body(0) ... body(count - 1) on up to max_threads threads.
 //
 // The caller works too, and waits only for iterations that a helper has already claimed.
 // So a busy pool cannot deadlock, even when the caller is one of its threads.
@@ -29,6 +30,7 @@ void parallel_for(Pool& pool, int64_t count, int64_t max_threads, const F& body)
 
   struct Progress {
     std::atomic<int64_t> claimed{0}, finished{0};
+    std::atomic<bool> out_of_memory{false};
     std::fenv_t rounding;
   };
   // Shared, because a helper may start after this call has returned. It then claims nothing.
@@ -37,7 +39,11 @@ void parallel_for(Pool& pool, int64_t count, int64_t max_threads, const F& body)
   auto work = [progress, count, step, body = &body] {
     for (int64_t first; (first = progress->claimed.fetch_add(step)) < count;) {
       int64_t last = std::min(first + step, count);
-      for (int64_t i = first; i < last; ++i) (*body)(i);
+      try {
+        for (int64_t i = first; i < last; ++i) (*body)(i);
+      } catch (const std::bad_alloc&) {  // The only error that a body may raise.
+        progress->out_of_memory = true;
+      }
       progress->finished.fetch_add(last - first, std::memory_order_release);
     }
   };
@@ -55,6 +61,7 @@ void parallel_for(Pool& pool, int64_t count, int64_t max_threads, const F& body)
   }
   work();
   while (progress->finished.load(std::memory_order_acquire) < count) std::this_thread::yield();
+  if (progress->out_of_memory) throw std::bad_alloc();
 }
 
 }  // namespace ragged

@@ -59,6 +59,17 @@ struct Row {
   int64_t index, slot, size;
 };
 
+// A few consecutive rows, whose bounds have been made safe all at once.
+struct Batch {
+  static constexpr int kRows = 128;
+  int64_t index, slot, count;  // The first row, the first slot and the number of rows.
+  int64_t room;                // The slots that follow in the same task.
+  int32_t bounds[kRows + 1];   // From `slot` on. The rows after `count` are empty.
+
+  int64_t slots() const { return bounds[kRows]; }
+  Row row(int64_t i) const { return {index + i, slot + bounds[i], bounds[i + 1] - bounds[i]}; }
+};
+
 // Reads the rows of a task in order.
 class RowReader {
  public:
@@ -75,6 +86,34 @@ class RowReader {
     const int64_t row = rest_.first_row++, slot = rest_.first_slot;
     rest_.first_slot = std::max(slot, std::min<int64_t>(offsets_[row + 1], rest_.end_slot));
     return {row_base_ + row, slot_base_ + slot, rest_.first_slot - slot};
+  }
+
+  void next(Batch& batch) {
+    const int32_t* ends = offsets_ + rest_.first_row + 1;
+    const int32_t low = rest_.first_slot, high = rest_.end_slot;
+    const int count = std::min<int64_t>(Batch::kRows, rows_left());
+    int32_t* bounds = batch.bounds;
+    // Written so that the compiler can use vectors: a running maximum is only for bad offsets.
+    int falls = 0;
+    bounds[0] = 0;
+    for (int i = 0; i < count; ++i) bounds[i + 1] = std::min(std::max(ends[i], low), high) - low;
+    for (int i = 1; i < count; ++i) falls |= ends[i] < ends[i - 1];
+    for (int i = 1; falls && i < count; ++i) bounds[i + 1] = std::max(bounds[i + 1], bounds[i]);
+    std::fill(bounds + count + 1, bounds + Batch::kRows + 1, bounds[count]);
+    batch.index = row_base_ + rest_.first_row, batch.slot = slot_base_ + low, batch.count = count;
+    rest_.first_row += count, rest_.first_slot += bounds[count];
+    batch.room = slots_left();
+  }
+
+  // Takes off the last row if it is longer than `limit`, or else returns an empty row.
+  // Only the last row of a task can be longer than the grain.
+  Row take_long_row(int64_t limit) {
+    const int64_t row = rest_.end_row - 1, end = rest_.end_slot;
+    const int64_t start = rows_left() == 1 ? rest_.first_slot
+                                           : std::clamp<int64_t>(offsets_[row], rest_.first_slot, end);
+    if (end - start <= limit) return {};
+    rest_.end_row = row, rest_.end_slot = start;
+    return {row_base_ + row, slot_base_ + start, end - start};
   }
 
  private:

@@ -55,6 +55,11 @@ RAGGED_INLINE Vec<Signed<T>> first_lanes(int64_t n) {
   return mask;
 }
 
+template <class T, int... I>
+RAGGED_INLINE Vec<T> lane_numbers(std::integer_sequence<int, I...>) {
+  return Vec<T>{I...};
+}
+
 template <class T>
 RAGGED_INLINE Vec<T> load(const T* from) {
   Vec<T> v;
@@ -92,6 +97,18 @@ RAGGED_INLINE void store(T* to, Vec<T> v, int64_t n) {
 #endif
 }
 
+// As the partial store. Quicker where n is the same each time: masked stores are slow on AMD.
+template <class T>
+RAGGED_INLINE void store_fixed(T* to, Vec<T> v, int64_t n) {
+  if (n == kLanes<T>) return store(to, v);
+  T lanes[kLanes<T>];
+  store(lanes, v);
+  int64_t done = 0;
+  for (int part = kLanes<T> / 2; part > 0; part /= 2) {
+    if (n & part) std::memcpy(to + done, lanes + done, part * sizeof(T)), done += part;
+  }
+}
+
 // Lane k of the result is lane I[k] of a followed by b.
 template <int... I, class V>
 RAGGED_INLINE V shuffle(V a, V b) {
@@ -122,6 +139,31 @@ RAGGED_INLINE V fold_lanes(V v) {
   } else {
     V other = swap_lanes<kDistance>(v, EachLane<Scalar<V>>{});
     return fold_lanes<Op, 2 * kDistance>(Op::combine(v, other));
+  }
+}
+
+// Combines the neighbouring lanes of a, and of b. Like the hardware, it works on each 16 bytes
+// apart, until the last step of a fold joins the halves.
+template <class Op, bool kLast, class V, int... I>
+RAGGED_INLINE V fold_pairs(V a, V b, std::integer_sequence<int, I...>) {
+  constexpr int n = sizeof...(I), g = 16 / sizeof(Scalar<V>), h = g / 2;
+  if constexpr (kLast && n > g) {
+    return Op::combine(shuffle<(I / g * n + I % g)...>(a, b), shuffle<(I / g * n + I % g + g)...>(a, b));
+  } else {
+    return Op::combine(shuffle<(I % g / h * n + I / g * g + I % h * 2)...>(a, b),
+                       shuffle<(I % g / h * n + I / g * g + I % h * 2 + 1)...>(a, b));
+  }
+}
+
+// Lane i of the result is fold_lanes(vector(first + i)), bit for bit, at a third of the cost.
+template <class Op, int kCount, int kTotal = kCount, class F>
+RAGGED_INLINE auto fold_each(int64_t first, F vector) {
+  if constexpr (kCount == 1) {
+    return vector(first);
+  } else {
+    auto a = fold_each<Op, kCount / 2, kTotal>(first, vector);
+    auto b = fold_each<Op, kCount / 2, kTotal>(first + kCount / 2, vector);
+    return fold_pairs<Op, kCount == kTotal>(a, b, std::make_integer_sequence<int, kTotal>{});
   }
 }
 

@@ -1,5 +1,6 @@
 // The two ways to walk a row with vectors. Kernels are written once, for either span.
 //
+// A walk calls term(at) at each step, where at(array) loads that step's lanes of any array.
 // Long spans are halved until they are short, so rounding error grows with the logarithm
 // of the length. The order of operations depends on the span's size alone.
 #pragma once
@@ -7,39 +8,38 @@
 #include <algorithm>
 
 #include "ops.h"
+#include "rows.h"
 
 namespace ragged {
 
-struct Unchanged {
-  template <class V>
-  RAGGED_INLINE V operator()(V v) const {
-    return v;
-  }
-};
+template <class T>
+RAGGED_INLINE auto elements(const T* x) {
+  return [x](auto at) { return at(x); };
+}
 
 template <class Span>
 int64_t half_of(Span span) {
   return (span.size / Span::kShort + 1) / 2 * Span::kShort;
 }
 
-template <class Op, class Span, class T, class F>
-Vec<T> fold_halves(Span span, const T* x, F map) {
-  if (span.size <= Span::kShort) return span.template fold_short<Op>(x, map);
+template <class Op, class Span, class F>
+__attribute__((noinline, flatten)) Vec<ValueOf<Op>> fold_halves(Span span, F term) {
+  if (span.size <= Span::kShort) return span.template fold_short<Op>(term);
   int64_t half = half_of(span);
-  Vec<T> left = fold_halves<Op>(span.slice(0, half), x, map);
-  return Op::combine(left, fold_halves<Op>(span.slice(half, span.size), x, map));
+  auto left = fold_halves<Op>(span.slice(0, half), term);
+  return Op::combine(left, fold_halves<Op>(span.slice(half, span.size), term));
 }
 
-// Combines map(element) over the span.
-template <class Op, class Span, class T, class F = Unchanged>
-RAGGED_INLINE Vec<T> fold(Span span, const T* x, F map = {}) {
-  return Span::template finish<Op>(span.size <= Span::kShort ? span.template fold_short<Op>(x, map)
-                                                             : fold_halves<Op>(span, x, map));
+// Combines the terms of the span.
+template <class Op, class Span, class F>
+RAGGED_INLINE Vec<ValueOf<Op>> fold(Span span, F term) {
+  return Span::template finish<Op>(span.size <= Span::kShort ? span.template fold_short<Op>(term)
+                                                             : fold_halves<Op>(span, term));
 }
 
 // Writes the running results, each combined with carry, and returns the span's own total.
 template <class Op, bool kReverse, class Span, class T>
-Vec<T> scan_halves(Span span, const T* x, T* y, Vec<T> carry) {
+__attribute__((noinline, flatten)) Vec<T> scan_halves(Span span, const T* x, T* y, Vec<T> carry) {
   if (span.size <= Span::kShort) {
     return span.template scan_short<Op, kReverse>(x, y,
                                                   [=](Vec<T> v) { return Op::combine(carry, v); });
@@ -50,49 +50,70 @@ Vec<T> scan_halves(Span span, const T* x, T* y, Vec<T> carry) {
   return Op::combine(total, scan_halves<Op, kReverse>(second, x, y, Op::combine(carry, total)));
 }
 
-template <class Op, bool kReverse, class Span, class T>
-RAGGED_INLINE void scan(Span span, const T* x, T* y) {
-  if (span.size <= Span::kShort) {
-    span.template scan_short<Op, kReverse>(x, y, Unchanged{});
-  } else {
-    scan_halves<Op, kReverse>(span, x, y, splat(Op::kIdentity));
+// Where a walk stands: it loads `lanes` scalars from `index` on, of elements from `slot` on.
+template <class T, bool kConsecutive>
+struct Step {
+  int64_t index, slot, lanes;
+
+  RAGGED_INLINE Vec<T> operator()(const T* array) const {
+    return lanes == kLanes<T> ? load(array + index) : load(array + index, lanes);
   }
-}
+  // Each lane's slot, counted from `first`. Past the span's end it may wrap.
+  RAGGED_INLINE Vec<Signed<T>> slots_from(int64_t first) const {
+    auto slots = splat(Unsigned<T>(slot - first));
+    if (kConsecutive) slots += lane_numbers<Unsigned<T>>(EachLane<T>{});
+    return (Vec<Signed<T>>)slots;
+  }
+};
 
 // A row of scalars. The lanes hold consecutive elements, and a fold fills every lane.
 template <class T>
 struct ScalarSpan {
   using V = Vec<T>;
-  static constexpr int64_t W = kLanes<T>, kShort = 32 * W, stride = 1;
+  static constexpr int64_t W = kLanes<T>, kShort = 64 * W, stride = 1;
   int64_t start, size;
+  // Whether a vector's worth of slots after the end may be read, and overwritten because
+  // this thread writes them later. That is far quicker than a partial load or store.
+  bool roomy = false;
 
   ScalarSpan slice(int64_t from, int64_t to) const { return {start + from, to - from}; }
   static RAGGED_INLINE V load_one(const T* from) { return splat(*from); }
-  static RAGGED_INLINE void store_one(T* to, V v) { *to = v[0]; }
+  template <class U>
+  static RAGGED_INLINE void store_one(U* to, Vec<U> v) {
+    *to = v[0];
+  }
+  static RAGGED_INLINE Step<T, true> at(int64_t i, int64_t lanes = W) { return {i, i, lanes}; }
+  RAGGED_INLINE Step<T, true> at_end(int64_t i, int64_t n) const { return at(i, roomy ? W : n); }
+  RAGGED_INLINE void store_end(T* to, V v, int64_t n) const {
+    roomy ? store(to, v) : store(to, v, n);
+  }
 
   // A product multiplies neighbours first: lanes that each held every W-th element
   // would overflow on 10, 0.1, 10, 0.1, ...
   template <class Op>
   static constexpr bool kInOrder = std::is_floating_point_v<T> && std::is_same_v<Op, Prod<T>>;
 
-  template <class Op>
-  static RAGGED_INLINE V finish(V v) {
+  template <class Op, class U>
+  static RAGGED_INLINE U finish(U v) {
     return kInOrder<Op> ? v : fold_lanes<Op>(v);
   }
 
   template <class Op, class F>
-  RAGGED_INLINE V fold_short(const T* x, F map) const {
-    auto prepare = [](V v) { return kInOrder<Op> ? fold_lanes<Op>(v) : v; };
-    const T* p = x + start;
-    auto at = [&](int k) { return prepare(map(load(p + k * W))); };
-    const V identity = splat(Op::kIdentity);
-    V total = identity;
-    int64_t n = size;
-    for (; n > 4 * W; n -= 4 * W, p += 4 * W) {
-      total = Op::combine(total, Op::combine(Op::combine(at(0), at(1)), Op::combine(at(2), at(3))));
+  RAGGED_INLINE auto fold_short(F term) const {
+    auto prepare = [](auto v) { return kInOrder<Op> ? fold_lanes<Op>(v) : v; };
+    int64_t i = start, n = size;
+    auto step = [&](int k) { return prepare(term(at(i + k * W))); };
+    const auto identity = splat(Op::kIdentity);
+    auto total = identity;
+    // Each loop of unforeseeable length costs a mispredicted branch, so short rows take one.
+    if (n > 16 * W) {
+      for (; n > 4 * W; n -= 4 * W, i += 4 * W) {
+        auto four = Op::combine(Op::combine(step(0), step(1)), Op::combine(step(2), step(3)));
+        total = Op::combine(total, four);
+      }
     }
-    for (; n > W; n -= W, p += W) total = Op::combine(total, at(0));
-    return Op::combine(total, prepare(first_lanes<T>(n) ? map(load(p, n)) : identity));
+    for (; n > W; n -= W, i += W) total = Op::combine(total, step(0));
+    return Op::combine(total, prepare(first_lanes<T>(n) ? term(at_end(i, n)) : identity));
   }
 
   template <class Op, bool kReverse, class F>
@@ -104,31 +125,25 @@ struct ScalarSpan {
       total = splat(v[kReverse ? 0 : W - 1]);
       return with_carry(v);
     };
-    const int64_t whole = size == 0 ? 0 : (size - 1) / W * W, rest = size - whole;
+    const int64_t whole = std::max<int64_t>(0, size - 1) & -W, rest = size - whole;
     auto partial_step = [&] {
-      V v = first_lanes<T>(rest) ? load(x + start + whole, rest) : identity;
-      store(y + start + whole, advance(v), rest);
+      V v = first_lanes<T>(rest) ? at_end(start + whole, rest)(x) : identity;
+      store_end(y + start + whole, advance(v), rest);
     };
     if (kReverse) partial_step();
-    for (int64_t i = 0; i < whole; i += W) {
-      int64_t at = start + (kReverse ? whole - W - i : i);
-      store(y + at, advance(load(x + at)));
+    for (int64_t done = 0; done < whole; done += W) {
+      int64_t i = start + (kReverse ? whole - W - done : done);
+      store(y + i, advance(load(x + i)));
     }
     if (!kReverse) partial_step();
     return total;
   }
 
   template <class F>
-  RAGGED_INLINE void transform(const T* x, T* y, F map) const {
-    int64_t at = start, n = size;
-    for (; n > W; n -= W, at += W) store(y + at, map(load(x + at)));
-    store(y + at, map(load(x + at, n)), n);
-  }
-
-  RAGGED_INLINE void fill(T* y, V v) const {
-    int64_t at = start, n = size;
-    for (; n > W; n -= W, at += W) store(y + at, v);
-    store(y + at, v, n);
+  RAGGED_INLINE void write(T* y, F term) const {
+    int64_t i = start, n = size;
+    for (; n > W; n -= W, i += W) store(y + i, term(at(i)));
+    store_end(y + i, term(at_end(i, n)), n);
   }
 };
 
@@ -136,56 +151,59 @@ struct ScalarSpan {
 template <class T>
 struct FeatureSpan {
   using V = Vec<T>;
-  static constexpr int64_t kShort = 32;
-  int64_t start, size, stride, lanes;
+  static constexpr int64_t kShort = 64;
+  int64_t start, size, stride, lanes, slot;
 
-  FeatureSpan slice(int64_t from, int64_t to) const { return {at(from), to - from, stride, lanes}; }
-  int64_t at(int64_t position) const { return start + position * stride; }
+  FeatureSpan slice(int64_t from, int64_t to) const {
+    return {at(from).index, to - from, stride, lanes, slot + from};
+  }
+  RAGGED_INLINE Step<T, false> at(int64_t i) const { return {start + i * stride, slot + i, lanes}; }
   RAGGED_INLINE V load_one(const T* from) const { return load(from, lanes); }
-  RAGGED_INLINE void store_one(T* to, V v) const { store(to, v, lanes); }
+  template <class U>
+  RAGGED_INLINE void store_one(U* to, Vec<U> v) const {
+    store_fixed(to, v, lanes);
+  }
 
-  template <class Op>
-  static RAGGED_INLINE V finish(V v) {
+  template <class Op, class U>
+  static RAGGED_INLINE U finish(U v) {
     return v;
   }
 
   template <class Op, class F>
-  RAGGED_INLINE V fold_short(const T* x, F map) const {
-    auto element = [&](int64_t i) { return map(load_one(x + at(i))); };
-    V total = splat(Op::kIdentity);
+  RAGGED_INLINE auto fold_short(F term) const {
+    auto total = splat(Op::kIdentity);
     int64_t i = 0;
-    for (; i + 2 <= size; i += 2) total = Op::combine(total, Op::combine(element(i), element(i + 1)));
-    return i < size ? Op::combine(total, element(i)) : total;
+    for (; i + 2 <= size; i += 2) {
+      total = Op::combine(total, Op::combine(term(at(i)), term(at(i + 1))));
+    }
+    return i < size ? Op::combine(total, term(at(i))) : total;
   }
 
   template <class Op, bool kReverse, class F>
   RAGGED_INLINE V scan_short(const T* x, T* y, F with_carry) const {
     V total = splat(Op::kIdentity);
     for (int64_t i = 0; i < size; ++i) {
-      int64_t index = at(kReverse ? size - 1 - i : i);
-      total = Op::combine(total, load_one(x + index));
-      store_one(y + index, with_carry(total));
+      const auto step = at(kReverse ? size - 1 - i : i);
+      total = Op::combine(total, step(x));
+      store_one(y + step.index, with_carry(total));
     }
     return total;
   }
 
   template <class F>
-  RAGGED_INLINE void transform(const T* x, T* y, F map) const {
-    for (int64_t i = 0; i < size; ++i) store_one(y + at(i), map(load_one(x + at(i))));
-  }
-
-  RAGGED_INLINE void fill(T* y, V v) const {
-    for (int64_t i = 0; i < size; ++i) store_one(y + at(i), v);
+  RAGGED_INLINE void write(T* y, F term) const {
+    for (int64_t i = 0; i < size; ++i) store_one(y + at(i).index, term(at(i)));
   }
 };
 
-// Calls visit(span, first_feature) for the spans that cover `size` elements from `slot` on.
+// Calls visit(span, cell) for the spans that cover a row. `cell` indexes a per-row array.
 template <class T, class F>
-RAGGED_INLINE void for_each_span(int64_t slot, int64_t size, int64_t width, F visit) {
-  if (width == 1) return visit(ScalarSpan<T>{slot, size}, int64_t{0});
+RAGGED_INLINE void for_each_span(Row row, int64_t width, bool roomy, F visit) {
+  if (width == 1) return visit(ScalarSpan<T>{row.slot, row.size, roomy}, row.index);
   for (int64_t feature = 0; feature < width; feature += kLanes<T>) {
-    int64_t lanes = std::min<int64_t>(kLanes<T>, width - feature);
-    visit(FeatureSpan<T>{slot * width + feature, size, width, lanes}, feature);
+    const int64_t lanes = std::min<int64_t>(kLanes<T>, width - feature);
+    visit(FeatureSpan<T>{row.slot * width + feature, row.size, width, lanes, row.slot},
+          row.index * width + feature);
   }
 }
 

@@ -1,0 +1,66 @@
+// Repeats one element a row over the row's slots.
+#include "batches.h"
+#include "ffi.h"
+
+namespace ragged {
+namespace {
+
+// T stands for the bytes of an element, whatever their type.
+template <class T>
+RAGGED_INLINE void fill(Row row, int64_t width, const T* per_row, T* out) {
+  const T* element = per_row + row.index * width;
+  if constexpr (sizeof(T) >= 4) {
+    if (width <= kLanes<T>) {
+      return for_each_span<T>(row, width, false, [=](auto span, int64_t) {
+        span.write(out, [v = span.load_one(element)](auto) { return v; });
+      });
+    }
+  } else if (width == 1) {
+    return void(std::fill_n(out + row.slot, row.size, *element));
+  }
+  for (int64_t i = 0; i < row.size; ++i) std::copy_n(element, width, out + (row.slot + i) * width);
+}
+
+template <class T>
+void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
+  const int64_t width = layout.width;
+  const LongRows long_rows = for_each_batch(pool, layout, out, 1, [=](const Batch& batch) {
+    if (batch.slots() == 0) return;
+    if constexpr (sizeof(T) >= 4) {
+      if (width == 1 && is_roomy<T>(batch)) {
+        return TinyRows<T>{batch}.spread(per_row + batch.index, out + batch.slot);
+      }
+    }
+    for (int64_t i = 0; i < batch.count; ++i) fill(batch.row(i), width, per_row, out);
+  });
+  long_rows.for_each_piece(pool, [=](const LongRows::Piece& piece) {
+    fill({piece.whole.index, piece.part.slot, piece.part.size}, width, per_row, out);
+  });
+}
+
+ffi::Error Broadcast(Pool pool, Offsets offsets, Buffer per_row, Output out) {
+  return guarded([&] {
+    Layout layout = layout_of(offsets, *out, {}, &per_row);
+    const int64_t bytes = layout.width * ffi::ByteWidth(per_row.element_type());
+    require(bytes > 0, "dtype");
+    auto as = [&](auto word) {
+      using T = decltype(word);
+      layout.width = bytes / sizeof(T);
+      broadcast(pool, layout, data<const T>(per_row), data<T>(*out));
+    };
+    if (bytes % 8 == 0) return as(uint64_t{});
+    if (bytes % 4 == 0) return as(uint32_t{});
+    if (bytes % 2 == 0) return as(uint16_t{});
+    as(uint8_t{});
+  });
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_broadcast, Broadcast, bind_rows().Ret<Buffer>());
+
+#pragma GCC visibility pop
+
+}  // namespace ragged

@@ -1,0 +1,33 @@
+// From an operation's name and a buffer's dtype to the types that a kernel is compiled for.
+#pragma once
+
+#include "ffi.h"
+#include "ops.h"
+
+namespace ragged {
+
+template <class F>
+void with_number(const Buffer& buffer, F call) {
+  if (buffer.element_type() == ffi::S32) return call(int32_t{});
+  if (buffer.element_type() == ffi::S64) return call(int64_t{});
+  with_float(buffer, call);
+}
+
+template <class F>
+void with_op(std::string_view op, const Buffer& buffer, F call) {
+  with_number(buffer, [&](auto zero) {
+    using T = decltype(zero);
+    // Integers add and multiply as unsigned: the same bits, and wrapping is defined.
+    using A = std::conditional_t<std::is_floating_point_v<T>, T, Unsigned<T>>;
+    if (op == "sum") return call(Sum<A>{}, A{});
+    if (op == "prod") return call(Prod<A>{}, A{});
+    if (op == "max") return call(Max<T>{}, T{});
+    if (op == "min") return call(Min<T>{}, T{});
+    if constexpr (std::is_floating_point_v<T>) {
+      if (op == "logsumexp") return call(LogSumExp<T>{}, T{});
+    }
+    require(false, "operation");
+  });
+}
+
+}  // namespace ragged

@@ -1,0 +1,148 @@
+// Reductions: from [batch, capacity, width] to [batch, rows, width].
+#include "dispatch.h"
+#include "source.h"
+#include "weights.h"
+
+namespace ragged {
+namespace {
+
+// Combines term(element, centre, position) along each row. `centres` has one value a row.
+template <class Op, class T, class Term>
+struct Fold {
+  using Merge = Fold<Op, ValueOf<Op>, std::nullptr_t>;
+  const T* centres = nullptr;
+  Term term = {};
+
+  RAGGED_INLINE auto terms(const T* x, [[maybe_unused]] Vec<T> centre,
+                           [[maybe_unused]] int64_t first) const {
+    if constexpr (std::is_null_pointer_v<Term>) {
+      return elements(x);
+    } else {
+      return [=, term = term](auto at) { return term(at(x), centre, at.slots_from(first)); };
+    }
+  }
+
+  // The row starts at slot `first`, which for a piece lies before the span.
+  template <class Span>
+  RAGGED_INLINE auto of_span(Span span, const T* x, int64_t cell, int64_t first) const {
+    return fold<Op>(span, terms(x, centres ? span.load_one(centres + cell) : Vec<T>{}, first));
+  }
+
+  RAGGED_INLINE void of_tiny(TinyRows<T> rows, const T* x, ValueOf<Op>* out) const {
+    typename TinyRows<ValueOf<Op>>::PerRow results;
+    const Batch& batch = rows.batch;
+    rows.template fold<Op>(results, [&](int64_t i) {
+      const T centre = centres && i < batch.count ? centres[batch.index + i] : T{};
+      return terms(x, splat(centre), batch.bounds[i]);
+    });
+    std::copy_n(results, batch.count, out);
+  }
+};
+
+template <class T>
+struct Fold<LogSumExp<T>, T, std::nullptr_t> {
+  using Merge = Fold;
+
+  template <class Span>
+  RAGGED_INLINE Vec<T> of_span(Span span, const T* x, int64_t, int64_t) const {
+    return Weights<T>::of(span, x).logsumexp();
+  }
+
+  RAGGED_INLINE void of_tiny(TinyRows<T> rows, const T* x, T* out) const {
+    const TinyWeights<T> found(rows, x);
+    rows.write_rows(out, [&](auto at) { return found.of_rows(at).logsumexp(); });
+  }
+};
+
+// `x` starts at slot `base`. The result of a piece goes to a cell other than its row's.
+template <class Reducer, class T, class U>
+RAGGED_INLINE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width, bool roomy,
+                              const T* x, int64_t base, U* out) {
+  for_each_span<T>({part.index, part.slot - base, part.size}, width, roomy, [=](auto span, int64_t cell) {
+    const int64_t own = cell + (whole.index - part.index) * width;
+    span.store_one(out + cell, reducer.of_span(span, x, own, whole.slot - base));
+  });
+}
+
+template <class Reducer, class T, class U>
+void reduce(Pool& pool, const Layout& layout, Reducer reducer, Source<T> source, U* out) {
+  const int64_t width = layout.width;
+  const LongRows long_rows = for_each_batch<T>(pool, layout, nullptr, 1, [=](Batch& batch) {
+    const auto x = source.read(batch.slot * width, batch.slots() * width);
+    batch.room = x.room;
+    if (TinyRows<T>::suits(batch, width)) return reducer.of_tiny({batch}, x.data, out + batch.index);
+    const bool roomy = is_roomy<T>(batch);
+    for (int64_t i = 0; i < batch.count; ++i) {
+      reduce_row(reducer, batch.row(i), batch.row(i), width, roomy, x.data, batch.slot, out);
+    }
+  });
+  std::vector<U> partial(long_rows.pieces.size() * width);
+  long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
+    const Row part = piece.part;
+    const auto x = source.read(part.slot * width, part.size * width);
+    reduce_row(reducer, part, piece.whole, width, false, x.data, part.slot, partial.data());
+  });
+  for (const Row& row : long_rows.rows) {
+    reduce_row(typename Reducer::Merge{}, row, row, width, false, partial.data(), 0, out);
+  }
+}
+
+ffi::Error Reduce(Pool pool, Offsets offsets, Buffer x, Output out, std::string_view op, std::string_view) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {});
+    require_per_row(offsets, x, *out);
+    with_op(op, *out, [&](auto operation, auto zero) {
+      using T = decltype(zero);
+      reduce(pool, layout, Fold<decltype(operation), T, std::nullptr_t>{}, Source<T>(x), data<T>(*out));
+    });
+  });
+}
+
+// The sum of x - centre, or of its square.
+ffi::Error Deviation(Pool pool, Offsets offsets, Buffer x, Buffer centres, Output out, bool squared) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {});
+    require_per_row(offsets, x, centres), require_per_row(offsets, x, *out);
+    require(centres.element_type() == out->element_type(), "dtype");
+    with_float(centres, [&](auto zero) {
+      using T = decltype(zero);
+      auto term = [squared](Vec<T> v, Vec<T> centre, auto) {
+        return squared ? (v - centre) * (v - centre) : v - centre;
+      };
+      const Fold<Sum<T>, T, decltype(term)> reducer{data<const T>(centres), term};
+      reduce(pool, layout, reducer, Source<T>(x), data<T>(*out));
+    });
+  });
+}
+
+// The first position that holds the row's target or NaN, or else the highest integer.
+ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {});
+    require_per_row(offsets, x, targets), require_per_row(offsets, x, *out);
+    with_number(targets, [&](auto zero) {
+      using T = decltype(zero);
+      using Position = Signed<T>;
+      require(out->element_type() == (sizeof(T) == 4 ? ffi::S32 : ffi::S64), "dtype");
+      auto term = [](Vec<T> v, Vec<T> target, Vec<Position> positions) {
+        return (v == target) | (v != v) ? positions : splat(kHighest<Position>);
+      };
+      const Fold<Min<Position>, T, decltype(term)> reducer{data<const T>(targets), term};
+      reduce(pool, layout, reducer, Source<T>(x), data<Position>(*out));
+    });
+  });
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_reduce, Reduce,
+                              bind_rows().Ret<Buffer>().Attr<std::string_view>("op").Attr<std::string_view>("dtype"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_deviation, Deviation,
+                              bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("squared"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_find, Find, bind_rows().Arg<Buffer>().Ret<Buffer>());
+
+#pragma GCC visibility pop
+
+}  // namespace ragged

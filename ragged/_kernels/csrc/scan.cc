@@ -1,0 +1,129 @@
+// Running results along each row.
+#include "batches.h"
+#include "dispatch.h"
+
+namespace ragged {
+namespace {
+
+// Cutting a row costs a second pass over it, which only a very long one repays.
+constexpr int64_t kMostPieces = 4;
+
+// `carry` is the result of the pieces that come before, or null.
+template <class Op, bool kReverse, class Span, class T>
+RAGGED_INLINE void scan_span(Span span, bool exclusive, const T* x, T* y, const T* carry) {
+  const Vec<T> before = carry ? span.load_one(carry) : splat(Op::kIdentity);
+  T* first = nullptr;
+  if (exclusive) {  // An inclusive scan of all but the last element, which lands one slot later.
+    if (span.size == 0) return;
+    span.size -= 1;
+    first = y + span.start + (kReverse ? span.size * span.stride : 0);
+    kReverse ? void(x += span.stride) : void(y += span.stride);
+  }
+  if (span.size <= Span::kShort && !carry) {
+    span.template scan_short<Op, kReverse>(x, y, [](Vec<T> v) { return v; });
+  } else {
+    scan_halves<Op, kReverse>(span.slice(0, span.size), x, y, before);
+  }
+  if (first) span.store_one(first, before);
+}
+
+template <class Op, bool kReverse, class T>
+__attribute__((noinline, flatten)) void scan_row(Row row, int64_t width, bool exclusive, const T* x,
+                                                 T* out, const T* carries) {
+  for_each_span<T>(row, width, false, [=](auto span, int64_t cell) {
+    scan_span<Op, kReverse>(span, exclusive, x, out, carries ? carries + cell : nullptr);
+  });
+}
+
+template <class Op, bool kReverse, class T>
+void scan(Pool& pool, const Layout& layout, bool exclusive, const T* x, T* out) {
+  const int64_t width = layout.width;
+  const T* const none = nullptr;
+  const LongRows long_rows = for_each_batch(pool, layout, out, kMostPieces, [=](const Batch& batch) {
+    if (batch.slots() == 0) return;
+    const bool quick = width == 1 && is_roomy<T>(batch);
+    for (int64_t i = 0; i < batch.count; ++i) {
+      const Row row = batch.row(i);
+      if (quick) {
+        scan_span<Op, kReverse>(ScalarSpan<T>{row.slot, row.size, true}, exclusive, x, out, none);
+      } else {
+        scan_row<Op, kReverse>(row, width, exclusive, x, out, none);
+      }
+    }
+  });
+  std::vector<T> totals(long_rows.pieces.size() * width), carries(totals.size());
+  long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
+    for_each_span<T>(piece.part, width, false, [&](auto span, int64_t cell) {
+      span.store_one(&totals[cell], span.template finish<Op>(fold_halves<Op>(span, elements(x))));
+    });
+  });
+  for (const Row& row : long_rows.rows) {
+    scan_row<Op, kReverse>(row, width, true, totals.data(), carries.data(), none);
+  }
+  long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
+    scan_row<Op, kReverse>(piece.part, width, exclusive, x, out, carries.data());
+  });
+}
+
+// Along each row: out = state, then state = decay * state + input, from a state of zero.
+template <class T>
+void recurrence(Pool& pool, const Layout& layout, bool reverse, const T* decay, const T* input,
+                T* out) {
+  const int64_t width = layout.width;
+  for_each_row(pool, layout, out, [=](Row row) {
+    const int64_t slot = row.slot, size = row.size;
+    if (size == 0) return;
+    const int64_t step = reverse ? -width : width;
+    for (int64_t feature = 0; feature < width; ++feature) {
+      int64_t at = (reverse ? slot + size - 1 : slot) * width + feature;
+      out[at] = 0;
+      double state = input[at];  // A float32 state would drift on long rows.
+      for (int64_t i = 1; i < size; ++i) {
+        at += step;
+        out[at] = T(state);
+        state = decay[at] * state + input[at];
+      }
+    }
+  });
+}
+
+ffi::Error Scan(Pool pool, Offsets offsets, Buffer x, Output out, std::string_view op, bool reverse,
+                bool exclusive) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {*out});
+    with_op(op, x, [&](auto operation, auto zero) {
+      using Op = decltype(operation);
+      using T = decltype(zero);
+      if (reverse) return scan<Op, true>(pool, layout, exclusive, data<const T>(x), data<T>(*out));
+      scan<Op, false>(pool, layout, exclusive, data<const T>(x), data<T>(*out));
+    });
+  });
+}
+
+ffi::Error Recurrence(Pool pool, Offsets offsets, Buffer decay, Buffer input, Output out,
+                      bool reverse) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, input, {decay, *out});
+    with_float(input, [&](auto zero) {
+      using T = decltype(zero);
+      recurrence(pool, layout, reverse, data<const T>(decay), data<const T>(input), data<T>(*out));
+    });
+  });
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_scan, Scan,
+                              bind_rows()
+                                  .Ret<Buffer>()
+                                  .Attr<std::string_view>("op")
+                                  .Attr<bool>("reverse")
+                                  .Attr<bool>("exclusive"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_recurrence, Recurrence,
+                              bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("reverse"));
+
+#pragma GCC visibility pop
+
+}  // namespace ragged
