@@ -19,7 +19,8 @@ class Logit(eqx.Module):
     beta: Float[Array, " d"]
 
     def __call__(self, choices: Float[Ragged, "rows _ d"], chosen: Int[Array, " rows"]) -> Scalar:
-        return (choices @ self.beta).log_softmax().pick(chosen).sum()
+        utility = choices @ self.beta
+        return (utility.pick(chosen) - utility.logsumexp()).sum()
 
 
 def _normsys_polynomial(hi: np.ndarray, lo: np.ndarray) -> Float[np.ndarray, "modifiers 6"]:

@@ -60,15 +60,18 @@ class Race:
     def milliseconds(self, contenders: dict[str, Call]) -> dict[str, float]:
         """Medians. The contenders take turns, so that a noisy moment falls on all of them.
 
-        A turn starts with an untimed call. Otherwise it would pay for the cache lines and
-        the memory that the previous contender gave back.
+        A turn starts with untimed calls. Otherwise it would pay for the cache lines and the
+        memory that the previous contender gave back, and for its threads, which may still spin.
         """
         times: dict[str, list[float]] = {name: [] for name in contenders}
         deadline, rounds = time.perf_counter() + self.seconds, 0
         while rounds < (5 if self.seconds else 1) or time.perf_counter() < deadline:
             rounds += 1
             for name, run in contenders.items():
+                settled = time.perf_counter() + min(0.02, self.seconds)
                 jax.block_until_ready(run())
+                while time.perf_counter() < settled:
+                    jax.block_until_ready(run())
                 start = time.perf_counter()
                 jax.block_until_ready(run())
                 times[name].append(time.perf_counter() - start)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _broadcast = jax.jit(kernels.broadcast, static_argnums=2)
 
 
-def _repeat(r: Ragged, per_row: Any, name: str) -> Slots:
+def _as_per_row(r: Ragged, per_row: Any, name: str) -> Any:
     per_row, rows = as_array(per_row, name), _layout.num_rows(r)
     if per_row.shape[:1] != (rows,):
         raise ValueError(
@@ -35,7 +35,7 @@ def _repeat(r: Ragged, per_row: Any, name: str) -> Slots:
             f"{per_row.shape}.\nFor one value a slot, use r.with_values(x). A value that all rows "
             "share can be closed over, or used as an operand."
         )
-    return _broadcast(r.offsets, per_row, _layout.capacity(r))
+    return per_row
 
 
 def broadcast(self: Ragged, per_row: PyTree[PerRow]) -> Ragged:
@@ -44,9 +44,10 @@ def broadcast(self: Ragged, per_row: PyTree[PerRow]) -> Ragged:
     >>> Ragged.from_rows([[0, 0], [], [0]]).broadcast(jnp.array([7, 8, 9])).to_list()
     [[7, 7], [], [9]]
     """
-    offsets_of(self)
+    offsets, capacity = offsets_of(self), _layout.capacity(self)
     per_row = as_values(per_row, "per_row", ndim=0, derived=True)
-    return same_rows(self, jax.tree.map(lambda x: _repeat(self, x, "per_row"), per_row))
+    per_row = jax.tree.map(lambda x: _as_per_row(self, x, "per_row"), per_row)
+    return same_rows(self, jax.tree.map(lambda x: _broadcast(offsets, x, capacity), per_row))
 
 
 @jax.jit
@@ -60,6 +61,16 @@ def _pad_with_first(offsets: Offsets, slots: PyTree[Slots]) -> PyTree[Slots]:
         return kernels.masked(kernels.valid(offsets, len(x)), x, lax.stop_gradient(x[:1]))
 
     return jax.tree.map(pad, slots)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _repeat_with_first(offsets: Offsets, per_row: PerRow, capacity: int) -> Slots:
+    """The padding gets the first element's row, to go with `_pad_with_first`."""
+    # Reading that from the repeated array would stop XLA from reusing its buffer.
+    row = jnp.sum(lax.optimization_barrier(offsets)[1:] == 0, dtype=jnp.int32)
+    first = lax.stop_gradient(kernels.take(per_row, row[None]))
+    slots = kernels.broadcast(offsets, per_row, capacity)
+    return kernels.masked(kernels.valid(offsets, capacity), slots, first)
 
 
 @jax.jit
@@ -94,23 +105,24 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
 
     def per_slot(path: Any, x: Any) -> Any:
         if is_ragged(x):
-            return _layout.aligned_values(self, x, checks)
+            return _pad_with_first(offsets, _layout.aligned_values(self, x, checks))
         if x is None or callable(x):  # A Module's missing bias, or its activation.
             return x
-        return _repeat(self, x, field_name("args", path))
+        per_row = _as_per_row(self, x, field_name("args", path))
+        return _repeat_with_first(offsets, per_row, _layout.capacity(self))
 
     slots = jax.tree.map_with_path(
         per_slot, args, is_leaf=lambda x: x is not args and is_array_data(x)
     )
-    arrays, static = eqx.partition((self.values, *slots), eqx.is_array)
+    arrays, static = eqx.partition((_pad_with_first(offsets, self.values), *slots), eqx.is_array)
 
     def run(arrays: PyTree[Slots]) -> PyTree[Slots]:
         return jax.vmap(functools.partial(_call, f, static))(arrays)
 
     if kernels.is_traced(offsets):
-        out = run_if(offsets[-1] > 0, run, _pad_with_first(offsets, arrays))
+        out = run_if(offsets[-1] > 0, run, arrays)
     elif np.asarray(offsets)[-1] > 0:
-        out = run(_pad_with_first(offsets, arrays))
+        out = run(arrays)
     else:  # With no element to copy, f must not run.
         out = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, arrays))
     values = _pad_with_zeros(offsets, out)

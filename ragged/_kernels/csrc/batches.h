@@ -38,15 +38,15 @@ struct TinyRows {
   // out[i] combines the terms of row i. It is written for whole vectors of rows.
   template <class Op, class F>
   RAGGED_INLINE void fold(ValueOf<Op>* out, F term_of_row) const {
-    auto unfinished = [&](int64_t i) {
+    auto unfinished = [&](int64_t i) RAGGED_INLINE_LAMBDA {
       const ScalarSpan<T> row = span(i);
       const auto term = term_of_row(i);
       const auto identity = splat(Op::kIdentity);
       if (__builtin_expect(row.size <= W, W > 4)) {
-        return Op::combine(identity, first_lanes<T>(row.size) ? term(row.at(row.start)) : identity);
+        return keep_first(row.size, term(row.at(row.start)), identity);
       }
       const auto total = fold_halves<Op>(row, term);
-      return row.template kInOrder<Op> ? (first_lanes<T>(1) ? total : identity) : total;
+      return row.template kInOrder<Op> ? keep_first(1, total, identity) : total;
     };
     for (int64_t i = 0; i < batch.count; i += W) store(out + i, fold_each<Op, W>(i, unfinished));
   }
@@ -68,6 +68,45 @@ struct TinyRows {
   }
 };
 
+// A batch of short scalar rows of similar length. Walking each as far as the longest, with a
+// mask, costs less than the mispredicted branch at each row's end, if a term is cheap.
+template <class T>
+struct EvenRows {
+  static constexpr int64_t W = kLanes<T>;
+  const Batch& batch;
+  int32_t longest = 0;
+
+  explicit EvenRows(const Batch& batch) : batch(batch) {
+    for (int i = 0; i < Batch::kRows; ++i) {
+      longest = std::max(longest, batch.bounds[i + 1] - batch.bounds[i]);
+    }
+  }
+
+  bool suit() const {
+    return longest <= ScalarSpan<T>::kOneLoop && longest + 2 * W <= batch.room &&
+           longest * batch.count <= 3 * batch.slots();
+  }
+
+  // As TinyRows::fold.
+  template <class Op, class F>
+  RAGGED_INLINE void fold(ValueOf<Op>* out, F term_of_row) const {
+    using Lane = Signed<T>;
+    auto unfinished = [&](int64_t i) RAGGED_INLINE_LAMBDA {
+      const auto term = term_of_row(i);
+      const auto identity = splat(Op::kIdentity);
+      const int64_t start = batch.bounds[i];
+      auto total = identity;
+      auto left = Lane(batch.bounds[i + 1] - start) - lane_numbers<Lane>(EachLane<T>{});
+      for (int64_t at = start; at < start + longest; at += 2 * W, left -= Lane{2 * W}) {
+        total = Op::combine(total, left > 0 ? term(ScalarSpan<T>::at(at)) : identity);
+        total = Op::combine(total, left > Lane{W} ? term(ScalarSpan<T>::at(at + W)) : identity);
+      }
+      return total;
+    };
+    for (int64_t i = 0; i < batch.count; i += W) store(out + i, fold_each<Op, W>(i, unfinished));
+  }
+};
+
 // Rows that are too long for one thread. The cuts depend on a row's length alone, so its
 // result is the same for any number of threads and any neighbours.
 struct LongRows {
@@ -82,7 +121,7 @@ struct LongRows {
     return std::max<int64_t>(64, layout.grain_slots());
   }
 
-  void add(Row row, int64_t size) {
+  RAGGED_ONCE void add(Row row, int64_t size) {
     const int64_t first = pieces.size();
     for (int64_t done = 0; done < row.size; done += size) {
       const Row part{int64_t(pieces.size()), row.slot + done, std::min(size, row.size - done)};
@@ -100,12 +139,13 @@ struct LongRows {
 
 // Calls visit(batch) for all rows but those of more than `most_pieces` pieces, which it returns.
 // If `slots` is given, its padding is set to zero.
-template <class T, class F>
-LongRows for_each_batch(Pool& pool, const Layout& layout, T* slots, int64_t most_pieces, F visit) {
+template <class T>
+LongRows for_each_batch(Pool& pool, const Layout& layout, T* slots, int64_t most_pieces,
+                        const std::function<void(Batch&)>& visit) {
   const int64_t piece = LongRows::piece_size(layout), limit = most_pieces * piece;
   std::vector<Row> found(layout.offsets.size() * (layout.capacity / limit));
   std::atomic<size_t> count{0};
-  for_each_task(pool, layout, slots, [=, &found, &count](RowReader rows) {
+  for_each_task(pool, layout, slots, [&](RowReader rows) {
     if (const Row row = rows.take_long_row(limit); row.size > 0) found[count++] = row;
     for (Batch batch; rows.rows_left() > 0;) rows.next(batch), visit(batch);
   });

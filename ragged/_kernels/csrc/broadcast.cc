@@ -24,7 +24,7 @@ RAGGED_INLINE void fill(Row row, int64_t width, const T* per_row, T* out) {
 template <class T>
 void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
   const int64_t width = layout.width;
-  const LongRows long_rows = for_each_batch(pool, layout, out, 1, [=](const Batch& batch) {
+  const LongRows long_rows = for_each_batch(pool, layout, out, 1, [=](const Batch& batch) RAGGED_ONCE {
     if (batch.slots() == 0) return;
     if constexpr (sizeof(T) >= 4) {
       if (width == 1 && is_roomy<T>(batch)) {

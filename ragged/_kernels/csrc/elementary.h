@@ -45,11 +45,15 @@ RAGGED_INLINE V exp_nonpositive(V x) {
   constexpr T kLow = sizeof(T) == 4 ? T(1.428606820309417e-6) : T(1.9082149292705877e-10);
   constexpr auto kTaylor = series<T, sizeof(T) == 4 ? 8 : 14>(inverse_factorial);
 
+  // The exponent's bits are all zero here, which makes the result zero.
+  constexpr T kFloor = T(-kExponentBias<T> * kLn2);
+
+  x = kFloor > x ? splat(kFloor) : x;
   V rounded = x * T(1 / kLn2) + kRound;
   V n = rounded - kRound;
   V remainder = x - n * kHigh - n * kLow;
   V power_of_two = (V)((Bits)rounded << kFractionBits<T>);
-  return x < T((1 - kExponentBias<T>) * kLn2) ? V{} : polynomial(remainder, kTaylor) * power_of_two;
+  return polynomial(remainder, kTaylor) * power_of_two;
 }
 
 // log(1 + x) for 0 <= x <= 1, as 2 atanh(x / (2 + x)).

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cfenv>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <new>
 #include <thread>
@@ -19,8 +20,8 @@ using Pool = xla::ffi::ThreadPool;
 //
 // The caller works too, and waits only for iterations that a helper has already claimed.
 // So a busy pool cannot deadlock, even when the caller is one of its threads.
-template <class F>
-void parallel_for(Pool& pool, int64_t count, int64_t max_threads, const F& body) {
+inline void parallel_for(Pool& pool, int64_t count, int64_t max_threads,
+                         const std::function<void(int64_t)>& body) {
   int64_t threads = std::min(count, max_threads);
   if (threads > 1) threads = std::min(threads, pool.num_threads());
   if (threads <= 1) {

@@ -9,7 +9,9 @@ namespace {
 // Combines term(element, centre, position) along each row. `centres` has one value a row.
 template <class Op, class T, class Term>
 struct Fold {
+  using Operation = Op;
   using Merge = Fold<Op, ValueOf<Op>, std::nullptr_t>;
+  static constexpr auto kEmpty = Op::kIdentity;
   const T* centres = nullptr;
   Term term = {};
 
@@ -28,7 +30,10 @@ struct Fold {
     return fold<Op>(span, terms(x, centres ? span.load_one(centres + cell) : Vec<T>{}, first));
   }
 
-  RAGGED_INLINE void of_tiny(TinyRows<T> rows, const T* x, ValueOf<Op>* out) const {
+  static constexpr bool kIsCheap = std::is_null_pointer_v<Term> && !ScalarSpan<T>::template kInOrder<Op>;
+
+  template <class Rows>
+  RAGGED_INLINE void side_by_side(Rows rows, const T* x, ValueOf<Op>* out) const {
     typename TinyRows<ValueOf<Op>>::PerRow results;
     const Batch& batch = rows.batch;
     rows.template fold<Op>(results, [&](int64_t i) {
@@ -42,22 +47,56 @@ struct Fold {
 template <class T>
 struct Fold<LogSumExp<T>, T, std::nullptr_t> {
   using Merge = Fold;
+  static constexpr T kEmpty = kLowest<T>;
+  static constexpr bool kIsCheap = false;
 
   template <class Span>
   RAGGED_INLINE Vec<T> of_span(Span span, const T* x, int64_t, int64_t) const {
     return Weights<T>::of(span, x).logsumexp();
   }
 
-  RAGGED_INLINE void of_tiny(TinyRows<T> rows, const T* x, T* out) const {
+  RAGGED_INLINE void side_by_side(TinyRows<T> rows, const T* x, T* out) const {
     const TinyWeights<T> found(rows, x);
     rows.write_rows(out, [&](auto at) { return found.of_rows(at).logsumexp(); });
   }
 };
 
+// Many features at once, so that a wide row is read in the order in which it lies in memory.
+constexpr int kVectors = 8;
+
+template <class Op, class T>
+RAGGED_ONCE void fold_wide(const T* x, int64_t size, int64_t width, T* out) {
+  constexpr int64_t W = kLanes<T>;
+  Vec<T> totals[kVectors];
+  auto add = [&](const T* element) {
+#pragma GCC unroll 8
+    for (int k = 0; k < kVectors; ++k) totals[k] = Op::combine(totals[k], load(element + k * W));
+  };
+  std::fill_n(totals, kVectors, splat(Op::kIdentity));
+  if (size <= FeatureSpan<T>::kShort) {
+    for (int64_t i = 0; i < size; ++i) add(x + i * width);
+  } else {
+    T half[kVectors * W];
+    fold_wide<Op>(x, size / 2, width, half), add(half);
+    fold_wide<Op>(x + size / 2 * width, size - size / 2, width, half), add(half);
+  }
+#pragma GCC unroll 8
+  for (int k = 0; k < kVectors; ++k) store(out + k * W, totals[k]);
+}
+
 // `x` starts at slot `base`. The result of a piece goes to a cell other than its row's.
 template <class Reducer, class T, class U>
-RAGGED_INLINE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width, bool roomy,
+RAGGED_ONCE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width, bool roomy,
                               const T* x, int64_t base, U* out) {
+  if constexpr (Reducer::kIsCheap) {
+    if (constexpr int64_t kWide = kVectors * kLanes<T>; width % kWide == 0) {
+      for (int64_t feature = 0; feature < width; feature += kWide) {
+        fold_wide<typename Reducer::Operation>(x + (part.slot - base) * width + feature, part.size,
+                                               width, out + part.index * width + feature);
+      }
+      return;
+    }
+  }
   for_each_span<T>({part.index, part.slot - base, part.size}, width, roomy, [=](auto span, int64_t cell) {
     const int64_t own = cell + (whole.index - part.index) * width;
     span.store_one(out + cell, reducer.of_span(span, x, own, whole.slot - base));
@@ -67,10 +106,20 @@ RAGGED_INLINE void reduce_row(Reducer reducer, Row part, Row whole, int64_t widt
 template <class Reducer, class T, class U>
 void reduce(Pool& pool, const Layout& layout, Reducer reducer, Source<T> source, U* out) {
   const int64_t width = layout.width;
-  const LongRows long_rows = for_each_batch<T>(pool, layout, nullptr, 1, [=](Batch& batch) {
+  const LongRows long_rows = for_each_batch<T>(pool, layout, nullptr, 1, [=](Batch& batch) RAGGED_ONCE {
+    if (batch.slots() == 0) {
+      return void(std::fill_n(out + batch.index * width, batch.count * width, Reducer::kEmpty));
+    }
     const auto x = source.read(batch.slot * width, batch.slots() * width);
     batch.room = x.room;
-    if (TinyRows<T>::suits(batch, width)) return reducer.of_tiny({batch}, x.data, out + batch.index);
+    if (TinyRows<T>::suits(batch, width)) {
+      return reducer.side_by_side(TinyRows<T>{batch}, x.data, out + batch.index);
+    }
+    if constexpr (Reducer::kIsCheap) {
+      if (const EvenRows<T> rows(batch); width == 1 && rows.suit()) {
+        return reducer.side_by_side(rows, x.data, out + batch.index);
+      }
+    }
     const bool roomy = is_roomy<T>(batch);
     for (int64_t i = 0; i < batch.count; ++i) {
       reduce_row(reducer, batch.row(i), batch.row(i), width, roomy, x.data, batch.slot, out);

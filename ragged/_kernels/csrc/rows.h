@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "pool.h"
+#include "simd.h"
 
 namespace ragged {
 
@@ -59,7 +60,8 @@ struct Row {
   int64_t index, slot, size;
 };
 
-// A few consecutive rows, whose bounds have been made safe all at once.
+// A few consecutive rows, whose bounds have been made safe all at once. A batch with no slots
+// may have any number of rows, and then no bounds.
 struct Batch {
   static constexpr int kRows = 128;
   int64_t index, slot, count;  // The first row, the first slot and the number of rows.
@@ -88,11 +90,24 @@ class RowReader {
     return {row_base_ + row, slot_base_ + slot, rest_.first_slot - slot};
   }
 
-  void next(Batch& batch) {
+  RAGGED_ONCE void next(Batch& batch) {
     const int32_t* ends = offsets_ + rest_.first_row + 1;
     const int32_t low = rest_.first_slot, high = rest_.end_slot;
-    const int count = std::min<int64_t>(Batch::kRows, rows_left());
+    int count = std::min<int64_t>(Batch::kRows, rows_left());
     int32_t* bounds = batch.bounds;
+    batch.index = row_base_ + rest_.first_row, batch.slot = slot_base_ + low;
+    // Runs of empty rows are found by search, so that most of their offsets are never read.
+    if (ends[count - 1] <= low) {
+      int64_t step = count;
+      for (batch.count = count; step > 0; step /= 2) {
+        while (batch.count + step <= rows_left() && ends[batch.count + step - 1] <= low) {
+          batch.count += step;
+        }
+      }
+      rest_.first_row += batch.count, batch.room = 0, bounds[Batch::kRows] = 0;
+      return;
+    }
+    while (count > 1 && ends[count / 2 - 1] == ends[count - 1]) count /= 2;
     // Written so that the compiler can use vectors: a running maximum is only for bad offsets.
     int falls = 0;
     bounds[0] = 0;
@@ -100,7 +115,7 @@ class RowReader {
     for (int i = 1; i < count; ++i) falls |= ends[i] < ends[i - 1];
     for (int i = 1; falls && i < count; ++i) bounds[i + 1] = std::max(bounds[i + 1], bounds[i]);
     std::fill(bounds + count + 1, bounds + Batch::kRows + 1, bounds[count]);
-    batch.index = row_base_ + rest_.first_row, batch.slot = slot_base_ + low, batch.count = count;
+    batch.count = count;
     rest_.first_row += count, rest_.first_slot += bounds[count];
     batch.room = slots_left();
   }

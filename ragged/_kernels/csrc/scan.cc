@@ -8,8 +8,9 @@ namespace {
 // Cutting a row costs a second pass over it, which only a very long one repays.
 constexpr int64_t kMostPieces = 4;
 
-// `carry` is the result of the pieces that come before, or null.
-template <class Op, bool kReverse, class Span, class T>
+// `carry` is the result of the pieces that come before, or null. `kQuick` inlines the
+// case of a short span with no carry.
+template <class Op, bool kReverse, bool kQuick, class Span, class T>
 RAGGED_INLINE void scan_span(Span span, bool exclusive, const T* x, T* y, const T* carry) {
   const Vec<T> before = carry ? span.load_one(carry) : splat(Op::kIdentity);
   T* first = nullptr;
@@ -19,7 +20,7 @@ RAGGED_INLINE void scan_span(Span span, bool exclusive, const T* x, T* y, const 
     first = y + span.start + (kReverse ? span.size * span.stride : 0);
     kReverse ? void(x += span.stride) : void(y += span.stride);
   }
-  if (span.size <= Span::kShort && !carry) {
+  if (kQuick && span.size <= Span::kShort) {
     span.template scan_short<Op, kReverse>(x, y, [](Vec<T> v) { return v; });
   } else {
     scan_halves<Op, kReverse>(span.slice(0, span.size), x, y, before);
@@ -28,10 +29,17 @@ RAGGED_INLINE void scan_span(Span span, bool exclusive, const T* x, T* y, const 
 }
 
 template <class Op, bool kReverse, class T>
-__attribute__((noinline, flatten)) void scan_row(Row row, int64_t width, bool exclusive, const T* x,
+RAGGED_ONCE void scan_row(Row row, int64_t width, bool exclusive, const T* x,
                                                  T* out, const T* carries) {
   for_each_span<T>(row, width, false, [=](auto span, int64_t cell) {
-    scan_span<Op, kReverse>(span, exclusive, x, out, carries ? carries + cell : nullptr);
+    scan_span<Op, kReverse, false>(span, exclusive, x, out, carries ? carries + cell : nullptr);
+  });
+}
+
+template <class Op, class T>
+RAGGED_ONCE void total_of(Row row, int64_t width, const T* x, T* out) {
+  for_each_span<T>(row, width, false, [=](auto span, int64_t cell) {
+    span.store_one(out + cell, span.template finish<Op>(fold_halves<Op>(span, elements(x))));
   });
 }
 
@@ -39,13 +47,13 @@ template <class Op, bool kReverse, class T>
 void scan(Pool& pool, const Layout& layout, bool exclusive, const T* x, T* out) {
   const int64_t width = layout.width;
   const T* const none = nullptr;
-  const LongRows long_rows = for_each_batch(pool, layout, out, kMostPieces, [=](const Batch& batch) {
+  const LongRows long_rows = for_each_batch(pool, layout, out, kMostPieces, [=](const Batch& batch) RAGGED_ONCE {
     if (batch.slots() == 0) return;
     const bool quick = width == 1 && is_roomy<T>(batch);
     for (int64_t i = 0; i < batch.count; ++i) {
       const Row row = batch.row(i);
       if (quick) {
-        scan_span<Op, kReverse>(ScalarSpan<T>{row.slot, row.size, true}, exclusive, x, out, none);
+        scan_span<Op, kReverse, true>(ScalarSpan<T>{row.slot, row.size, true}, exclusive, x, out, none);
       } else {
         scan_row<Op, kReverse>(row, width, exclusive, x, out, none);
       }
@@ -53,9 +61,7 @@ void scan(Pool& pool, const Layout& layout, bool exclusive, const T* x, T* out) 
   });
   std::vector<T> totals(long_rows.pieces.size() * width), carries(totals.size());
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
-    for_each_span<T>(piece.part, width, false, [&](auto span, int64_t cell) {
-      span.store_one(&totals[cell], span.template finish<Op>(fold_halves<Op>(span, elements(x))));
-    });
+    total_of<Op>(piece.part, width, x, totals.data());
   });
   for (const Row& row : long_rows.rows) {
     scan_row<Op, kReverse>(row, width, true, totals.data(), carries.data(), none);

@@ -11,6 +11,8 @@
 #endif
 
 #define RAGGED_INLINE inline __attribute__((always_inline))
+#define RAGGED_ONCE __attribute__((noinline, flatten))  // One copy, to build quickly.
+#define RAGGED_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace ragged {
 
@@ -53,6 +55,14 @@ RAGGED_INLINE Vec<Signed<T>> first_lanes(int64_t n) {
   Vec<Signed<T>> mask;
   std::memcpy(&mask, kWindow + 8 - n * (int64_t{sizeof(T)} / 4), sizeof mask);
   return mask;
+}
+
+// The first n lanes of v, and then `fill`.
+template <class V>
+RAGGED_INLINE V keep_first(int64_t n, V v, V fill) {
+  const auto mask = first_lanes<Scalar<V>>(n);
+  using Bits = decltype(mask);
+  return (V)((((Bits)v ^ (Bits)fill) & mask) ^ (Bits)fill);
 }
 
 template <class T, int... I>

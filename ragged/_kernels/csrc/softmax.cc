@@ -57,7 +57,7 @@ struct Softmax {
 template <bool kLog, class T>
 void softmax(Pool& pool, const Layout& layout, Softmax<kLog, T> kernel) {
   const int64_t width = layout.width;
-  const LongRows long_rows = for_each_batch(pool, layout, kernel.out, kMostPieces, [=](const Batch& batch) {
+  const LongRows long_rows = for_each_batch(pool, layout, kernel.out, kMostPieces, [=](const Batch& batch) RAGGED_ONCE {
     if (batch.slots() == 0) return;
     if (TinyRows<T>::suits(batch, width)) return kernel.of_tiny({batch});
     for_each_span<T>(batch, width, [=](auto span, int64_t cell) { kernel.of_span(span, cell); });

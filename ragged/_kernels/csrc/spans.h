@@ -23,7 +23,7 @@ int64_t half_of(Span span) {
 }
 
 template <class Op, class Span, class F>
-__attribute__((noinline, flatten)) Vec<ValueOf<Op>> fold_halves(Span span, F term) {
+RAGGED_ONCE Vec<ValueOf<Op>> fold_halves(Span span, F term) {
   if (span.size <= Span::kShort) return span.template fold_short<Op>(term);
   int64_t half = half_of(span);
   auto left = fold_halves<Op>(span.slice(0, half), term);
@@ -39,7 +39,7 @@ RAGGED_INLINE Vec<ValueOf<Op>> fold(Span span, F term) {
 
 // Writes the running results, each combined with carry, and returns the span's own total.
 template <class Op, bool kReverse, class Span, class T>
-__attribute__((noinline, flatten)) Vec<T> scan_halves(Span span, const T* x, T* y, Vec<T> carry) {
+RAGGED_ONCE Vec<T> scan_halves(Span span, const T* x, T* y, Vec<T> carry) {
   if (span.size <= Span::kShort) {
     return span.template scan_short<Op, kReverse>(x, y,
                                                   [=](Vec<T> v) { return Op::combine(carry, v); });
@@ -70,7 +70,7 @@ struct Step {
 template <class T>
 struct ScalarSpan {
   using V = Vec<T>;
-  static constexpr int64_t W = kLanes<T>, kShort = 64 * W, stride = 1;
+  static constexpr int64_t W = kLanes<T>, kOneLoop = 16 * W, kShort = 64 * W, stride = 1;
   int64_t start, size;
   // Whether a vector's worth of slots after the end may be read, and overwritten because
   // this thread writes them later. That is far quicker than a partial load or store.
@@ -106,14 +106,14 @@ struct ScalarSpan {
     const auto identity = splat(Op::kIdentity);
     auto total = identity;
     // Each loop of unforeseeable length costs a mispredicted branch, so short rows take one.
-    if (n > 16 * W) {
+    if (n > kOneLoop) {
       for (; n > 4 * W; n -= 4 * W, i += 4 * W) {
         auto four = Op::combine(Op::combine(step(0), step(1)), Op::combine(step(2), step(3)));
         total = Op::combine(total, four);
       }
     }
     for (; n > W; n -= W, i += W) total = Op::combine(total, step(0));
-    return Op::combine(total, prepare(first_lanes<T>(n) ? term(at_end(i, n)) : identity));
+    return Op::combine(total, prepare(keep_first(n, term(at_end(i, n)), identity)));
   }
 
   template <class Op, bool kReverse, class F>
@@ -127,7 +127,7 @@ struct ScalarSpan {
     };
     const int64_t whole = std::max<int64_t>(0, size - 1) & -W, rest = size - whole;
     auto partial_step = [&] {
-      V v = first_lanes<T>(rest) ? at_end(start + whole, rest)(x) : identity;
+      V v = keep_first(rest, at_end(start + whole, rest)(x), identity);
       store_end(y + start + whole, advance(v), rest);
     };
     if (kReverse) partial_step();
