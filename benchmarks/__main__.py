@@ -32,7 +32,7 @@ def line(result: Result) -> str:
     missed = result.goal is not None and result.ratio < result.goal
     cells = [result.operation, result.data, result.peer]
     cells += [f"{float(f'{x:.3g}'):g} {result.unit}" for x in (result.theirs, result.ours)]
-    cells += [f"{float(f'{result.ratio:.2g}'):g}", goal + ", missed" * missed]
+    cells += [f"{float(f'{result.ratio:.2g}'):g}", goal + (", missed" if missed else "")]
     return f"| {' | '.join(cells)} |"
 
 

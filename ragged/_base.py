@@ -20,6 +20,10 @@ NO_ROW = INT32_MAX
 class AbstractRagged(eqx.Module):
     """Lets the modules below `Ragged` test for one without importing it."""
 
+    # Module's own is written in Python, to make pytrees of bound methods. Every jitted call
+    # would pay for it, which on small data takes half as long again.
+    __getattribute__ = object.__getattribute__
+
 
 def is_ragged(x: object) -> TypeGuard[Ragged]:
     return isinstance(x, AbstractRagged)

@@ -1,0 +1,51 @@
+site_name: ragged
+site_description: Rows of unequal length for JAX.
+strict: true
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            # Methods are bound by assignment, which only inspection can follow.
+            force_inspection: true
+            extensions: [tools/reference.py]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
+  - layout.md
+  - operations.md
+  - transforms.md
+  - capacities.md
+  - rows.md
+  - select.md
+  - sort.md
+  - data.md
+  - contract.md
+  - migrating.md
+  - reference.md
+  - performance.md
+  - architecture.md
