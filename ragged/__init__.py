@@ -1,10 +1,25 @@
 """Rows of unequal length for JAX."""
 
+from ._base import NO_ROW
+from ._batches import batches
 from ._elementwise import where
 from ._kernels import backend, options
 from ._ragged import Ragged
 from ._records import zip
 from ._restructure import concat
+from ._shard import shard
 from ._stack import stack, unstack
 
-__all__ = ["Ragged", "backend", "concat", "options", "stack", "unstack", "where", "zip"]
+__all__ = [
+    "NO_ROW",
+    "Ragged",
+    "backend",
+    "batches",
+    "concat",
+    "options",
+    "shard",
+    "stack",
+    "unstack",
+    "where",
+    "zip",
+]

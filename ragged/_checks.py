@@ -23,7 +23,8 @@ def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
     return np, *map(np.asarray, arrays)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+# Inline, because in shard_map the devices cannot fail together from a nested function.
+@functools.partial(jax.jit, static_argnums=0, inline=True)
 def _check(
     message: str, ok: Bool[ArrayLike, ""], bad: Bool[Array, "..."], numbers: list[Int[Array, "..."]]
 ) -> Bool[Array, ""]:

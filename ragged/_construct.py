@@ -45,7 +45,11 @@ def assemble(
 
 def checked_fields(values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
     """The fields of `Ragged(values, offsets)`, which may be those of a stack."""
-    given, offsets = offsets, as_integers(offsets, "offsets")
+    given = offsets
+    # Of a stack that spans processes, each can read, and checks, only its own members.
+    spread = isinstance(given, jax.Array) and not kernels.is_traced(given)
+    spread = spread and given.dtype == jnp.int32 and not given.is_fully_addressable
+    offsets = given if spread else as_integers(given, "offsets")
     if offsets.ndim == 0:
         raise ValueError("offsets is a scalar, but needs num_rows + 1 entries, starting at 0.")
     values = as_values(values, ndim=offsets.ndim)
@@ -56,9 +60,10 @@ def checked_fields(values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
             f"values has shape {found}.\nPass offsets with one axis, or use ragged.stack."
         )
     if not kernels.is_traced(offsets) or offsets.size == 0:
-        for index in np.ndindex(batch):
-            _offsets.check_order(offsets[index], Checks())
-            _offsets.check_count(offsets[index][-1], size, False, "offsets end at", Checks())
+        parts = [np.asarray(x.data) for x in given.addressable_shards] if spread else [offsets]
+        for member in (part[index] for part in parts for index in np.ndindex(part.shape[:-1])):
+            _offsets.check_order(member, Checks())
+            _offsets.check_count(member[-1], size, False, "offsets end at", Checks())
     if isinstance(given, jax.Array) and given.dtype == jnp.int32:
         offsets = given  # Shared offsets need no comparing.
     return jax.tree.map(on_device, values), on_device(offsets)

@@ -43,6 +43,18 @@ def cast_on_host(x: np.ndarray, dtype: Any, name: str) -> np.ndarray:
     return x.astype(dtype, copy=False)
 
 
+def _has_missing(x: Any) -> bool:
+    """Whether `np.asarray` would drop a mask, or turn a null of Arrow or Polars into NaN."""
+    if isinstance(x, list | tuple):
+        plain = {*PYTHON_SCALARS, np.ndarray}.issuperset(map(type, x))
+        return not plain and any(map(_has_missing, x))
+    if isinstance(x, np.ndarray | np.generic):
+        return isinstance(x, np.ma.MaskedArray) and not x.dtype.names and np.ma.is_masked(x)
+    nulls = getattr(x, "null_count", 0)
+    nulls = nulls() if callable(nulls) else nulls
+    return (isinstance(nulls, int) and nulls > 0) or np.ma.is_masked(x)
+
+
 def as_numbers(x: Any, name: str) -> AnyArray:
     """A JAX array as it is, or a NumPy array of numbers in its own dtype."""
     if isinstance(x, jax.Array):
@@ -52,10 +64,10 @@ def as_numbers(x: Any, name: str) -> AnyArray:
             f"{name} is a Ragged, where an array is needed. A Ragged cannot hold another.\n"
             "Pass its `.values`, or join several into a record with ragged.zip."
         )
-    if np.ma.is_masked(x):
+    if _has_missing(x):
         raise ValueError(
-            f"{name} is a masked array, and its mask would be lost.\n"
-            "Call .filled(value) first, or pass the mask to Ragged.from_padded."
+            f"{name} is or holds a masked array, or one with nulls, and its mask would be lost.\n"
+            "Fill it first, as with .filled(value), or pass the mask to Ragged.from_padded."
         )
     try:
         array = np.asarray(x)

@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any
 from jaxtyping import Array, Int32, PyTree, Shaped
 
 from . import (
+    _arrow,
+    _awkward,
     _construct,
+    _csr,
     _elementwise,
+    _export,
     _layout,
     _map,
     _padded,
@@ -81,6 +85,14 @@ class Ragged(AbstractRagged):
     flatten = _rows.flatten
     __iter__ = _rows.iterate
 
+    # Other libraries
+    from_arrow = classmethod(_arrow.from_arrow)
+    from_awkward = classmethod(_awkward.from_awkward)
+    from_csr = classmethod(_csr.from_csr)
+    to_arrow = _arrow.to_arrow
+    to_awkward = _awkward.to_awkward
+    to_csr = _csr.to_csr
+
     # Reduce and scan
     sum = _reduce.sum
     prod = _reduce.prod
@@ -148,3 +160,6 @@ class Ragged(AbstractRagged):
     __array__ = _elementwise.refuse_array
     __array_ufunc__ = None  # Makes `numpy_array * r` call __rmul__.
     __hash__ = None
+
+
+_export.register(Ragged)

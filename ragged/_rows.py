@@ -54,13 +54,19 @@ def _as_row(row: Any, name: str) -> AnyArray:
 
 
 def _join_plain(rows: list[Any]) -> np.ndarray | None:
-    """The common case, with no Python work for each row: like NumPy arrays of numbers."""
-    if set(map(type, rows)) != {np.ndarray} or rows[0].dtype.kind not in "biufc":
+    """The common case, with little Python work for each row: NumPy arrays of numbers."""
+    kinds = set(map(type, rows))
+    if kinds == {np.ndarray, list}:  # An empty row is often written as [].
+        rows = [row for row in rows if type(row) is np.ndarray or row]
+        kinds = set(map(type, rows))
+    if kinds != {np.ndarray}:
         return None
     try:
-        return np.concatenate(rows, casting="no")
+        # Empty rows have no say in the dtype or the features.
+        values = np.concatenate(list(filter(len, rows)))
     except (TypeError, ValueError):
         return None
+    return values if values.dtype.kind in "biufc" else None
 
 
 def _join_any(rows: list[AnyArray], field: str, dtype: DTypeLike | None) -> AnyArray:
@@ -167,6 +173,14 @@ def _host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " rows+1"]:
     return np.asarray(offsets)
 
 
+def concrete_fields(r: Ragged, what: str) -> tuple[PyTree[Array], Int32[np.ndarray, " rows+1"]]:
+    """The values, and the offsets on the host, for an operation that can trace neither."""
+    offsets = _host_offsets(r, what)
+    if is_traced(*jax.tree.leaves(r.values)):
+        raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
+    return r.values, offsets
+
+
 def to_list(self: Ragged) -> list[Any]:
     """The rows as nested Python lists, with one record of lists a row for a record. Host only.
 
@@ -175,10 +189,8 @@ def to_list(self: Ragged) -> list[Any]:
     """
     if offsets_of(self, stack_ok=True).ndim > 1:
         return [to_list(member) for member in unstack(self)]
-    offsets = _host_offsets(self, "to_list").tolist()
-    leaves, structure = jax.tree.flatten(self.values)
-    if is_traced(*leaves):
-        raise TypeError("to_list needs concrete values, but these are traced. Call it outside jit.")
+    values, bounds = concrete_fields(self, "to_list")
+    offsets, (leaves, structure) = bounds.tolist(), jax.tree.flatten(values)
     fields = [np.asarray(x)[: offsets[-1]].tolist() for x in leaves]
     if not is_record(self.values):
         return [fields[0][a:b] for a, b in itertools.pairwise(offsets)]

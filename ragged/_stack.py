@@ -66,6 +66,16 @@ def stack(
     return checks.guard(build(type(members[0]), values, on_device(offsets)))
 
 
+def _members(x: Array) -> list[Array]:
+    if not isinstance(x, jax.Array) or kernels.is_traced(x) or len(x.sharding.device_set) == 1:
+        return [x[i] for i in range(len(x))]
+    if is_key(x.dtype):
+        bits = _members(jax.random.key_data(x))
+        return [jax.random.wrap_key_data(member, dtype=x.dtype) for member in bits]
+    # JAX refuses to index an explicitly sharded axis, and would copy a member to every device.
+    return [on_device(member) for member in np.asarray(x)]
+
+
 def unstack(stack: Ragged) -> list[Ragged]:
     """The members along a stack's first axis. They keep its capacity and its rows.
 
@@ -77,8 +87,10 @@ def unstack(stack: Ragged) -> list[Ragged]:
             "unstack needs a stack, as ragged.stack or jax.vmap returns, but this is not one.\n"
             "For the rows of a single Ragged, use list(r)."
         )
+    leaves, structure = jax.tree.flatten(stack.values)
+    fields = [_members(x) for x in leaves]
     return [
-        build(type(stack), jax.tree.map(lambda x, i=i: x[i], stack.values), on_device(offsets))
+        build(type(stack), structure.unflatten(x[i] for x in fields), on_device(offsets))
         for i, offsets in enumerate(numpy_if_concrete(stack.offsets)[1])
     ]
 

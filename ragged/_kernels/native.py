@@ -59,6 +59,7 @@ def _register() -> str | None:
         jax.devices("cpu")
         for name in _handlers:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
+            jax.ffi.register_ffi_target_as_batch_partitionable(name)
     except Exception as error:
         return str(error)
     return None

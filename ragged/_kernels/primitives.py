@@ -14,9 +14,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int32
 
-from . import config, native, portable
+from . import config, native, partition, portable
 from .arrays import Offsets
 
 
@@ -33,39 +34,51 @@ def _bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
 
 
 def _lower_function(function: Callable[..., Array], ctx: Any, *operands: Any) -> Any:
-    # Varying axes matter to derivatives only, and would make loop carries mismatch here.
-    avals = [jax.core.ShapedArray(a.shape, a.dtype, sharding=a.sharding) for a in ctx.avals_in]
-    return mlir.lower_fun(function, multiple_results=False)(ctx.replace(avals_in=avals), *operands)
+    # The result's type is settled, so the function is spared the rules of sharding in types:
+    # varying axes would make loop carries mismatch, and explicit ones refuse many gathers.
+    mesh = partition.mesh_of(ctx.avals_in)
+    mesh = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+    sharding = NamedSharding(mesh, PartitionSpec())
+    avals = [jax.core.ShapedArray(a.shape, a.dtype, sharding=sharding) for a in ctx.avals_in]
+    with jax.sharding.use_abstract_mesh(mesh):
+        lower = mlir.lower_fun(function, multiple_results=False)
+        return lower(ctx.replace(avals_in=avals), *operands)
 
 
-def _new_primitive(
-    name: str,
-    output_type: Callable[..., Any],
-    lower_portable: Callable[..., Any],
-    is_native: Callable[[Any], bool],
-    *,
-    shared: int = 0,
-    cacheable: bool = True,
-) -> Primitive:
+def _new_primitive(name: str, output_type: Callable[..., Any], shared: int = 0) -> Primitive:
     """A primitive whose operands start with the same batch axes, one for each `vmap`.
 
     The first `shared` may have size 1 on such an axis, in place of being copied.
     """
     primitive = Primitive(f"ragged_{name}")
-    native.declare(primitive.name)
     primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
     primitive.def_abstract_eval(output_type)
 
     def batch(axis: Any, operands: Sequence[Array], dims: Sequence[Any], **params: Any) -> Any:
         if all(dim is None for dim in dims):
             return primitive.bind(*operands, **params), None
-        stacked = [
-            x[None]
-            if dim is None and i < shared
-            else batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
-            for i, (x, dim) in enumerate(zip(operands, dims, strict=True))
-        ]
+        # An operand that is on no mesh yet can be spread over an explicit axis only inside one.
+        with jax.sharding.use_abstract_mesh(partition.mesh_of([*map(jax.typeof, operands)])):
+            stacked = [
+                x[None]
+                if dim is None and i < shared
+                else batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
+                for i, (x, dim) in enumerate(zip(operands, dims, strict=True))
+            ]
         return _bind(primitive, *stacked, **params), 0
+
+    batching.fancy_primitive_batchers[primitive] = batch
+    return primitive
+
+
+def _def_backends(
+    primitive: Primitive,
+    lower_portable: Callable[..., Any],
+    is_native: Callable[[Any], bool],
+    cacheable: bool = True,
+) -> None:
+    """Lowers to the handler of the primitive's name where it can, and otherwise to plain JAX."""
+    native.declare(primitive.name)
 
     def lower(ctx: Any, *operands: Any, backend: config.Backend, **params: Any) -> Any:
         return lower_portable(ctx, *operands, **params)
@@ -76,12 +89,10 @@ def _new_primitive(
         if exporting or not (config.native_on_cpu(backend) and is_native(ctx)):
             return lower_portable(ctx, *operands, **params)
         params.pop("size", None)  # The output's shape says it.
-        return jax.ffi.ffi_lowering(primitive.name)(ctx, *operands, **params)
+        return partition.lower_call(primitive.name, ctx, *operands, **params)
 
-    batching.fancy_primitive_batchers[primitive] = batch
     mlir.register_lowering(primitive, lower, cacheable=cacheable)
     mlir.register_lowering(primitive, lower_cpu, platform="cpu", cacheable=cacheable)
-    return primitive
 
 
 def _for_each_member(function: Callable[..., Any], offsets: Array, *arrays: Any) -> Any:
@@ -145,12 +156,9 @@ class Kernel:
 
             return _lower_function(run, ctx, *operands)
 
-        self._primitive = _new_primitive(
-            function.__name__,
-            output_type,
-            lower_portable,
-            lambda ctx: is_native(ctx.avals_in[-1].dtype),
-            shared=shared,
+        self._primitive = _new_primitive(function.__name__, output_type, shared)
+        _def_backends(
+            self._primitive, lower_portable, lambda ctx: is_native(ctx.avals_in[-1].dtype)
         )
 
     def __call__(self, offsets: Offsets, *arrays: Array, **params: Any) -> Array:
@@ -211,13 +219,24 @@ def _lower_portable_check(ctx: Any, *operands: Any, message: str) -> Any:
     return _lower_function(functools.partial(portable.check, message=message), ctx, *operands)
 
 
-_check_p = _new_primitive(
-    "check",
-    lambda bad, numbers, **params: bad.update(weak_type=False),
-    _lower_portable_check,
-    lambda ctx: True,
-    cacheable=False,  # On a TPU each host callback needs a channel of its own.
-)
+def _check_type(bad: Any, numbers: Any, **params: Any) -> Any:
+    return bad.update(weak_type=False)
+
+
+def _lower_joint_check(ctx: Any, *operands: Any, **params: Any) -> Any:
+    check = functools.partial(_check_p.bind, **params)
+    axes, devices = partition.axes_in_step(ctx), partition.automatic_devices(ctx)
+    if axes or devices > 1:
+        check = functools.partial(partition.fail_together, check, axes, devices)
+    return _lower_function(check, ctx, *operands)
+
+
+# Neither is cacheable: on a TPU each host callback needs a channel of its own, and whether
+# the devices can fail together depends on the place in the program.
+_check_p = _new_primitive("check", _check_type)
+_def_backends(_check_p, _lower_portable_check, lambda ctx: True, cacheable=False)
+_joint_check_p = _new_primitive("joint_check", _check_type)
+mlir.register_lowering(_joint_check_p, _lower_joint_check, cacheable=False)
 
 
 def runtime_check(
@@ -227,4 +246,4 @@ def runtime_check(
 
     The check runs only if something depends on its result.
     """
-    return _bind(_check_p, bad, numbers, message=message, backend=config.requested_backend())
+    return _bind(_joint_check_p, bad, numbers, message=message, backend=config.requested_backend())

@@ -1,0 +1,201 @@
+"""To and from Apache Arrow, and through it Parquet, Polars and pandas."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from jaxtyping import PyTree
+
+from . import _interop
+from ._interop import Column, HostOffsets
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+# Below, `pa` is the pyarrow module, and each `array` is a ChunkedArray unless it is a `chunk`.
+
+
+def _from_pandas(pa: Any, series: Any, name: str) -> Any:
+    try:
+        if series.dtype != object:
+            return pa.array(series)
+        # By default Arrow would take each NaN inside a list for a null.
+        return pa.array(series.to_numpy(), mask=series.isna().to_numpy(), from_pandas=False)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise TypeError(
+            f"{name} does not convert to Arrow: {error}.\nGive every row the same type. For rows "
+            "that are arrays with feature axes, use Ragged.from_rows."
+        ) from error
+
+
+def _read(pa: Any, data: Any, name: str) -> Any:
+    """A ChunkedArray, or for a table its names and its columns."""
+    if isinstance(data, pa.ChunkedArray):
+        return data
+    if isinstance(data, pa.Array):
+        return pa.chunked_array([data])
+    if isinstance(data, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+        table = data.read_all() if isinstance(data, pa.RecordBatchReader) else data
+        # A file that pandas wrote holds its index as columns.
+        index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+        return [x for x in zip(table.schema.names, table.columns, strict=True) if x[0] not in index]
+    if pandas := sys.modules.get("pandas"):
+        if isinstance(data, pandas.DataFrame):
+            return [(str(key), series) for key, series in data.items()]
+        if isinstance(data, pandas.Series):
+            return _read(pa, _from_pandas(pa, data, name), name)
+    if hasattr(data, "__arrow_c_stream__"):
+        return pa.chunked_array(data)
+    if hasattr(data, "__arrow_c_array__"):
+        return pa.chunked_array([pa.array(data)])
+    raise TypeError(
+        "from_arrow needs an Arrow array or table, or an object with the Arrow PyCapsule "
+        f"interface, but got {type(data).__name__}.\nFor Python lists use Ragged.from_rows, and "
+        "for a Parquet file pyarrow.parquet.read_table."
+    )
+
+
+def _plain(pa: Any, array: Any) -> Any:
+    """Without extension types and dictionary encoding."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        chunks, kind = [chunk.storage for chunk in array.chunks], kind.storage_type
+    elif isinstance(kind, pa.DictionaryType):
+        chunks, kind = [chunk.dictionary_decode() for chunk in array.chunks], kind.value_type
+    else:
+        return array
+    return _plain(pa, pa.chunked_array(chunks, kind))
+
+
+def _has_offsets(pa: Any, kind: Any) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind)
+
+
+def _has_sizes(pa: Any, kind: Any) -> bool:
+    return pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
+
+
+def _fields(array: Any) -> list[tuple[str, Any]]:
+    """A null struct gives a null in each of its fields."""
+    return list(zip((field.name for field in array.type), array.flatten(), strict=True))
+
+
+def _flatten(pa: Any, array: Any) -> Any:
+    # Unlike `values`, `flatten` heeds a slice, and leaves out what null rows own.
+    return pa.chunked_array([x.flatten() for x in array.chunks if len(x)], array.type.value_type)
+
+
+def _offsets(pa: Any, array: Any) -> HostOffsets:
+    kind, chunks = array.type, [chunk for chunk in array.chunks if len(chunk)]
+    if _has_offsets(pa, kind) and len(chunks) == 1 and not array.null_count:
+        offsets = chunks[0].offsets.to_numpy()
+        return offsets - offsets[0] if offsets[0] else offsets
+
+    def lengths(chunk: Any) -> np.ndarray:
+        if _has_offsets(pa, kind):
+            return np.diff(chunk.offsets.to_numpy())
+        if _has_sizes(pa, kind):
+            return chunk.sizes.to_numpy()
+        return np.full(len(chunk), kind.list_size)
+
+    found = np.concatenate([np.zeros(0, np.int64), *map(lengths, chunks)])
+    if array.null_count:
+        found[array.is_null().to_numpy()] = 0
+    return _interop.offsets_from_lengths(found)
+
+
+def _elements(pa: Any, array: Any, offsets: HostOffsets, name: str) -> PyTree[np.ndarray]:
+    given, array = array.type, _plain(pa, array)
+    kind, types = array.type, pa.types
+    if array.null_count:
+        _interop.refuse_null_elements(array.is_null().to_numpy(), offsets, name)
+    if types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind):
+        return array.chunk(0).to_numpy(False) if array.num_chunks == 1 else array.to_numpy()
+    if types.is_null(kind):  # The type of empty lists, which Python's share.
+        return np.zeros(0)
+    if types.is_struct(kind):
+        _interop.check_field_names([field.name for field in kind], name)
+        return {key: _elements(pa, x, offsets, f"{name}[{key!r}]") for key, x in _fields(array)}
+    if types.is_fixed_size_list(kind):
+        flat = _elements(pa, _flatten(pa, array), np.int64(kind.list_size) * offsets, name)
+        if not isinstance(given, pa.FixedShapeTensorType):
+            return _interop.with_features(flat, len(array), [kind.list_size])
+        order = given.permutation or range(len(given.shape))
+        return flat.reshape(len(array), *given.shape).transpose(0, *(i + 1 for i in order))
+    if _has_offsets(pa, kind) or _has_sizes(pa, kind):
+        raise _interop.nested(name, kind, "cast them to a fixed-size list")
+    raise _interop.not_numbers(name, kind)
+
+
+def _column(pa: Any, data: Any, name: str, nulls: str) -> Column:
+    array = _read(pa, data, name)
+    if not isinstance(array, list):
+        if isinstance(array.type, pa.FixedShapeTensorType):
+            raise _interop.not_rows(name, array.type)
+        array = _plain(pa, array)
+        array = _fields(array) if pa.types.is_struct(array.type) else array
+    if isinstance(array, list):
+        _interop.check_field_names([key for key, _ in array], name)
+        columns = {key: _column(pa, x, f"{name}[{key!r}]", nulls) for key, x in array}
+        return _interop.zip_columns(name, columns)
+    if pa.types.is_null(array.type):  # No row says what the type is.
+        array = pa.chunked_array([pa.nulls(len(array), pa.list_(pa.null()))])
+    kind = array.type
+    if not (_has_offsets(pa, kind) or _has_sizes(pa, kind) or pa.types.is_fixed_size_list(kind)):
+        raise _interop.not_rows(name, kind)
+    if array.null_count and nulls == "error":
+        _interop.refuse_null_rows(array.is_null().to_numpy(), name)
+    offsets = _offsets(pa, array)
+    _interop.check_offsets(offsets, name)
+    return Column(name, _elements(pa, _flatten(pa, array), offsets, name), offsets)
+
+
+def from_arrow(
+    cls: type[Ragged],
+    data: Any,
+    *,
+    nulls: Literal["error", "empty"] = "error",
+    capacity: int | None = None,
+) -> Ragged:
+    """Read a list column, or a table of them, from Arrow, Polars or pandas.
+
+    Structs and tables become records, and fixed-size lists inside the rows become features.
+    A null row raises, or with `nulls="empty"` is empty. A null element always raises.
+    `capacity` is static, and defaults to the total.
+
+    >>> import pyarrow as pa
+    >>> Ragged.from_arrow(pa.array([[1.0, 2.0], None, [3.0]]), nulls="empty")
+    Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
+    """
+    pa = _interop.require("pyarrow", "arrow", "from_arrow")
+    _interop.check_nulls_option(nulls)
+    return _interop.from_column(cls, _column(pa, data, "data", nulls), capacity)
+
+
+def _to_elements(pa: Any, values: PyTree[np.ndarray]) -> Any:
+    if not isinstance(values, np.ndarray):
+        fields = _interop.named_fields(values)
+        arrays = [_to_elements(pa, x) for x in fields.values()]
+        return pa.StructArray.from_arrays(arrays, list(fields))
+    array = pa.array(values.ravel())
+    for axis in reversed(range(1, values.ndim)):
+        # `from_arrays` would divide by the size, which may be zero.
+        kind, count = pa.list_(array.type, values.shape[axis]), math.prod(values.shape[:axis])
+        array = pa.Array.from_buffers(kind, count, [None], children=[array])
+    return array
+
+
+def to_arrow(self: Ragged) -> Any:
+    """A `pyarrow.ListArray` of the rows, without the padding. Host only.
+
+    A record gives lists of structs, and each feature axis a fixed-size list.
+
+    >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_arrow().to_pylist()
+    [[1, 2], [], [3]]
+    """
+    pa = _interop.require("pyarrow", "arrow", "to_arrow")
+    values, offsets = _interop.to_host(self, "to_arrow", "biuf")
+    return pa.ListArray.from_arrays(offsets, _to_elements(pa, values))

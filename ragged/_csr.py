@@ -1,0 +1,99 @@
+"""To and from compressed sparse rows, as a record of `column` and `value`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from . import _interop
+from ._base import is_record
+from ._construct import from_offsets
+from ._convert import as_integers, as_size
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _from_jax(cls: type[Ragged], sparse: Any, matrix: Any, capacity: int | None) -> Ragged:
+    if getattr(matrix, "n_batch", 0) or getattr(matrix, "n_sparse", 2) != 2:
+        raise ValueError(
+            f"from_csr needs one matrix with two sparse axes, but got {matrix!r}.\n"
+            "For a batch of matrices, use jax.vmap."
+        )
+    if isinstance(matrix, sparse.BCOO):
+        matrix = sparse.BCSR.from_bcoo(matrix)
+    if not isinstance(matrix, sparse.BCSR | sparse.CSR):
+        raise TypeError(
+            f"from_csr takes JAX's BCSR, CSR and BCOO, but got {type(matrix).__name__}.\n"
+            "Convert it to one of them first."
+        )
+    values = {"column": as_integers(matrix.indices, "matrix.indices"), "value": matrix.data}
+    # The entries that no row owns are padding there too.
+    size = len(matrix.data) if capacity is None else capacity
+    return from_offsets(cls, values, matrix.indptr, capacity=size)
+
+
+def from_csr(cls: type[Ragged], matrix: Any, *, capacity: int | None = None) -> Ragged:
+    """The stored entries of each row of a sparse matrix, as a record of `column` and `value`.
+
+    The matrix is SciPy's, in any format, or JAX's, which may be traced. `capacity` is static,
+    and defaults to the number of stored entries.
+
+    >>> import scipy.sparse
+    >>> Ragged.from_csr(scipy.sparse.csr_array([[0, 7, 8], [0, 0, 0]]))
+    Ragged(column=[[1, 2], []], value=[[7, 8], []], capacity=2)
+    """
+    sparse = sys.modules.get("jax.experimental.sparse")
+    if sparse and isinstance(matrix, sparse.JAXSparse):
+        return _from_jax(cls, sparse, matrix, capacity)
+    if not _interop.require("scipy.sparse", "scipy", "from_csr").issparse(matrix):
+        raise TypeError(
+            f"from_csr needs a sparse matrix of SciPy or JAX, but got {type(matrix).__name__}.\n"
+            "For a dense one, use Ragged.from_padded with a mask."
+        )
+    if matrix.ndim != 2:
+        raise ValueError(f"from_csr needs a matrix, but the shape is {matrix.shape}. Reshape it.")
+    matrix = matrix.tocsr()
+    total = as_size(matrix.indptr[-1], "The number of stored entries")
+    # Copied, because SciPy changes its buffers in place, and a CPU device may share them.
+    values = {
+        "column": as_integers(matrix.indices[:total], "matrix.indices"),
+        "value": matrix.data[:total].copy(),
+    }
+    return from_offsets(cls, values, matrix.indptr, capacity=capacity)
+
+
+def to_csr(self: Ragged, num_columns: int) -> Any:
+    """A `scipy.sparse.csr_array` from a record of `column` and `value`. Host only.
+
+    The entries keep their order. SciPy adds those that share a column.
+
+    >>> r = Ragged.from_rows([{"column": [2, 0], "value": [7, 8]}])
+    >>> r.to_csr(3).toarray().tolist()
+    [[8, 0, 7]]
+    """
+    sparse = _interop.require("scipy.sparse", "scipy", "to_csr")
+    values, offsets = _interop.to_host(self, "to_csr", "biufc")
+    num_columns = as_size(num_columns, "num_columns")
+    fields = _interop.named_fields(values) if is_record(values) else {}
+    if set(fields) != {"column", "value"} or any(np.ndim(x) != 1 for x in fields.values()):
+        raise TypeError(
+            "to_csr needs a record of 'column' and 'value' alone, with no feature axes, but the "
+            f"feature shapes are {jax.tree.map(lambda x: x.shape[1:], values)}.\n"
+            "Make one with ragged.zip(column=..., value=...)."
+        )
+    columns, data = as_integers(fields["column"], "The field 'column'"), fields["value"]
+    if data.dtype == np.float16:
+        raise TypeError("SciPy's sparse arrays have no dtype float16. Convert 'value' to float32.")
+    outside = np.flatnonzero((columns < 0) | (columns >= num_columns))
+    if outside.size:
+        row = np.searchsorted(offsets, outside[0], side="right") - 1
+        raise IndexError(
+            f"Row {row} has column {columns[outside[0]]}, but num_columns is {num_columns}.\n"
+            "Columns must lie in [0, num_columns)."
+        )
+    shape = len(offsets) - 1, num_columns
+    return sparse.csr_array((data, columns, offsets), shape=shape, copy=True)

@@ -1,0 +1,25 @@
+"""Lets `jax.export` serialise a function that takes or returns a `Ragged`."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import jax
+
+from ._base import build
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def register(cls: type[Ragged]) -> None:
+    # A reloaded module finds the name taken, which must not stop it from loading.
+    with contextlib.suppress(ValueError):
+        jax.export.register_pytree_node_serialization(
+            cls,
+            serialized_name="ragged.Ragged",  # Saved files hold this name: never change it.
+            serialize_auxdata=lambda _: b"",  # There is no static field.
+            deserialize_auxdata=lambda _: None,
+            from_children=lambda _, fields: build(cls, *fields),
+        )

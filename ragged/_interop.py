@@ -1,0 +1,162 @@
+"""What the conversions to and from other libraries share, their errors above all."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Int, Int32, PyTree
+
+from . import _offsets
+from ._checks import Checks
+from ._construct import assemble
+from ._convert import as_array, as_size, field_name, is_key
+from ._rows import concrete_fields
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+HostOffsets = Int[np.ndarray, " rows+1"]
+
+
+def require(module: str, extra: str, what: str) -> Any:
+    """Imports an optional library."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ModuleNotFoundError(
+            f"{what} needs {module}, which could not be imported: {error}.\n"
+            f"Install ragged with its {extra!r} extra, ragged-jax[{extra}].",
+            name=module,
+        ) from error
+
+
+class Column(NamedTuple):
+    """Rows on the host. `name` is the user's expression for them."""
+
+    name: str
+    values: PyTree[np.ndarray]
+    offsets: HostOffsets
+
+
+def offsets_from_lengths(lengths: Int[np.ndarray, " rows"]) -> HostOffsets:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def check_offsets(offsets: HostOffsets, name: str) -> None:
+    """Call this before copying any element."""
+    _offsets.check_order(offsets, Checks())
+    as_size(offsets[-1], f"The number of elements in {name}")
+
+
+def check_nulls_option(nulls: object) -> None:
+    if nulls not in ("error", "empty"):
+        raise ValueError(f"nulls must be 'error' or 'empty', but it is {nulls!r}.")
+
+
+def refuse_null_rows(missing: Bool[np.ndarray, " rows"], name: str) -> None:
+    Checks().fail_if(
+        missing,
+        ValueError,
+        "{name} has a null in place of row {index}, and a Ragged has no missing rows.\n"
+        "Pass nulls='empty' to read such rows as empty, or drop them first.",
+        name=name,
+    )
+
+
+def refuse_null_elements(missing: Bool[np.ndarray, " n"], offsets: HostOffsets, name: str) -> None:
+    if missing.any():
+        row = np.searchsorted(offsets, missing.argmax(), side="right") - 1
+        raise ValueError(
+            f"{name} has a null element in row {row}, and a Ragged has no missing values.\n"
+            "Drop such elements first, or replace them with a number such as NaN."
+        )
+
+
+def not_rows(name: str, found: object) -> TypeError:
+    return TypeError(
+        f"{name} must hold one list a row, but its type is {found}.\n"
+        "Select the list columns alone. A column of one number a row makes a plain array, and "
+        "strings must be encoded as lists of integers."
+    )
+
+
+def nested(name: str, found: object, remedy: str) -> TypeError:
+    return TypeError(
+        f"{name} has elements of type {found}: nested lists of any length, but a Ragged has one "
+        f"ragged axis.\nIf they all have one length, {remedy}. Otherwise flatten one level."
+    )
+
+
+def not_numbers(name: str, found: object) -> TypeError:
+    return TypeError(
+        f"{name} has elements of type {found}, but JAX arrays hold numbers only.\n"
+        "Leave it out, or convert it first: encode strings as integers, and cast the rest."
+    )
+
+
+def check_field_names(names: Sequence[str], name: str) -> None:
+    if not names or len(set(names)) < len(names):
+        raise ValueError(
+            f"{name} has the fields {list(names)}, but a record needs at least one, each with a "
+            "name of its own.\nSelect or rename them first."
+        )
+
+
+def zip_columns(name: str, columns: dict[str, Column] | tuple[Column, ...]) -> Column:
+    """A record of columns, which must have equal offsets."""
+    first, *others = columns.values() if isinstance(columns, dict) else columns
+    for other in others:
+        if not np.array_equal(first.offsets, other.offsets):
+            ours, theirs = np.diff(first.offsets), np.diff(other.offsets)
+            row = np.argmax(ours != theirs)
+            raise ValueError(
+                f"The columns of a record must have equal offsets, but row {row} has length "
+                f"{ours[row]} in {first.name} and {theirs[row]} in {other.name}.\n"
+                "Select the columns that belong together, and make a Ragged of each group."
+            )
+    values = jax.tree.map(lambda c: c.values, columns, is_leaf=lambda c: isinstance(c, Column))
+    return Column(name, values, first.offsets)
+
+
+def with_features(values: PyTree[np.ndarray], count: int, shape: Sequence[int]) -> PyTree:
+    """Splits the first axis into `count` elements of this shape."""
+    return jax.tree.map(lambda x: x.reshape(count, *shape, *x.shape[1:]), values)
+
+
+def from_column(cls: type[Ragged], column: Column, capacity: int | None) -> Ragged:
+    name, values, offsets = column
+    if capacity is not None:
+        capacity = as_size(capacity, "capacity")
+        _offsets.check_fits(offsets[-1], capacity, Checks())
+    values = jax.tree.map_with_path(lambda path, x: as_array(x, field_name(name, path)), values)
+    return assemble(cls, values, offsets.astype(np.int32, copy=False), capacity, Checks())
+
+
+def to_host(
+    r: Ragged, what: str, kinds: str
+) -> tuple[PyTree[np.ndarray], Int32[np.ndarray, " rows+1"]]:
+    """The elements and the offsets, for a library that takes these kinds of NumPy dtype."""
+    values, offsets = concrete_fields(r, what)
+
+    def elements(path: Any, x: Any) -> np.ndarray:
+        # The narrow floats of ml_dtypes are not built in, and one of them claims the kind "f".
+        if is_key(x.dtype) or x.dtype.kind not in kinds or x.dtype.isbuiltin == 2:
+            raise TypeError(
+                f"{what} cannot convert {field_name('values', path)}, because the other library "
+                f"has no dtype {x.dtype}.\nConvert it first, with r.astype or r.map."
+            )
+        return np.asarray(x)[: offsets[-1]]
+
+    return jax.tree.map_with_path(elements, values), offsets
+
+
+def named_fields(record: PyTree) -> dict[str, PyTree]:
+    """The children of any record that hold an array. Those of a tuple are named "0", "1", ..."""
+    children = jax.tree.leaves_with_path(record, is_leaf=lambda x: x is not record)
+    return {jax.tree_util.keystr(p, simple=True): x for p, x in children if jax.tree.leaves(x)}

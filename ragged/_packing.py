@@ -1,0 +1,90 @@
+"""Copies chosen rows into buffers of a fixed shape. On the host, no new size compiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int, Int32
+
+from ._base import NO_ROW, build
+from ._convert import is_key
+from ._rows import concrete_fields
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+class Form(NamedTuple):
+    """What a `Ragged` is, apart from its rows."""
+
+    cls: type[Ragged]
+    structure: Any
+    dtypes: list[Any]
+    features: list[tuple[int, ...]]
+
+    def describe(self) -> str:
+        pairs = zip(self.dtypes, self.features, strict=True)
+        return str(self.structure.unflatten(f"{dtype}{list(shape)}" for dtype, shape in pairs))
+
+    def build(self, fields: list[Array], offsets: Array) -> Ragged:
+        leaves = (
+            jax.random.wrap_key_data(x, dtype=dtype) if is_key(dtype) else x
+            for x, dtype in zip(fields, self.dtypes, strict=True)
+        )
+        return build(self.cls, self.structure.unflatten(leaves), offsets)
+
+
+class HostRows(NamedTuple):
+    """Rows with no padding. `ids` numbers them, and random keys are held as their bits."""
+
+    fields: list[np.ndarray]
+    lengths: Int[np.ndarray, " rows"]
+    ids: Int[np.ndarray, " rows"]
+
+
+class Packed(NamedTuple):
+    fields: list[np.ndarray]
+    offsets: Int32[np.ndarray, " rows+1"]
+    ids: Int32[np.ndarray, " rows"]
+
+
+def read(r: Ragged, what: str) -> tuple[Form, HostRows]:
+    values, offsets = concrete_fields(r, what)
+    leaves, structure = jax.tree.flatten(values)
+    form = Form(type(r), structure, [x.dtype for x in leaves], [x.shape[1:] for x in leaves])
+    bits = (jax.random.key_data(x) if is_key(x.dtype) else x for x in leaves)
+    fields = [np.asarray(x)[: offsets[-1]] for x in bits]
+    return form, HostRows(fields, np.diff(offsets).astype(np.int64), np.arange(len(offsets) - 1))
+
+
+def numbered_from(first: int, rows: HostRows) -> HostRows:
+    if first + len(rows.ids) > NO_ROW:
+        raise OverflowError(
+            "There are more than 2**31 - 1 rows, which int32 cannot number.\n"
+            "Split the data into parts, and pass one at a time."
+        )
+    return rows._replace(ids=rows.ids + first)
+
+
+def packer(rows: HostRows) -> Callable[[Int[np.ndarray, " n"], int, int], Packed]:
+    """A function from `(chosen, num_rows, capacity)` to the chosen rows, which must fit."""
+    starts = np.cumsum(rows.lengths) - rows.lengths
+
+    def pack(chosen: Int[np.ndarray, " n"], num_rows: int, capacity: int) -> Packed:
+        lengths = rows.lengths[chosen]
+        ends, total = np.cumsum(lengths), lengths.sum()
+        offsets = np.full(num_rows + 1, total, np.int32)
+        offsets[: len(chosen)] = ends - lengths
+        ids = np.full(num_rows, NO_ROW, np.int32)
+        ids[: len(chosen)] = rows.ids[chosen]
+        sources = np.repeat(starts[chosen] - offsets[: len(chosen)], lengths)
+        sources += np.arange(total)
+        fields = [np.zeros((capacity, *x.shape[1:]), x.dtype) for x in rows.fields]
+        for x, out in zip(rows.fields, fields, strict=True):
+            x.take(sources, axis=0, out=out[:total], mode="clip")  # "raise" would copy twice.
+        return Packed(fields, offsets, ids)
+
+    return pack

@@ -1,0 +1,155 @@
+"""Dealing whole rows to devices."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import zlib
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int, Int32
+
+from . import _packing
+from ._base import require_ragged
+from ._convert import as_size
+from ._packing import HostRows
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _deal(lengths: Int[np.ndarray, " rows"], count: int, most: int) -> list[Int[np.ndarray, " _"]]:
+    """The rows of `count` members, which take at most `most` each.
+
+    The longest row that is left goes to the lightest member. Empty rows even out the counts.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    filled = np.count_nonzero(lengths)
+    members: list[list[int]] = [[] for _ in range(count)]
+    heap = [(0, 0, i) for i in range(count)]
+    for row, length in zip(order[:filled].tolist(), lengths[order].tolist(), strict=False):
+        total, rows, i = heap[0]
+        members[i].append(row)
+        if rows + 1 < most:
+            heapq.heapreplace(heap, (total + length, rows + 1, i))
+        else:
+            heapq.heappop(heap)
+    empty, share = order[filled:], -(-len(lengths) // count)
+    ends = np.cumsum([max(0, share - len(rows)) for rows in members])
+    extras = np.split(empty, ends[:-1])
+    return [np.sort(np.append(b, np.array(a, int))) for a, b in zip(members, extras, strict=True)]
+
+
+def _exchange(mesh: Mesh, numbers: Sequence[int]) -> dict[int, list[int]]:
+    """The numbers of each process that has a device in the mesh, in their order."""
+    if not mesh.is_multi_process:
+        return {jax.process_index(): list(numbers)}
+    own = np.array([numbers], np.uint32)
+    spread = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    table = jax.make_array_from_callback((mesh.size, len(numbers)), spread, lambda _: own)
+    table = np.asarray(jax.device_put(table, NamedSharding(mesh, PartitionSpec()))).tolist()
+    return dict(sorted((d.process_index, x) for d, x in zip(mesh.devices.flat, table, strict=True)))
+
+
+def _require_same_everywhere(mesh: Mesh, rows: HostRows) -> None:
+    checksum = 0
+    for x in (rows.lengths, *rows.fields):
+        checksum = zlib.crc32(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data, checksum)
+    if any(found != [checksum] for found in _exchange(mesh, [checksum]).values()):
+        raise ValueError(
+            "The processes passed different rows to shard, so some would be lost.\n"
+            "If each has loaded its own part, pass local=True."
+        )
+
+
+def _own_members(sharding: NamedSharding, count: int) -> list[int]:
+    owners: dict[int, set[int]] = {}
+    for device, (index,) in sharding.devices_indices_map((count,)).items():
+        owners.setdefault(index.start or 0, set()).add(device.process_index)
+    if any(len(processes) > 1 for processes in owners.values()):
+        raise ValueError(
+            "With local=True each member must lie in one process, but this mesh copies members "
+            "between processes.\nShard over the mesh axes that run across the processes."
+        )
+    return sorted(i for i, processes in owners.items() if jax.process_index() in processes)
+
+
+def _size(name: str, given: int | None, needed: int, share: int) -> int:
+    if given is not None and given < needed:
+        raise ValueError(
+            f"{name} is {given}, but the fullest member needs {needed}.\n"
+            f"Pass {name}={needed} or more."
+        )
+    return max(needed, share) if given is None else given
+
+
+def shard(
+    r: Ragged,
+    mesh: Mesh,
+    axis_name: Hashable | tuple[Hashable, ...],
+    *,
+    num_rows: int | None = None,
+    capacity: int | None = None,
+    local: bool = False,
+) -> tuple[Ragged, Int32[Array, "members rows"]]:
+    """Deal whole rows to the devices along a mesh axis, balanced by elements. Host only.
+
+    Returns `(stack, rows)`, both sharded along their first axis, where `rows` is each row's
+    index in `r`. Filler rows are empty, and have the index `ragged.NO_ROW`.
+
+    Args:
+        axis_name: An axis of `mesh`, or a tuple of them.
+        num_rows: The rows of each member. By default an even share of those of `r`, or more
+            if the balance needs it. Pass it and `capacity` to be sure of one shape.
+        capacity: The capacity of each member, with the same default.
+        local: For a mesh over several processes, which must all make this call. If true, each
+            passes its own part, which stays on its devices, and `rows` counts through the
+            parts in the order of the processes. Otherwise all must pass the same rows.
+
+    >>> mesh = jax.make_mesh((1,), ("data",))
+    >>> stack, rows = ragged.shard(Ragged.from_rows([[1, 2], [3]]), mesh, "data", num_rows=3)
+    >>> stack.to_list(), rows.tolist()
+    ([[[1, 2], [3], []]], [[0, 1, 2147483647]])
+    """
+    form, rows = _packing.read(require_ragged(r, "r"), "shard")
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be a Mesh, as from jax.make_mesh, not {type(mesh).__name__}.")
+    names = axis_name if isinstance(axis_name, tuple) else (axis_name,)
+    if not names or any(name not in mesh.axis_names for name in names):
+        raise ValueError(f"axis_name is {axis_name!r}, but the mesh has axes {mesh.axis_names}.")
+    num_rows = None if num_rows is None else as_size(num_rows, "num_rows")
+    capacity = None if capacity is None else as_size(capacity, "capacity")
+    sharding = NamedSharding(mesh, PartitionSpec(axis_name))
+    count = math.prod(mesh.shape[name] for name in names)
+    if mesh.is_multi_process and not local:
+        _require_same_everywhere(mesh, rows)
+    members = _own_members(sharding, count) if local else range(count)
+
+    row_share, slot_share = (-(-size // len(members)) for size in (len(r), r.capacity))
+    dealt = _deal(rows.lengths, len(members), len(r) if num_rows is None else max(num_rows, row_share))
+    fullest = max(rows.lengths[chosen].sum() for chosen in dealt)
+    # Each process sees all the needs, so that they settle on one shape, or all raise.
+    needs = _exchange(mesh, [len(r), max(map(len, dealt)), int(fullest), slot_share])
+    _, most_rows, most_slots, slot_share = map(max, zip(*needs.values(), strict=True))
+    num_rows = _size("num_rows", num_rows, most_rows, 0)
+    capacity = _size("capacity", capacity, most_slots, slot_share)
+    if local:
+        before = sum(n for process, (n, *_) in needs.items() if process < jax.process_index())
+        rows = _packing.numbered_from(before, rows)
+
+    pack, chosen = _packing.packer(rows), dict(zip(members, dealt, strict=True))
+    here = {i.start or 0 for (i,) in sharding.addressable_devices_indices_map((count,)).values()}
+    packed = {i: pack(chosen[i], num_rows, capacity) for i in sorted(here)}
+
+    def place(*parts: np.ndarray) -> Array:
+        by_member: dict[int, Any] = dict(zip(packed, parts, strict=True))
+        return jax.make_array_from_callback(
+            (count, *parts[0].shape), sharding, lambda index: by_member[index[0].start or 0][None]
+        )
+
+    fields, offsets, ids = jax.tree.map(place, *packed.values())
+    return form.build(fields, offsets), ids
