@@ -1,0 +1,146 @@
+"""Packing rows into batches of one shape."""
+
+import itertools
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import ragged
+from ragged import NO_ROW, Ragged
+
+from .harness import padded_with_nan, rows_of
+
+KEY = jax.random.key(0)
+
+
+def numbered(lengths):
+    """Each element is 1000 times its row, plus its position."""
+    return [1000 * i + np.arange(n) for i, n in enumerate(lengths)]
+
+
+def order_of(batches):
+    return [i for _, rows in batches for i in rows.tolist() if i != NO_ROW]
+
+
+def in_items(rows, size):
+    return (Ragged.from_rows(rows[i : i + size]) for i in range(0, len(rows), size))
+
+
+@settings(max_examples=60)
+@given(
+    lengths=st.lists(st.sampled_from([0, 0, 1, 2, 3, 7]), max_size=90),
+    num_rows=st.integers(1, 5),
+    item_size=st.sampled_from([None, 1, 4, 50]),
+    key=st.sampled_from([None, KEY]),
+)
+def test_every_row_comes_once_in_one_shape(lengths, num_rows, item_size, key):
+    rows = numbered(lengths)
+    source = Ragged.from_rows(rows) if item_size is None else in_items(rows, item_size)
+    if item_size:  # Empty rows alone would not say that the values are integers.
+        source = itertools.chain([Ragged.from_lengths(np.zeros(0, int), [])], source)
+    found = list(ragged.batches(source, num_rows=num_rows, capacity=7, key=key))
+    for batch, ids in found:
+        assert (batch.num_rows, batch.capacity, ids.shape) == (num_rows, 7, (num_rows,))
+        assert ids.dtype == "int32" and ids[0] != NO_ROW
+        for row, i in zip(rows_of(batch), ids.tolist(), strict=True):
+            assert_array_equal(row, [] if i == NO_ROW else rows[i])
+    order = order_of(found)
+    assert (order if key is None else sorted(order)) == list(range(len(rows)))
+
+
+@pytest.mark.parametrize("item_size", [None, 7, 900])
+@pytest.mark.parametrize("key", [None, KEY], ids=["in order", "shuffled"])
+def test_batches_are_full_and_compile_once(item_size, key):
+    rows = numbered(np.random.default_rng(0).integers(1, 101, 2000))
+    source = Ragged.from_rows(rows) if item_size is None else in_items(rows, item_size)
+    traces, totals, sums = [], [], jnp.zeros(2000, int)
+
+    @jax.jit
+    def step(sums, batch, ids):
+        traces.append(batch)
+        return sums.at[ids].set(batch.sum())
+
+    for batch, ids in ragged.batches(source, num_rows=64, capacity=1024, key=key):
+        sums = step(sums, batch, ids)
+        totals.append(int(batch.total))
+    assert len(traces) == 1
+    assert min(totals[:-1]) > 0.9 * 1024
+    assert_array_equal(sums, [row.sum() for row in rows])
+
+
+@pytest.mark.parametrize("item_size", [1, 300])
+def test_the_key_alone_sets_the_order(item_size):
+    def order(key):
+        items = in_items(numbered([1] * 300), item_size)
+        return order_of(ragged.batches(items, num_rows=4, capacity=4, key=key))
+
+    assert order(KEY) == order(jax.random.PRNGKey(0)) != order(jax.random.key(1))
+    assert np.mean(np.diff(order(KEY)) == 1) < 0.1
+
+
+def test_records_keep_their_features_and_dtypes():
+    keys = jax.random.split(KEY, 3)
+    values = {"key": keys, "x": np.arange(6).reshape(3, 2).astype(jnp.bfloat16)}
+    r = Ragged.from_lengths(values, [2, 1])
+    _, (batch, _) = ragged.batches(r, num_rows=1, capacity=2)
+    assert batch.values["key"][0] == keys[2]
+    assert (batch["x"].dtype, batch["x"].to_list()) == (jnp.bfloat16, [[[4, 5]]])
+
+
+def test_items_may_have_padding_or_no_type():
+    items = [Ragged.from_rows([[]]), padded_with_nan([[[1, 2]]]), Ragged.from_rows([[]])]
+    ((batch, _),) = ragged.batches(items + items, num_rows=6, capacity=2)
+    assert batch.to_list() == [[], [[1, 2]], []] * 2
+    ((batch, ids),) = ragged.batches(items[0], num_rows=2, capacity=0)
+    assert (batch.to_list(), ids.tolist()) == ([[], []], [0, NO_ROW])
+
+
+@pytest.mark.parametrize("key", [None, KEY], ids=["in order", "shuffled"])
+def test_memory_does_not_grow_with_the_file(tmp_path, key):
+    group = pa.table({"x": Ragged.from_lengths(np.ones(50_000), [50] * 1000).to_arrow()})
+
+    def peak(groups):
+        with pq.ParquetWriter(tmp_path / "x.parquet", group.schema) as writer:
+            for _ in range(groups):
+                writer.write_table(group)
+        with pq.ParquetFile(tmp_path / "x.parquet") as file:
+            source = (Ragged.from_arrow(file.read_row_group(i)) for i in range(groups))
+            most = 0
+            tracemalloc.start()
+            for _ in ragged.batches(source, num_rows=256, capacity=8000, key=key):
+                most = max(most, tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes())
+            tracemalloc.stop()
+        return most
+
+    assert peak(80) < 1.5 * peak(8)
+
+
+def test_errors_name_the_cause():
+    r, shape = Ragged.from_rows([[1], [2, 3, 4]]), {"num_rows": 2, "capacity": 3}
+    with pytest.raises(ValueError, match=r"(?s)row 1 has 3 elements.*capacity=3"):
+        ragged.batches(r, num_rows=2, capacity=2)
+    with pytest.raises(ValueError, match="row 3 has 4 elements"):
+        list(ragged.batches([r, Ragged.from_rows([[], [1] * 4])], **shape))
+    with pytest.raises(ValueError, match=r"item 1 holds float32\[\] after int32\[\]"):
+        list(ragged.batches([r, r.astype(float)], **shape))
+    with pytest.raises(TypeError, match="item 0 has type list"):
+        list(ragged.batches([[1, 2]], **shape))
+    with pytest.raises(TypeError, match="iterable"):
+        ragged.batches(3, **shape)
+    with pytest.raises(ValueError, match="at least 1"):
+        ragged.batches(r, num_rows=0, capacity=3)
+    with pytest.raises(ValueError, match=r"jax\.vmap"):
+        ragged.batches(ragged.stack([r]), **shape)
+    with pytest.raises(TypeError, match="concrete"):
+        jax.jit(lambda r: ragged.batches(r, **shape))(r)
+    for key in (0, jax.random.split(KEY), np.random.default_rng(0)):
+        with pytest.raises(TypeError, match="random key"):
+            ragged.batches(r, **shape, key=key)
