@@ -81,10 +81,13 @@ def train(path: Path, epochs: int) -> None:
 
     @functools.partial(jax.shard_map, mesh=mesh, in_specs=(P(), P("data"), P("data")), out_specs=P())
     def objective(weights: Any, stack: Ragged, labels: Array) -> tuple[Array, Array]:
-        logits, real = jax.vmap(eqx.combine(weights, static))(stack), labels >= 0
+        (sets,), (labels,) = ragged.unstack(stack), labels
+        # Each device takes its own copy, so that the gradients are summed once, at the end.
+        model = eqx.combine(jax.lax.pcast(weights, "data", to="varying"), static)
+        logits, real = model(sets), labels >= 0
         losses = optax.sigmoid_binary_cross_entropy(logits, labels == 1)
         terms = jnp.stack([losses, (logits > 0) == labels, real])
-        loss, right, count = jax.lax.psum(terms.sum((1, 2), where=real[None]), "data")
+        loss, right, count = jax.lax.psum(terms.sum(1, where=real[None]), "data")
         return loss / count, jnp.stack([loss, right, count])
 
     @jax.jit

@@ -37,6 +37,11 @@ def _check(
     )
 
 
+@functools.partial(jax.jit, inline=True)
+def _guard(ok: Bool[Array, ""], leaves: list[Array]) -> list[Array]:
+    return [masked(ok, x) for x in leaves]
+
+
 class Checks:
     """The checks of one operation. Its result must go through `guard`."""
 
@@ -64,4 +69,5 @@ class Checks:
         """Makes each array depend on the run-time checks, which would otherwise be dead code."""
         if self._ok is True:
             return result
-        return jax.tree.map(lambda x: masked(self._ok, x), result)
+        leaves, structure = jax.tree.flatten(result)  # A record's static fields may not hash.
+        return structure.unflatten(_guard(self._ok, leaves))

@@ -234,7 +234,7 @@ def test_from_awkward_names_the_cause(data, error, match):
 def test_missing_awkward_rows_can_be_empty():
     keep = np.array([False, True, True, True, False])
     same(Ragged.from_awkward(JAGGED.mask[keep], nulls="empty"), [[], *ROWS, []])
-    regular = ak.Array(np.ones((2, 2))).mask[keep[:2]]
+    regular = ak.mask(np.ones((2, 2)), keep[:2])
     same(Ragged.from_awkward(regular, nulls="empty"), [[], [1, 1]])
 
 

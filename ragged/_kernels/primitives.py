@@ -14,23 +14,28 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int32
 
 from . import config, native, partition, portable
 from .arrays import Offsets
 
 
+def varying_axes(x: Array) -> frozenset[Any]:
+    """The mesh axes along which `x` may differ between the devices of a `shard_map`."""
+    return jax.typeof(x).manual_axis_type.varying
+
+
+def vary(x: Array, axes: frozenset[Any]) -> Array:
+    missing = axes - varying_axes(x)
+    return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
+
+
 def _bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
     # In shard_map, all operands must vary over the same mesh axes. The cast transposes to
     # a psum; without it, a replicated operand would get one device's gradient alone.
-    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
-    axes = frozenset().union(*varying)
-    operands = tuple(
-        lax.pcast(x, tuple(sorted(axes - own, key=str)), to="varying") if axes - own else x
-        for x, own in zip(operands, varying, strict=True)
-    )
-    return primitive.bind(*operands, **params)
+    axes = frozenset().union(*map(varying_axes, operands))
+    return primitive.bind(*(vary(x, axes) for x in operands), **params)
 
 
 def _lower_function(function: Callable[..., Array], ctx: Any, *operands: Any) -> Any:
@@ -45,6 +50,15 @@ def _lower_function(function: Callable[..., Array], ctx: Any, *operands: Any) ->
         return lower(ctx.replace(avals_in=avals), *operands)
 
 
+def _to_front(x: Array, dim: int | None, axis: Any, mesh: AbstractMesh) -> Array:
+    """`x` with the mapped axis first, which it gains if it has none."""
+    if dim is None and axis.explicit_mesh_axis and jax.typeof(x).sharding.mesh.empty:
+        # JAX would leave an array that is on no mesh yet, such as a constant, unsharded.
+        spread = NamedSharding(mesh, PartitionSpec(axis.explicit_mesh_axis))
+        return lax.broadcast(x, (axis.size,), out_sharding=spread)
+    return batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
+
+
 def _new_primitive(name: str, output_type: Callable[..., Any], shared: int = 0) -> Primitive:
     """A primitive whose operands start with the same batch axes, one for each `vmap`.
 
@@ -57,14 +71,11 @@ def _new_primitive(name: str, output_type: Callable[..., Any], shared: int = 0) 
     def batch(axis: Any, operands: Sequence[Array], dims: Sequence[Any], **params: Any) -> Any:
         if all(dim is None for dim in dims):
             return primitive.bind(*operands, **params), None
-        # An operand that is on no mesh yet can be spread over an explicit axis only inside one.
-        with jax.sharding.use_abstract_mesh(partition.mesh_of([*map(jax.typeof, operands)])):
-            stacked = [
-                x[None]
-                if dim is None and i < shared
-                else batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
-                for i, (x, dim) in enumerate(zip(operands, dims, strict=True))
-            ]
+        mesh = partition.mesh_of([jax.typeof(x) for x in operands])
+        stacked = [
+            x[None] if dim is None and i < shared else _to_front(x, dim, axis, mesh)
+            for i, (x, dim) in enumerate(zip(operands, dims, strict=True))
+        ]
         return _bind(primitive, *stacked, **params), 0
 
     batching.fancy_primitive_batchers[primitive] = batch

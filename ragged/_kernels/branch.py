@@ -1,0 +1,101 @@
+"""A branch that only some devices of a `shard_map` take.
+
+Where a replicated parameter first meets a device's own data, JAX casts it to varying, and the
+gradient of that cast is a `psum`. Inside `lax.cond`, a device that skips the branch would
+never join it. `vmap` of such a branch fails outright. So the cast must come before the branch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Literal
+from jax.extend.core.primitives import jit_p
+from jaxtyping import Array, Bool, PyTree
+
+from .primitives import vary, varying_axes
+
+
+class _Early(NamedTuple):
+    """A value that is known before the branch. If `outer`, it is not made of literals alone."""
+
+    value: Any
+    outer: bool
+
+
+class _Entangled(Exception):
+    """A loop, a branch or a custom derivative takes both replicated and varying values."""
+
+
+def _apply(eqn: Any, *operands: Any) -> list[Any]:
+    with eqn.ctx.manager:
+        out = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+    return out if eqn.primitive.multiple_results else [out]
+
+
+def _hoist(
+    closed: Any, arguments: Sequence[_Early | None], axes: frozenset[Any]
+) -> tuple[list[_Early | None], Callable[..., list[Any]]]:
+    """Computes all that needs no varying value. Returns such results, and the whole function."""
+    jaxpr = closed.jaxpr
+    consts = [None if axes <= varying_axes(x) else _Early(x, True) for x in closed.consts]
+    early = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *arguments], strict=True))
+
+    def known(variables: Sequence[Any]) -> list[_Early | None]:
+        return [_Early(v.val, False) if isinstance(v, Literal) else early.get(v) for v in variables]
+
+    def prepare(eqn: Any) -> Callable[..., list[Any]]:
+        given = known(eqn.invars)
+        outer = [x.value for x in given if x and x.outer]
+        if all(given) and not eqn.effects:
+            outs = _apply(eqn, *(x.value for x in given if x))
+            early.update(zip(eqn.outvars, (_Early(x, bool(outer)) for x in outs), strict=True))
+            if outer:
+                return lambda *_: outs
+        elif eqn.primitive is jit_p and outer:
+            results, step = _hoist(eqn.params["jaxpr"], given, axes)
+            early.update(zip(eqn.outvars, results, strict=True))
+            return step
+        elif not all(axes <= varying_axes(x) for x in outer):
+            raise _Entangled
+        return lambda *operands: _apply(eqn, *operands)
+
+    steps = [prepare(eqn) for eqn in jaxpr.eqns]
+
+    def resume(*operands: Any) -> list[Any]:
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True))
+
+        def read(variables: Sequence[Any]) -> list[Any]:
+            return [v.val if isinstance(v, Literal) else values[v] for v in variables]
+
+        for eqn, step in zip(jaxpr.eqns, steps, strict=True):
+            values.update(zip(eqn.outvars, step(*read(eqn.invars)), strict=True))
+        return read(jaxpr.outvars)
+
+    return known(jaxpr.outvars), resume
+
+
+def cond(
+    taken: Bool[Array, ""], run: Callable[..., PyTree], skip: Callable[..., PyTree], *operands: Any
+) -> PyTree[Array]:
+    """`lax.cond`, where `run` may close over parameters that `shard_map` replicates.
+
+    If their casts cannot be moved out, `run` runs everywhere and its result is dropped. So a
+    NaN in a skipped `run` can then reach the gradient of those parameters.
+    """
+    if not (axes := varying_axes(taken)):
+        return lax.cond(taken, run, skip, *operands)
+
+    def varied(branch: Callable[..., PyTree]) -> Callable[[], PyTree[Array]]:
+        return lambda: jax.tree.map(lambda x: vary(x, axes), branch(*operands))
+
+    operands = jax.tree.map(lambda x: vary(x, axes), operands)
+    closed, shapes = jax.make_jaxpr(varied(run), return_shape=True)()
+    structure = jax.tree.structure(shapes)
+    try:
+        _, resume = _hoist(closed, [], axes)
+    except _Entangled:
+        return jax.tree.map(lambda a, b: jnp.where(taken, a, b), varied(run)(), varied(skip)())
+    return lax.cond(taken, lambda: structure.unflatten(resume()), varied(skip))

@@ -1,0 +1,87 @@
+"""A Ragged survives the usual ways to save it, and files from version 0.1 still open.
+
+Never regenerate a file in fixtures/. Each holds `saved()`, but cumsum.jaxexport holds
+`Ragged.cumsum` for its type. For a new format, add a new file.
+"""
+
+import pickle
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+import pyarrow.parquet as pq
+import pytest
+
+from ragged import Ragged
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+class Model(eqx.Module):
+    table: Ragged
+    bias: jax.Array
+
+
+def saved():
+    x = np.arange(10, dtype="f4").reshape(5, 2)
+    return Ragged.from_lengths({"id": np.arange(5, dtype="i4"), "x": x}, [2, 0, 3], capacity=6)
+
+
+def blank(tree):
+    return jax.tree.map(jnp.zeros_like, tree)
+
+
+def by_pickle(tree, path):
+    data = pickle.dumps(tree)
+    assert b"ragged._" not in data
+    return pickle.loads(data)
+
+
+def by_equinox(tree, path):
+    eqx.tree_serialise_leaves(path, tree)
+    return eqx.tree_deserialise_leaves(path, blank(tree))
+
+
+def by_orbax(tree, path):
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(path, tree)
+        checkpointer.wait_until_finished()
+        return checkpointer.restore(path, blank(tree))
+
+
+@pytest.mark.parametrize("through", [by_pickle, by_equinox, by_orbax])
+def test_alone_and_inside_a_model(through, tmp_path):
+    for i, tree in enumerate([saved()["x"], Model(saved(), jnp.ones(2))]):
+        assert eqx.tree_equal(through(tree, tmp_path / str(i)), tree)
+
+
+def test_an_exported_function_takes_and_returns_one():
+    def centre(r):
+        return {"centred": r["x"] - r["x"].mean(fill=0, keepdims=True)}
+
+    data = jax.export.export(jax.jit(centre))(saved()).serialize()
+    other = Ragged.from_lengths(saved().values, [0, 1, 2], capacity=6)
+    out = jax.export.deserialize(data).call(other)["centred"]
+    assert out.to_list() == [[], [[0, 0]], [[-1, -1], [1, 1]]]
+
+
+READERS = {
+    "rows.pickle": lambda path: pickle.loads(path.read_bytes()),
+    "rows.eqx": lambda path: eqx.tree_deserialise_leaves(path, blank(saved())),
+    "rows.orbax": lambda path: ocp.StandardCheckpointer().restore(path, blank(saved())),
+    "rows.parquet": lambda path: Ragged.from_arrow(pq.read_table(path)["rows"], capacity=6),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_old_files_open(name):
+    assert eqx.tree_equal(READERS[name](FIXTURES / name), saved())
+
+
+def test_an_old_exported_function_runs():
+    exported = jax.export.deserialize(bytearray((FIXTURES / "cumsum.jaxexport").read_bytes()))
+    r = jax.device_put(saved(), jax.devices("cpu")[0])
+    assert exported.call(r)["id"].to_list() == [[0, 1], [], [2, 5, 9]]
