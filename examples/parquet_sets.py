@@ -79,7 +79,9 @@ def train(path: Path, epochs: int) -> None:
     weights, static = eqx.partition(SetClassifier(jax.random.key(0)), eqx.is_array)
     optimiser = optax.adam(1e-2)
 
-    @functools.partial(jax.shard_map, mesh=mesh, in_specs=(P(), P("data"), P("data")), out_specs=P())
+    @functools.partial(
+        jax.shard_map, mesh=mesh, in_specs=(P(), P("data"), P("data")), out_specs=P()
+    )
     def objective(weights: Any, stack: Ragged, labels: Array) -> tuple[Array, Array]:
         (sets,), (labels,) = ragged.unstack(stack), labels
         # Each device takes its own copy, so that the gradients are summed once, at the end.

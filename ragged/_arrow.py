@@ -85,7 +85,8 @@ def _fields(array: Any) -> list[tuple[str, Any]]:
 
 def _flatten(pa: Any, array: Any) -> Any:
     # Unlike `values`, `flatten` heeds a slice, and leaves out what null rows own.
-    return pa.chunked_array([x.flatten() for x in array.chunks if len(x)], array.type.value_type)
+    chunks = [chunk.flatten() for chunk in array.chunks if len(chunk)]
+    return pa.chunked_array(chunks, None if chunks else array.type.value_type)
 
 
 def _offsets(pa: Any, array: Any) -> HostOffsets:

@@ -21,5 +21,5 @@ def register(cls: type[Ragged]) -> None:
             serialized_name="ragged.Ragged",  # Saved files hold this name: never change it.
             serialize_auxdata=lambda _: b"",  # There is no static field.
             deserialize_auxdata=lambda _: None,
-            from_children=lambda _, fields: build(cls, *fields),
+            from_children=lambda aux_data, children: build(cls, *children),
         )

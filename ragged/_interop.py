@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.core
 import numpy as np
 from jaxtyping import Bool, Int, Int32, PyTree
 
 from . import _offsets
+from ._base import build
 from ._checks import Checks
 from ._construct import assemble
 from ._convert import as_array, as_size, field_name, is_key
@@ -50,7 +52,8 @@ def offsets_from_lengths(lengths: Int[np.ndarray, " rows"]) -> HostOffsets:
 
 def check_offsets(offsets: HostOffsets, name: str) -> None:
     """Call this before copying any element."""
-    _offsets.check_order(offsets, Checks())
+    if np.count_nonzero(offsets[1:] < offsets[:-1]):  # Arrow does not check its own.
+        _offsets.check_order(offsets, Checks())
     as_size(offsets[-1], f"The number of elements in {name}")
 
 
@@ -131,11 +134,14 @@ def with_features(values: PyTree[np.ndarray], count: int, shape: Sequence[int]) 
 
 def from_column(cls: type[Ragged], column: Column, capacity: int | None) -> Ragged:
     name, values, offsets = column
-    if capacity is not None:
-        capacity = as_size(capacity, "capacity")
-        _offsets.check_fits(offsets[-1], capacity, Checks())
     values = jax.tree.map_with_path(lambda path, x: as_array(x, field_name(name, path)), values)
-    return assemble(cls, values, offsets.astype(np.int32, copy=False), capacity, Checks())
+    offsets = offsets.astype(np.int32, copy=False)
+    if capacity is None:
+        with jax.core.eval_context():  # As `on_device`, in one call: on a CPU it is all the cost.
+            return build(cls, *jax.device_put((values, offsets)))
+    capacity = as_size(capacity, "capacity")
+    _offsets.check_fits(offsets[-1], capacity, Checks())
+    return assemble(cls, values, offsets, capacity, Checks())
 
 
 def to_host(

@@ -66,10 +66,15 @@ def _require_same_everywhere(mesh: Mesh, rows: HostRows) -> None:
         )
 
 
+def _member(index: Any) -> int:
+    """The member that a device holds, from its index into a stack."""
+    return index[0].start or 0
+
+
 def _own_members(sharding: NamedSharding, count: int) -> list[int]:
     owners: dict[int, set[int]] = {}
-    for device, (index,) in sharding.devices_indices_map((count,)).items():
-        owners.setdefault(index.start or 0, set()).add(device.process_index)
+    for device, index in sharding.devices_indices_map((count,)).items():
+        owners.setdefault(_member(index), set()).add(device.process_index)
     if any(len(processes) > 1 for processes in owners.values()):
         raise ValueError(
             "With local=True each member must lie in one process, but this mesh copies members "
@@ -130,7 +135,9 @@ def shard(
     members = _own_members(sharding, count) if local else range(count)
 
     row_share, slot_share = (-(-size // len(members)) for size in (len(r), r.capacity))
-    dealt = _deal(rows.lengths, len(members), len(r) if num_rows is None else max(num_rows, row_share))
+    dealt = _deal(
+        rows.lengths, len(members), len(r) if num_rows is None else max(num_rows, row_share)
+    )
     fullest = max(rows.lengths[chosen].sum() for chosen in dealt)
     # Each process sees all the needs, so that they settle on one shape, or all raise.
     needs = _exchange(mesh, [len(r), max(map(len, dealt)), int(fullest), slot_share])
@@ -142,13 +149,13 @@ def shard(
         rows = _packing.numbered_from(before, rows)
 
     pack, chosen = _packing.packer(rows), dict(zip(members, dealt, strict=True))
-    here = {i.start or 0 for (i,) in sharding.addressable_devices_indices_map((count,)).values()}
+    here = set(map(_member, sharding.addressable_devices_indices_map((count,)).values()))
     packed = {i: pack(chosen[i], num_rows, capacity) for i in sorted(here)}
 
     def place(*parts: np.ndarray) -> Array:
-        by_member: dict[int, Any] = dict(zip(packed, parts, strict=True))
+        by_member = dict(zip(packed, parts, strict=True))
         return jax.make_array_from_callback(
-            (count, *parts[0].shape), sharding, lambda index: by_member[index[0].start or 0][None]
+            (count, *parts[0].shape), sharding, lambda index: by_member[_member(index)][None]
         )
 
     fields, offsets, ids = jax.tree.map(place, *packed.values())

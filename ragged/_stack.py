@@ -71,7 +71,7 @@ def _members(x: Array) -> list[Array]:
         return [x[i] for i in range(len(x))]
     if is_key(x.dtype):
         bits = _members(jax.random.key_data(x))
-        return [jax.random.wrap_key_data(member, dtype=x.dtype) for member in bits]
+        return [jax.random.wrap_key_data(member, impl=jax.random.key_impl(x)) for member in bits]
     # JAX refuses to index an explicitly sharded axis, and would copy a member to every device.
     return [on_device(member) for member in np.asarray(x)]
 

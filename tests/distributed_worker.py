@@ -36,7 +36,9 @@ def loss(w, stack, rows):
 
 
 def in_shard_map(function, *specs):
-    return jax.shard_map(lambda *xs: jax.lax.psum(function(*xs), "d"), in_specs=specs, out_specs=P())
+    return jax.shard_map(
+        lambda *xs: jax.lax.psum(function(*xs), "d"), in_specs=specs, out_specs=P()
+    )
 
 
 with jax.set_mesh(mesh):

@@ -162,7 +162,9 @@ def test_the_gradient_of_replicated_values(kind, backend):
 
     for f in (loss, manual):
         with jax.set_mesh(mesh):
-            found, _ = run_locally(jax.grad(f), np.ones(2, "f4"), spread(ragged.stack(members), mesh))
+            found, _ = run_locally(
+                jax.grad(f), np.ones(2, "f4"), spread(ragged.stack(members), mesh)
+            )
         assert found.tolist() == [3, 7]
 
 

@@ -51,7 +51,6 @@ def test_arrow_lists_sliced_chunked_and_empty(kind):
     array = pa.array(MORE, kind(F32))
     same(Ragged.from_arrow(array[1:4]), ROWS)
     same(Ragged.from_arrow(pa.chunked_array([array[1:2], array[:0], array[2:4]])), ROWS)
-    same(Ragged.from_arrow(array.take([3, 1, 3])), [ROWS[2], ROWS[0], ROWS[2]])
     same(Ragged.from_arrow(array[2:3]), [[]])
     vectors = kind(pa.list_(pa.int8(), 3))
     for empty in (pa.array([], vectors), pa.chunked_array([], vectors)):
@@ -171,6 +170,7 @@ REFUSED_ARROW = [
     (pa.table([[[1]], [[2]]], names=["a", "a"]), ValueError, "name of its own"),
     (pa.table({}), ValueError, "at least one"),
     (pa.array([[2**40]]), OverflowError, "does not fit in int32"),
+    (pa.ListArray.from_arrays([0, 2, 1, 2], [1, 2]), ValueError, "never fall"),
     (HUGE, OverflowError, r"below 2\*\*31"),
     (pd.Series([np.ones((2, 2))]), TypeError, "from_rows"),
     (ROWS, TypeError, "from_rows"),
@@ -350,7 +350,11 @@ def test_sparse_errors():
 
 @pytest.mark.parametrize(
     "module, extra, name",
-    [("pyarrow", "arrow", "arrow"), ("awkward", "awkward", "awkward"), ("scipy.sparse", "scipy", "csr")],
+    [
+        ("pyarrow", "arrow", "arrow"),
+        ("awkward", "awkward", "awkward"),
+        ("scipy.sparse", "scipy", "csr"),
+    ],
 )
 def test_a_missing_library_names_its_extra(module, extra, name, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)

@@ -5,17 +5,22 @@ Never regenerate a file in fixtures/. Each holds `saved()`, but cumsum.jaxexport
 """
 
 import pickle
+import warnings
 from pathlib import Path
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import orbax.checkpoint as ocp
 import pyarrow.parquet as pq
 import pytest
 
 from ragged import Ragged
+
+# Orbax lags behind JAX's deprecations.
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    import orbax.checkpoint as ocp
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:orbax")
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

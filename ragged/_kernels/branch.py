@@ -65,7 +65,9 @@ def _hoist(
     steps = [prepare(eqn) for eqn in jaxpr.eqns]
 
     def resume(*operands: Any) -> list[Any]:
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True))
+        values = dict(
+            zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True)
+        )
 
         def read(variables: Sequence[Any]) -> list[Any]:
             return [v.val if isinstance(v, Literal) else values[v] for v in variables]

@@ -80,7 +80,8 @@ def lower_call(target: str, ctx: Any, /, *operands: Any, **attributes: Any) -> A
         "mhlo.frontend_attributes": ir.DictAttr.get({"num_batch_dims": ir.StringAttr.get(str(n))}),
         "sdy.sharding_rule": _sharding_rule([a.shape for a in avals], n),
     }
-    (result,) = jax.ffi.ffi_lowering(target, extra_attributes=hints)(
+    lower: Any = jax.ffi.ffi_lowering(target, extra_attributes=hints)
+    (result,) = lower(
         ctx.replace(avals_in=avals[:-1], avals_out=avals[-1:]),
         *map(to_split, operands),
         **attributes,
@@ -95,7 +96,8 @@ def axes_in_step(ctx: Any) -> tuple[Any, ...]:
     That holds directly in its body. A branch or a loop may run on some devices only, and a
     nested function may be called from one.
     """
-    parent: Any = ir.InsertionPoint.current.block.owner
+    here: Any = ir.InsertionPoint.current
+    parent = here.block.owner
     if parent.operation.name != "sdy.manual_computation":
         return ()
     context = ctx.module_context.axis_context
