@@ -1,6 +1,5 @@
 """Checks that raise at once on concrete data, and at run time on traced data."""
 
-import functools
 from typing import Any, TypeVar
 
 import jax
@@ -23,21 +22,18 @@ def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
     return np, *map(np.asarray, arrays)
 
 
-# Inline, because in shard_map the devices cannot fail together from a nested function.
-@functools.partial(jax.jit, static_argnums=0, inline=True)
-def _check(
-    message: str, ok: Bool[ArrayLike, ""], bad: Bool[Array, "..."], numbers: list[Int[Array, "..."]]
-) -> Bool[Array, ""]:
+@jax.jit
+def _first_bad(
+    ok: Bool[ArrayLike, ""], bad: Bool[Array, "..."], numbers: list[Int[Array, "..."]]
+) -> tuple[Bool[Array, ""], Int[Array, " count"]]:
     bad = bad.ravel()
     first = jnp.min(jnp.where(bad, jnp.arange(len(bad), dtype=jnp.int32), len(bad)))
     found = [x[first] if x.ndim else x for x in numbers]
     # Depending on the earlier checks runs them first, so the root cause is the one reported.
-    return runtime_check(
-        (first < len(bad)) & ok, jnp.stack([first, *found], dtype="int32"), message
-    )
+    return (first < len(bad)) & ok, jnp.stack([first, *found], dtype="int32")
 
 
-@functools.partial(jax.jit, inline=True)
+@jax.jit
 def _guard(ok: Bool[Array, ""], leaves: list[Array]) -> list[Array]:
     return [masked(ok, x) for x in leaves]
 
@@ -63,7 +59,8 @@ class Checks:
             arrays = {k: x for k, x in numbers.items() if not isinstance(x, int | str)}
             fields = {k: f"{{{i}}}" for i, k in enumerate(["index", *arrays])}
             message = message.format(**(numbers | fields))
-            self._ok = _check(message, self._ok, bad, list(arrays.values()))
+            # Not jitted: in shard_map, the devices cannot fail together from a nested function.
+            self._ok = runtime_check(*_first_bad(self._ok, bad, list(arrays.values())), message)
 
     def guard(self, result: _Tree) -> _Tree:
         """Makes each array depend on the run-time checks, which would otherwise be dead code."""
