@@ -35,6 +35,10 @@ def _apply(eqn: Any, *operands: Any) -> list[Any]:
     return out if eqn.primitive.multiple_results else [out]
 
 
+def _varied(f: Callable[..., PyTree], axes: frozenset[Any]) -> Callable[..., PyTree[Array]]:
+    return lambda *operands: jax.tree.map(lambda x: vary(x, axes), f(*operands))
+
+
 def _hoist(
     closed: Any, arguments: Sequence[_Early | None], axes: frozenset[Any]
 ) -> tuple[list[_Early | None], Callable[..., list[Any]]]:
@@ -79,6 +83,21 @@ def _hoist(
     return known(jaxpr.outvars), resume
 
 
+def cast_first(
+    f: Callable[..., PyTree], axes: frozenset[Any], *operands: Any
+) -> Callable[..., PyTree[Array]] | None:
+    """`f`, for operands like these, such that all it closes over varies along `axes`.
+
+    The operands must vary already. The result is None if the casts cannot be moved out of `f`.
+    """
+    closed, shapes = jax.make_jaxpr(_varied(f, axes), return_shape=True)(*operands)
+    try:
+        _, resume = _hoist(closed, [None] * len(closed.jaxpr.invars), axes)
+    except _Entangled:
+        return None
+    return lambda *xs: jax.tree.unflatten(jax.tree.structure(shapes), resume(*jax.tree.leaves(xs)))
+
+
 def cond(
     taken: Bool[Array, ""], run: Callable[..., PyTree], skip: Callable[..., PyTree], *operands: Any
 ) -> PyTree[Array]:
@@ -89,15 +108,7 @@ def cond(
     """
     if not (axes := varying_axes(taken)):
         return lax.cond(taken, run, skip, *operands)
-
-    def varied(branch: Callable[..., PyTree]) -> Callable[[], PyTree[Array]]:
-        return lambda: jax.tree.map(lambda x: vary(x, axes), branch(*operands))
-
-    operands = jax.tree.map(lambda x: vary(x, axes), operands)
-    closed, shapes = jax.make_jaxpr(varied(run), return_shape=True)()
-    structure = jax.tree.structure(shapes)
-    try:
-        _, resume = _hoist(closed, [], axes)
-    except _Entangled:
-        return jax.tree.map(lambda a, b: jnp.where(taken, a, b), varied(run)(), varied(skip)())
-    return lax.cond(taken, lambda: structure.unflatten(resume()), varied(skip))
+    operands, skip = jax.tree.map(lambda x: vary(x, axes), operands), _varied(skip, axes)
+    if safe := cast_first(run, axes, *operands):
+        return lax.cond(taken, safe, skip, *operands)
+    return jax.tree.map(lambda a, b: jnp.where(taken, a, b), run(*operands), skip(*operands))
