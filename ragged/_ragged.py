@@ -11,12 +11,14 @@ from . import (
     _layout,
     _map,
     _padded,
+    _quantile,
     _records,
     _reduce,
     _repr,
     _restructure,
     _rows,
     _scan,
+    _sort,
     _stack,
 )
 from ._base import AbstractRagged
@@ -105,6 +107,14 @@ class Ragged(AbstractRagged):
     # Restructure
     pick = _restructure.pick
     __getitem__ = _records.getitem
+
+    # Order
+    sort = _sort.sort
+    argsort = _sort.argsort
+    top_k = _sort.top_k
+    unique = _sort.unique
+    median = _quantile.median
+    quantile = _quantile.quantile
 
     # Elementwise
     map = _map.map

@@ -1,0 +1,132 @@
+"""Summing entries of a table, row by row."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, Int32, PyTree
+
+from . import _dtypes, _layout
+from . import _kernels as kernels
+from ._base import require_ragged
+from ._checks import Checks
+from ._construct import num_slots
+from ._convert import as_integers, as_values
+from ._kernels import Offsets, PerRow, Slots, gathering
+from ._kernels.portable_gather import Indices, Table
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _as_int32(offsets: Offsets, indices: Int[Array, " capacity"]) -> Indices:
+    if indices.dtype == jnp.int32:
+        return indices
+    return as_integers(kernels.masked(kernels.valid(offsets, len(indices)), indices), "indices")
+
+
+@jax.jit
+def _traced_range(offsets: Offsets, indices: Int[Array, " capacity"]) -> Int32[Array, " 2"]:
+    indices, everything = _as_int32(offsets, indices), jnp.stack([offsets[0], offsets[-1]])
+    return jnp.concatenate([kernels.reduce(everything, indices, op) for op in ("min", "max")])
+
+
+def _check_range(
+    offsets: Offsets, indices: Int[Array, " capacity"], entries: int, checks: Checks
+) -> None:
+    """Only the extremes are compared, which costs far less than the sums do."""
+    if not kernels.is_traced(offsets, indices):
+        elements = np.asarray(indices)[: np.asarray(offsets)[-1]]
+        found = np.array(
+            [int(elements.min()), int(elements.max())] if len(elements) else [], object
+        )
+        bad = (found < 0) | (found >= entries)
+    else:
+        found = _traced_range(offsets, indices)
+        bad = jnp.stack([found[0] < 0, found[1] >= entries])
+    checks.fail_if(
+        bad,
+        IndexError,
+        "Index {value} is out of range for a table of length {entries}.\n"
+        "Negative indices do not wrap. To leave elements out, filter the indices first.",
+        value=found,
+        entries=entries,
+    )
+
+
+def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: Slots) -> PerRow:
+    """Maps over the feature axes along which the weights vary."""
+    axis = next((a for a in range(1, weights.ndim) if weights.shape[a] != 1), None)
+    if axis is None:
+        return gathering.gather_sum(offsets, indices, table, weights.reshape(len(indices)))
+    shared = table.shape[axis] == 1
+    member = functools.partial(_weighted, offsets, indices)
+    mapped = jax.vmap(member, (None if shared else axis, axis), axis)
+    return mapped(table.squeeze(axis) if shared else table, weights)
+
+
+@jax.jit
+def _sum_field(
+    offsets: Offsets, indices: Int[Array, " capacity"], table: Table, weights: Slots | None
+) -> PerRow:
+    dtype = _dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
+    wide, indices = kernels.wide(dtype), _as_int32(offsets, indices)
+    if table.dtype != wide:
+        table = jax.lax.optimization_barrier(table).astype(wide)
+    if weights is None:
+        return gathering.gather_sum(offsets, indices, table, None).astype(dtype)
+    return _weighted(offsets, indices, table, kernels.cast(offsets, weights, wide)).astype(dtype)
+
+
+def _check_weights(weights: tuple[int, ...], features: tuple[int, ...]) -> None:
+    fits = len(weights) == len(features) and all(
+        m == n or 1 in (m, n) for m, n in zip(weights, features, strict=True)
+    )
+    if weights and not fits:
+        raise ValueError(
+            f"weights has feature shape {weights}, which does not broadcast against the table's "
+            f"{features}.\nPass one weight an element, or add axes with weights[..., None] until "
+            "the two shapes have the same length."
+        )
+
+
+def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> PyTree[PerRow]:
+    """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
+
+    It is a sparse matrix product, or an embedding bag. An empty row gives 0.
+
+    Args:
+        table: An array `[entries, *features]`, or a record of them.
+        indices: One integer an element. One outside `[0, entries)` raises.
+        weights: One number an element, or features that broadcast against the table's.
+
+    >>> neighbours = Ragged.from_rows([[1, 2], [], [0]])
+    >>> ragged.gather_sum(jnp.array([1.0, 10.0, 100.0]), neighbours).tolist()
+    [110.0, 0.0, 1.0]
+    """
+    offsets, checks = require_ragged(indices, "indices").offsets, Checks()
+    slots, table = _layout.plain_values(indices, "indices"), as_values(table, "table")
+    if slots.size and not jnp.issubdtype(slots.dtype, jnp.integer):
+        raise TypeError(
+            f"indices must be integers, but the dtype is {slots.dtype}.\n"
+            "If they are whole numbers, convert them with .astype(int)."
+        )
+    if slots.ndim > 1:
+        raise ValueError(
+            f"indices needs one integer an element, but it has feature shape {slots.shape[1:]}.\n"
+            "Take one feature with indices[..., k]."
+        )
+    factors = None
+    if weights is not None:
+        features = _layout.plain_values(require_ragged(weights, "weights"), "weights").shape[1:]
+        for field in jax.tree.leaves(table):
+            _check_weights(features, field.shape[1:])
+        factors = _layout.aligned_values(indices, weights, checks)
+    _check_range(offsets, slots, num_slots(table), checks)
+    # Guarding the offsets saves a pass over the result, and reaches the gradients too.
+    offsets = checks.guard(offsets)
+    return jax.tree.map(lambda field: _sum_field(offsets, slots, field, factors), table)

@@ -1,0 +1,221 @@
+// The handlers of gather_sum and its two transposes. Any operand may be shared in a batch.
+#include "gather.h"
+
+#include "ffi.h"
+
+namespace ragged {
+namespace {
+
+// Finds each member's part of the operands of one call, and checks their shapes and types.
+class Batch {
+ public:
+  Batch(Buffer offsets, Buffer indices, Buffer out) : out_(out) {
+    require(offsets.dimensions().size() >= 1, "rank");
+    axis_ = offsets.dimensions().size() - 1;
+    num_rows = length(offsets) - 1, capacity = length(indices);
+    require(num_rows >= 0 && out.dimensions().size() > axis_, "shape");
+    this->offsets = members<int32_t>(offsets, ffi::S32, num_rows + 1);
+    this->indices = members<int32_t>(indices, ffi::S32, capacity);
+  }
+
+  int64_t length(const Buffer& x) const {
+    require(x.dimensions().size() > axis_, "rank");
+    return x.dimensions()[axis_];
+  }
+
+  int64_t width(const Buffer& x) const {
+    int64_t product = 1;
+    for (size_t d = axis_ + 1; d < x.dimensions().size(); ++d) product *= x.dimensions()[d];
+    return product;
+  }
+
+  // Each member has `size` scalars of the output's dtype.
+  template <class T>
+  std::vector<const T*> values(const Buffer& x, int64_t size) const {
+    return members<T>(x, out_.element_type(), size);
+  }
+
+  // Empty weights stand for ones, and give null.
+  template <class T>
+  std::vector<const T*> weights(const Buffer& x) const {
+    return length(x) ? values<T>(x, capacity) : std::vector<const T*>(offsets.size());
+  }
+
+  Layout layout(int64_t width) const { return {offsets, num_rows, capacity, width}; }
+
+  int64_t num_rows, capacity;
+  std::vector<const int32_t*> offsets, indices;
+
+ private:
+  template <class T>
+  std::vector<const T*> members(const Buffer& x, ffi::DataType type, int64_t size) const {
+    require(x.element_type() == type, "dtype");
+    require(length(x) * width(x) == size, "shape");
+    std::vector<const T*> starts{data<const T>(x)};
+    for (size_t d = axis_; d-- > 0; size *= x.dimensions()[d]) {
+      const int64_t own = x.dimensions()[d], all = out_.dimensions()[d], inner = starts.size();
+      require(own == all || own == 1, "batch shape");
+      starts.resize(inner * all);
+      for (int64_t i = inner; i < inner * all; ++i) starts[i] = starts[i - inner] + (own > 1) * size;
+    }
+    return starts;
+  }
+
+  Buffer out_;
+  size_t axis_;
+};
+
+// Calls visit(row) on a task's rows, counted from the member's first and not the batch's.
+template <class F>
+RAGGED_INLINE void visit_rows(const Layout& layout, const Task& task, F&& visit) {
+  const int64_t first_row = task.member * layout.num_rows, slot = task.member * layout.capacity;
+  for (RowReader rows(layout, task); rows.rows_left() > 0;) {
+    const Row row = rows.next();
+    visit(Row{row.index - first_row, row.slot - slot, row.size});
+  }
+}
+
+// A lookup costs about as much as this many scalars of a plain reduction.
+constexpr int64_t kLookupCost = 4;
+
+template <class F>
+void run_tasks(Pool& pool, const Layout& layout, bool with_padding, F visit) {
+  const std::vector<Task> tasks = plan_tasks(layout, with_padding);
+  const int64_t cost = layout.offsets.size() * (layout.capacity + layout.num_rows) * layout.width;
+  parallel_for(pool, tasks.size(), cost / kGrain, [&](int64_t i) { visit(tasks[i]); });
+}
+
+template <class T>
+void gather_sum(Pool& pool, const Batch& batch, Buffer table, Buffer weights, Buffer out) {
+  const int64_t entries = batch.length(table), width = batch.width(out);
+  require(batch.length(out) == batch.num_rows && entries <= INT32_MAX, "shape");
+  const auto tables = batch.values<T>(table, entries * width);
+  const auto factors = batch.weights<T>(weights);
+  if (entries * width == 0) return void(std::fill_n(data<T>(out), out.element_count(), T{}));
+
+  const Layout layout = batch.layout(std::max(width, kLookupCost));
+  run_tasks(pool, layout, false, [&](const Task& task) {
+    const int64_t m = task.member;
+    const Lookup<T> lookup{batch.indices[m], factors[m], tables[m], batch.capacity, entries, width};
+    T* to = data<T>(out) + m * batch.num_rows * width;
+    if (width == 1) {
+      ScalarSums<T> sum(lookup, task.end_slot);
+      visit_rows(layout, task, [&](Row row) { to[row.index] = sum(row.slot, row.size); });
+    } else {
+      visit_rows(layout, task, [=](Row row) {
+        sum_features(lookup, row.slot, row.size, to + row.index * lookup.width);
+      });
+    }
+  });
+}
+
+template <class T>
+void gather_dot(Pool& pool, const Batch& batch, Buffer table, Buffer per_row, Buffer out) {
+  const int64_t entries = batch.length(table), width = batch.width(table);
+  require(batch.length(out) == batch.capacity && batch.width(out) == 1, "shape");
+  require(entries <= INT32_MAX, "shape");
+  const auto tables = batch.values<T>(table, entries * width);
+  const auto rows = batch.values<T>(per_row, batch.num_rows * width);
+  if (entries * width == 0) return void(std::fill_n(data<T>(out), out.element_count(), T{}));
+
+  const Layout layout = batch.layout(std::max(width, kLookupCost));
+  run_tasks(pool, layout, true, [&](const Task& task) {
+    const int64_t m = task.member;
+    const Lookup<T> lookup{batch.indices[m], nullptr, tables[m], batch.capacity, entries, width};
+    T* to = data<T>(out) + m * batch.capacity;
+    if (task.first_row == task.end_row) std::fill(to + task.first_slot, to + task.end_slot, T{});
+    visit_rows(layout, task, [=, features = rows[m]](Row row) {
+      const T* own = features + row.index * width;
+      const int64_t end = row.slot + row.size;
+      if (width == 1) {
+        for (int64_t i = row.slot; i < end; ++i) to[i] = lookup.table[lookup.index(i)] * *own;
+        return;
+      }
+      for (int64_t i = row.slot; i < end; ++i) {
+        prefetch(lookup.entry_ahead(i), width);
+        to[i] = dot(lookup.entry(i), own, width);
+      }
+    });
+  });
+}
+
+// Each thread reads all the indices, and owns a range of the table. So every entry receives
+// its terms in the order of their slots, however many threads there are.
+template <class T>
+void scatter_sum(Pool& pool, const Batch& batch, Buffer weights, Buffer per_row, Buffer out) {
+  const int64_t entries = batch.length(out), width = batch.width(out);
+  require(entries <= INT32_MAX, "shape");
+  const auto factors = batch.weights<T>(weights);
+  const auto rows = batch.values<T>(per_row, batch.num_rows * width);
+  if (out.element_count() == 0) return;
+
+  const int64_t members = rows.size(), cost = (batch.capacity + entries) * width / kGrain;
+  const int64_t useful = std::min(cost, width / kLookupCost);  // Each range rereads the indices.
+  const int64_t ranges = useful > 1 ? std::min(useful, pool.num_threads() / members) : 1;
+  const int64_t parts = std::max<int64_t>(1, ranges);
+  const Layout layout = batch.layout(width);
+  const int64_t threads = members * (batch.capacity + entries) * width / kGrain;
+  parallel_for(pool, members * parts, threads, [&](int64_t job) {
+    const int64_t m = job / parts, part = job % parts;
+    const int64_t first = entries * part / parts, end = entries * (part + 1) / parts;
+    T* table = data<T>(out) + m * entries * width;
+    std::fill(table + first * width, table + end * width, T{});
+    Scatter<T> scatter(table, width, first, end);
+    const int32_t* indices = batch.indices[m];
+    const T *factor = factors[m], *features = rows[m];
+    visit_rows(layout, {m, 0, batch.num_rows, 0, batch.capacity}, [&](Row row) {
+      for (int64_t i = row.slot; i < row.slot + row.size; ++i) {
+        scatter.add(indices[i], factor ? factor[i] : T(1), features + row.index * width);
+      }
+    });
+    scatter.flush();
+  });
+}
+
+ffi::Error GatherSum(Pool pool, Buffer offsets, Buffer indices, Buffer table, Buffer weights,
+                     Buffer, Output out) {
+  return guarded([&] {
+    const Batch batch(offsets, indices, *out);
+    auto as = [&](auto zero) { gather_sum<decltype(zero)>(pool, batch, table, weights, *out); };
+    // Integers add and multiply as unsigned: the same bits, and wrapping is defined.
+    if (out->element_type() == ffi::S32) return as(uint32_t{});
+    if (out->element_type() == ffi::S64) return as(uint64_t{});
+    with_float(*out, as);
+  });
+}
+
+ffi::Error GatherDot(Pool pool, Buffer offsets, Buffer indices, Buffer table, Buffer per_row,
+                     Buffer, Output out) {
+  return guarded([&] {
+    with_float(*out, [&](auto zero) {
+      gather_dot<decltype(zero)>(pool, Batch(offsets, indices, *out), table, per_row, *out);
+    });
+  });
+}
+
+ffi::Error ScatterSum(Pool pool, Buffer offsets, Buffer indices, Buffer weights, Buffer per_row,
+                      Buffer, Output out) {
+  return guarded([&] {
+    with_float(*out, [&](auto zero) {
+      scatter_sum<decltype(zero)>(pool, Batch(offsets, indices, *out), weights, per_row, *out);
+    });
+  });
+}
+
+// The last operand is empty. It gives JAX the output's batch shape and dtype.
+auto bind_lookup() {
+  auto rows = ffi::Ffi::Bind().Ctx<Pool>().Arg<Buffer>().Arg<Buffer>();
+  return std::move(rows).Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>();
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_gather_sum, GatherSum, bind_lookup());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_gather_dot, GatherDot, bind_lookup());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_scatter_sum, ScatterSum, bind_lookup());
+
+#pragma GCC visibility pop
+
+}  // namespace ragged

@@ -1,0 +1,189 @@
+// The loops of gather_sum and its two transposes, for the rows of one task.
+#pragma once
+
+#include "rows.h"
+#include "simd.h"
+
+namespace ragged {
+
+// How many slots ahead the entries of the table are fetched into the cache.
+constexpr int64_t kAhead = 16;
+
+template <class T>
+RAGGED_INLINE void prefetch(const T* from, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(from + i);
+}
+
+template <class T>
+RAGGED_INLINE T add_lanes(Vec<T> v) {
+  struct Add {
+    static Vec<T> combine(Vec<T> a, Vec<T> b) { return a + b; }
+  };
+  return fold_lanes<Add>(v)[0];
+}
+
+// One member's operands. Its table has at least one entry.
+template <class T>
+struct Lookup {
+  const int32_t* indices;
+  const T* weights;  // null for ones
+  const T* table;
+  int64_t capacity, entries, width;
+
+  // An index that is out of range reads the last entry.
+  RAGGED_INLINE int64_t index(int64_t slot) const {
+    return std::min<uint32_t>(indices[slot], entries - 1);
+  }
+  RAGGED_INLINE const T* entry(int64_t slot) const { return table + index(slot) * width; }
+  RAGGED_INLINE const T* entry_ahead(int64_t slot) const {
+    return entry(std::min(slot + kAhead, capacity - 1));
+  }
+};
+
+// Sums a table of scalars. Looking up a window of slots at a time, whatever rows they are in,
+// keeps many loads in flight where a loop over each short row would mispredict its end.
+template <class T>
+class ScalarSums {
+ public:
+  ScalarSums(const Lookup<T>& lookup, int64_t end_slot) : lookup_(lookup), end_slot_(end_slot) {}
+
+  // The rows must come in order.
+  RAGGED_INLINE T operator()(int64_t slot, int64_t size) {
+    if (size > kLeaf) return halves(slot, size);
+    if (slot + size > window_end_) fill(slot);
+    const T* terms = window_ + std::min(slot - window_start_, kWindow);
+    Vec<T> sum{};
+    for (; size > kLanes<T>; size -= kLanes<T>, terms += kLanes<T>) sum += load(terms);
+    return add_lanes<T>(sum + (Vec<T>)((Vec<Signed<T>>)load(terms) & first_lanes<T>(size)));
+  }
+
+ private:
+  static constexpr int64_t kLeaf = 32 * kLanes<T>, kWindow = 2048;
+
+  __attribute__((noinline)) T halves(int64_t slot, int64_t size) {
+    const T first = (*this)(slot, size / 2);
+    return first + (*this)(slot + size / 2, size - size / 2);
+  }
+
+  __attribute__((noinline)) void fill(int64_t slot) {
+    const Lookup<T> lookup = lookup_;
+    const int64_t size = std::min(kWindow, end_slot_ - slot);
+    window_start_ = slot, window_end_ = slot + size;
+    for (int64_t i = 0; i < size; ++i) window_[i] = lookup.table[lookup.index(slot + i)];
+    for (int64_t i = 0; lookup.weights && i < size; ++i) window_[i] *= lookup.weights[slot + i];
+    store(window_ + size, Vec<T>{});
+  }
+
+  Lookup<T> lookup_;
+  int64_t end_slot_, window_start_ = 0, window_end_ = -1;
+  T window_[kWindow + kLanes<T>];
+};
+
+// Sums kCount vectors of features in registers, or with kCount = 0 the part of one that is left.
+template <int kCount, class T>
+struct FeatureSums {
+  static constexpr int kVectors = std::max(kCount, 1);
+  static constexpr int64_t kLeaf = 32;
+  Vec<T> sums[kVectors];
+
+  static RAGGED_INLINE FeatureSums of(const Lookup<T>& lookup, int64_t feature, int64_t slot,
+                                      int64_t size) {
+    if (size > kLeaf) return of_halves(lookup, feature, slot, size);
+    FeatureSums out{};
+    for (int64_t i = slot; i < slot + size; ++i) {
+      prefetch(lookup.entry_ahead(i) + feature, kVectors * kLanes<T>);
+      const T* from = lookup.entry(i) + feature;
+      const Vec<T> weight = splat(lookup.weights ? lookup.weights[i] : T(1));
+      for (int k = 0; k < kVectors; ++k, from += kLanes<T>) {
+        out.sums[k] += weight * (kCount ? load(from) : load(from, lookup.width - feature));
+      }
+    }
+    return out;
+  }
+
+  __attribute__((noinline)) static FeatureSums of_halves(const Lookup<T>& lookup, int64_t feature,
+                                                         int64_t slot, int64_t size) {
+    const int64_t half = (size / 2 + kLeaf - 1) / kLeaf * kLeaf;  // Full leaves predict well.
+    FeatureSums out = of(lookup, feature, slot, half);
+    const FeatureSums rest = of(lookup, feature, slot + half, size - half);
+    for (int k = 0; k < kVectors; ++k) out.sums[k] += rest.sums[k];
+    return out;
+  }
+};
+
+// Sums the features from `feature` on, in the widest blocks that fit.
+template <int kCount = 8, class T>
+RAGGED_INLINE void sum_features(const Lookup<T>& lookup, int64_t slot, int64_t size, T* out,
+                                int64_t feature = 0) {
+  if constexpr (kCount > 0) {
+    for (; feature + kCount * kLanes<T> <= lookup.width; feature += kCount * kLanes<T>) {
+      const auto block = FeatureSums<kCount, T>::of(lookup, feature, slot, size);
+      for (int k = 0; k < kCount; ++k) store(out + feature + k * kLanes<T>, block.sums[k]);
+    }
+    if (feature < lookup.width) sum_features<kCount / 2>(lookup, slot, size, out, feature);
+  } else {
+    const auto rest = FeatureSums<0, T>::of(lookup, feature, slot, size);
+    store(out + feature, rest.sums[0], lookup.width - feature);
+  }
+}
+
+template <class T>
+RAGGED_INLINE T dot(const T* a, const T* b, int64_t size) {
+  constexpr int n = kLanes<T>;
+  Vec<T> even{}, odd{};
+  for (; size >= 2 * n; size -= 2 * n, a += 2 * n, b += 2 * n) {
+    even += load(a) * load(b), odd += load(a + n) * load(b + n);
+  }
+  if (size >= n) even += load(a) * load(b), size -= n, a += n, b += n;
+  if (size > 0) odd += load(a, size) * load(b, size);
+  return add_lanes<T>(even + odd);
+}
+
+// Adds weight * (a row's features) to the entries from `first` to `end` of a table, and skips
+// all other indices. The terms wait in a queue, so that skipping takes no branch.
+template <class T>
+class Scatter {
+ public:
+  Scatter(T* table, int64_t width, int64_t first, int64_t end)
+      : table_(table), width_(width), first_(first), count_(end - first) {}
+
+  RAGGED_INLINE void add(int32_t index, T weight, const T* features) {
+    const bool inside = uint32_t(index) - first_ < count_;
+    if (width_ == 1) {
+      if (inside) table_[index] += weight * *features;
+      return;
+    }
+    queue_[waiting_] = {index, weight, features};
+    if ((waiting_ += inside) == kQueue) flush();
+  }
+
+  __attribute__((noinline)) void flush() {
+    const int64_t width = width_, size = std::exchange(waiting_, 0);
+    for (int64_t i = 0; i < size; ++i) {
+      prefetch(table_ + queue_[std::min(i + kAhead / 2, size - 1)].index * width, width);
+      const Vec<T> weight = splat(queue_[i].weight);
+      const T* from = queue_[i].features;
+      T* to = table_ + queue_[i].index * width;
+      int64_t left = width;
+      for (; left >= kLanes<T>; left -= kLanes<T>, from += kLanes<T>, to += kLanes<T>) {
+        store(to, load(to) + weight * load(from));
+      }
+      if (left > 0) store(to, load(to, left) + weight * load(from, left), left);
+    }
+  }
+
+ private:
+  static constexpr int64_t kQueue = 512;
+  struct Term {
+    int32_t index;
+    T weight;
+    const T* features;
+  };
+  T* table_;
+  int64_t width_;
+  uint32_t first_, count_;
+  int64_t waiting_ = 0;
+  Term queue_[kQueue];
+};
+
+}  // namespace ragged

@@ -1,0 +1,167 @@
+// Sorting inside rows. A task turns one feature at a time into integer keys, and sorts those.
+#include "ffi.h"
+#include "sorting.h"
+
+namespace ragged {
+namespace {
+
+// An encoding maps the bits of a value to a signed key of the same size, in the wanted order.
+template <class K>
+struct IntegerKeys {
+  using Key = K;
+  K flip;
+
+  K encode(K bits) const { return bits ^ flip; }
+  K decode(K key) const { return key ^ flip; }
+  K loses(K) const { return false; }
+};
+
+template <class K>
+struct FloatKeys {
+  using Key = K;
+  static constexpr K kSign = std::numeric_limits<K>::min();
+  static constexpr K kInfinity = K(sizeof(K) == 4 ? 0x7f800000 : 0x7ff0000000000000);
+  K flip;  // -1 if descending, or else 0
+
+  static K negate_if(K mask, K x) { return (x ^ mask) - mask; }
+  K encode(K bits) const {
+    const K magnitude = bits & ~kSign;
+    return magnitude > kInfinity ? ~kSign : negate_if(-K(bits < 0) ^ flip, magnitude);
+  }
+  K decode(K key) const {
+    const K value = negate_if(flip, key);
+    return value < 0 ? -value | kSign : value;
+  }
+  // -0 shares its key with 0, and all NaNs share one.
+  K loses(K bits) const { return (bits == kSign) | ((bits & ~kSign) > kInfinity); }
+};
+
+template <class F>
+void with_encoding(const Buffer& x, bool descending, F call) {
+  const int32_t flip = descending ? -1 : 0;
+  const auto type = x.element_type();
+  if (type == ffi::F32) return call(FloatKeys<int32_t>{flip});
+  if (type == ffi::F64) return call(FloatKeys<int64_t>{flip});
+  if (type == ffi::S32 || type == ffi::U32) {
+    return call(IntegerKeys<int32_t>{type == ffi::S32 ? flip : flip ^ INT32_MIN});
+  }
+  require(type == ffi::S64 || type == ffi::U64, "dtype");
+  call(IntegerKeys<int64_t>{type == ffi::S64 ? flip : flip ^ INT64_MIN});
+}
+
+// One feature of a task's slots.
+template <class K>
+struct Column {
+  RowReader rows;
+  int64_t first_slot, size;
+  int64_t start, stride;  // in the input and the output
+  K* keys;
+  int32_t* result;
+  bool decodable;
+
+  // The result is positions in each row, or else slots counted from the task's first.
+  __attribute__((noinline)) void order(bool positions) const {
+    const Column c = *this;  // So that its fields need no reloading after every store.
+    for (RowReader reader = rows; reader.rows_left() > 0;) {
+      const Row row = reader.next();
+      const int64_t at = row.slot - c.first_slot;
+      order_row(c.keys + at, row.size, positions ? 0 : at, c.result + at);
+    }
+  }
+
+  // The result is the keys in order.
+  __attribute__((noinline)) void sort() const {
+    const Column c = *this;
+    for (RowReader reader = rows; reader.rows_left() > 0;) {
+      const Row row = reader.next();
+      const int64_t at = row.slot - c.first_slot;
+      sort_row(c.keys + at, row.size, c.result + at);
+    }
+  }
+};
+
+template <class Encoding, class T, class F>
+void for_each_column(Pool& pool, const Layout& layout, Encoding encoding, const Buffer& buffer,
+                     T* out, F visit) {
+  using K = typename Encoding::Key;
+  const K* x = data<const K>(buffer);
+  const int64_t width = layout.width;
+  std::atomic<bool> out_of_memory{false};
+  for_each_task(pool, layout, out, [=, &out_of_memory](RowReader rows) {
+    const int64_t size = rows.slots_left(), first_slot = RowReader(rows).next().slot;
+    if (size == 0) return;
+    try {
+      const auto keys = scratch<K>(size);
+      const auto result = scratch<int32_t>(size);
+      for (int64_t start = first_slot * width; start < (first_slot + 1) * width; ++start) {
+        K lost = 0;
+        for (int64_t i = 0; i < size; ++i) {
+          const K bits = x[start + i * width];
+          keys[i] = encoding.encode(bits), lost |= encoding.loses(bits);
+        }
+        visit(Column<K>{rows, first_slot, size, start, width, keys.get(), result.get(), !lost});
+      }
+    } catch (const std::bad_alloc&) {
+      out_of_memory = true;
+    }
+  });
+  if (out_of_memory) throw std::runtime_error("ragged kernel: out of memory while sorting");
+}
+
+ffi::Error Sort(Pool pool, Offsets offsets, Buffer x, Output out, bool descending) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {*out});
+    with_encoding(x, descending, [&](auto encoding) {
+      using K = typename decltype(encoding)::Key;
+      const K* from = data<const K>(x);
+      K* to = data<K>(*out);
+      for_each_column(pool, layout, encoding, x, to, [=](const Column<K> c) {
+        if constexpr (sizeof(K) == 4) {
+          if (c.decodable) {
+            c.sort();
+            for (int64_t i = 0; i < c.size; ++i) {
+              to[c.start + i * c.stride] = encoding.decode(c.result[i]);
+            }
+            return;
+          }
+        }
+        c.order(false);
+        for (int64_t i = 0; i < c.size; ++i) {
+          to[c.start + i * c.stride] = from[c.start + c.result[i] * c.stride];
+        }
+      });
+    });
+  });
+}
+
+ffi::Error Order(Pool pool, Offsets offsets, Buffer x, Output out, bool descending,
+                 bool positions) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {});
+    require(out->element_type() == ffi::S32, "dtype");
+    require(out->element_count() == x.element_count(), "shape");
+    const int64_t capacity = std::max<int64_t>(1, layout.capacity);
+    int32_t* to = data<int32_t>(*out);
+    with_encoding(x, descending, [&](auto encoding) {
+      for_each_column(pool, layout, encoding, x, to, [=](const auto c) {
+        c.order(positions);
+        const int32_t base = positions ? 0 : c.first_slot % capacity;
+        for (int64_t i = 0; i < c.size; ++i) to[c.start + i * c.stride] = base + c.result[i];
+      });
+    });
+  });
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_sort, Sort,
+                              bind_rows().Ret<Buffer>().Attr<bool>("descending"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    ragged_order, Order,
+    bind_rows().Ret<Buffer>().Attr<bool>("descending").Attr<bool>("positions"));
+
+#pragma GCC visibility pop
+
+}  // namespace ragged

@@ -1,0 +1,87 @@
+"""`gather_sum` and its two transposes in plain JAX, for one member of a batch.
+
+They take the slots a chunk at a time, so that only a small part of the gathered array exists
+at once. Empty weights stand for ones.
+"""
+
+import math
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int32, Shaped
+
+from . import portable
+from .arrays import Offsets, PerRow, Slots, expand, masked, resize, take, valid
+from .portable_sort import row_ids
+
+Indices = Int32[Array, " capacity"]
+Weights = Shaped[Array, " _"]
+Table = Shaped[Array, "entries *features"]
+Empty = Shaped[Array, " 0"]
+
+_CHUNK_SCALARS = 2**18
+_MAX_CHUNKS = 64
+_PIECE = 32
+
+
+def _num_chunks(capacity: int, features: tuple[int, ...]) -> int:
+    # With one chunk a feature, a chunk is already no larger than the indices.
+    width = math.prod(features)
+    return max(1, min(capacity * width // _CHUNK_SCALARS, width, _MAX_CHUNKS))
+
+
+def _split(x: Shaped[Array, " _"], count: int) -> Shaped[Array, "count _"]:
+    size = -(-len(x) // count)
+    return resize(x, count * size).reshape(count, size)
+
+
+def _terms(source: Table, sources: Indices, weights: Weights) -> Slots:
+    terms = take(source, sources)
+    return terms * expand(weights, terms.ndim) if len(weights) else terms
+
+
+def _transfer(
+    offsets: Offsets, source: Table, sources: Indices, weights: Weights, targets: Indices, size: int
+) -> Table:
+    """Adds `weights * source[sources]` at `targets`, and drops the targets out of range."""
+
+    def add(out: Table, chunk: tuple[Indices, Weights, Indices]) -> tuple[Table, None]:
+        terms, at = _terms(source, chunk[0], chunk[1]), out.at[chunk[2]]
+        return at.add(terms, mode="drop", wrap_negative_indices=False), None
+
+    count = _num_chunks(len(sources), source.shape[1:])
+    # Shifted by one, so that the zeros that fill the last chunk are dropped with the padding.
+    targets = _split(masked(valid(offsets, len(sources)), targets + 1), count) - 1
+    chunks = _split(sources, count), _split(weights, count), targets
+    return lax.scan(add, jnp.zeros((size, *source.shape[1:]), source.dtype), chunks)[0]
+
+
+def gather_sum(
+    offsets: Offsets, indices: Indices, table: Table, weights: Weights, like: Empty
+) -> PerRow:
+    capacity, rows = len(indices), len(offsets) - 1
+    if _num_chunks(capacity, table.shape[1:]) == 1:
+        return portable.reduce(offsets, _terms(table, indices, weights), op="sum")
+    # A scatter would drift on a long row. So it adds short pieces, which are then reduced.
+    piece_ids = row_ids(offsets, capacity) + jnp.arange(capacity, dtype=jnp.int32) // _PIECE
+    pieces = _transfer(offsets, table, indices, weights, piece_ids, rows + capacity // _PIECE)
+    bounds = jnp.arange(rows + 1, dtype=jnp.int32) + offsets // _PIECE
+    return portable.reduce(bounds, pieces, op="sum")
+
+
+def gather_dot(
+    offsets: Offsets, indices: Indices, table: Table, per_row: PerRow, like: Empty
+) -> Weights:
+    def dot(chunk: tuple[Indices, Indices]) -> Weights:
+        products = take(table, chunk[0]) * take(per_row, chunk[1])
+        return products.sum(tuple(range(1, table.ndim)), dtype=table.dtype)
+
+    capacity, count = len(indices), _num_chunks(len(indices), table.shape[1:])
+    out = lax.map(dot, (_split(indices, count), _split(row_ids(offsets, capacity), count)))
+    return masked(valid(offsets, capacity), out.ravel()[:capacity])
+
+
+def scatter_sum(
+    offsets: Offsets, indices: Indices, weights: Weights, per_row: PerRow, like: Empty, *, size: int
+) -> Table:
+    return _transfer(offsets, per_row, row_ids(offsets, len(indices)), weights, indices, size)

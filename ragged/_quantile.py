@@ -1,0 +1,138 @@
+"""Reductions that read a sorted row."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32
+
+from . import _dtypes
+from ._base import is_ragged, offsets_of
+from ._checks import Checks, numpy_if_concrete
+from ._convert import AnyArray, as_array, as_fills
+from ._groups import Groups, reduction
+from ._kernels import PerRow, Slots, expand, masked, resize, sorting, wide
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _result_dtype(dtype: Any) -> Any:
+    return _dtypes.of_mean(_dtypes.of_max(dtype))
+
+
+def _interpolate(low: PerRow, high: PerRow, fraction: PerRow) -> PerRow:
+    """Exact at both ends and between equal values. An infinity with no weight is ignored."""
+    low = jnp.where((fraction == 1) & ~jnp.isfinite(low), high, low)
+    high = jnp.where((fraction == 0) & ~jnp.isfinite(high), low, high)
+    finite = jnp.isfinite(low) & jnp.isfinite(high)
+    half_gap = masked(finite, high) / 2 - masked(finite, low) / 2  # The whole might overflow.
+    early = fraction < 0.5
+    out = jnp.where(early, low, high) + 2 * jnp.where(early, fraction, fraction - 1) * half_gap
+    return jnp.where(finite, out, (masked(~finite, low) + masked(~finite, high)) / 2)
+
+
+def _locate(
+    last: Int32[Array, "rows ..."], q: Float[Array, ""] | None, dtype: Any
+) -> tuple[Int32[Array, "rows ..."], Float[Array, "rows ..."]]:
+    """`q * last` as a position before `last` and a fraction. `None` is an exact half."""
+    if q is None:
+        return last // 2, (last % 2).astype(dtype) / 2
+    exact = jnp.dtype(jax.dtypes.canonicalize_dtype(jnp.float64))
+    target = q.astype(exact) * last.astype(exact)
+    position = jnp.clip(target.astype(jnp.int32), 0, jnp.maximum(last - 1, 0))
+    # Beyond 2**24 elements, float32 cannot tell the last position from its neighbours.
+    position = jnp.where(q == 1, jnp.maximum(last - 1, 0), position)
+    fraction = target - position.astype(exact)
+    fraction += jax.lax.stop_gradient(jnp.where(q == 1, 1, jnp.clip(fraction, 0, 1)) - fraction)
+    return position, fraction.astype(dtype)
+
+
+def _quantile(groups: Groups, x: Slots, fill: Array, q: Array | None) -> PerRow:
+    dtype = _result_dtype(x.dtype)
+    x = groups.cast(x, wide(dtype))
+    if groups.where is not None:
+        x = masked(groups.members(), x, jnp.inf)  # After every number, and before NaN.
+    offsets = jax.lax.optimization_barrier(groups.offsets)
+    x = resize(sorting.sort(offsets, x), max(1, len(x)))
+
+    def read(slots: Int32[Array, "rows ..."]) -> PerRow:
+        slots = jnp.broadcast_to(slots, (len(slots), *x.shape[1:]))
+        return masked(count > 0, jnp.take_along_axis(x, slots, axis=0, mode="clip"))
+
+    count, starts = groups.count(x.ndim), expand(offsets[:-1], x.ndim)
+    last = jnp.maximum(count - 1, 0)
+    position, fraction = _locate(last, q, x.dtype)
+    low, high = read(starts + position), read(starts + jnp.minimum(position + 1, last))
+    end = read(expand(offsets[1:] - 1, x.ndim))
+    out = jnp.where(jnp.isnan(end), end, _interpolate(low, high, fraction))
+    return masked(count > 0, out.astype(dtype), fill)
+
+
+def _reduce(
+    r: Ragged, q: AnyArray | None, axis: int | None, where: Ragged | None, keepdims: bool, fill: Any
+) -> Any:
+    offsets_of(r)
+    if fill is None:
+        raise TypeError("fill must be a number, but it is None. Leave it out to get NaN.")
+    arguments = [(f, q) for f in as_fills(fill, r.values, "fill", _result_dtype)]
+    return reduction(r, _quantile, axis, where, keepdims, arguments)
+
+
+def median(
+    self: Ragged,
+    axis: int | None = 1,
+    *,
+    where: Ragged | None = None,
+    keepdims: bool = False,
+    fill: Any = jnp.nan,
+) -> Any:
+    """The median of each row. An empty row gives `fill`, and a row with NaN gives NaN.
+
+    >>> Ragged.from_rows([[9.0, 1.0, 2.0, 4.0], [], [5.0]]).median().tolist()
+    [3.0, nan, 5.0]
+    """
+    return _reduce(self, None, axis, where, keepdims, fill)
+
+
+def quantile(
+    self: Ragged,
+    q: Any,
+    axis: int | None = 1,
+    *,
+    where: Ragged | None = None,
+    keepdims: bool = False,
+    fill: Any = jnp.nan,
+) -> Any:
+    """The quantile `q` of each row, interpolated linearly. An empty row gives `fill`.
+
+    `q` lies in `[0, 1]`, and may be traced. A vector of them adds a first axis to the result,
+    as in NumPy, and the rows are sorted once.
+
+    >>> Ragged.from_rows([[0.0, 8.0, 4.0], [5.0]]).quantile([0.25, 1.0]).tolist()
+    [[2.0, 5.0], [8.0, 5.0]]
+    """
+    q, checks = as_array(q, "q"), Checks()
+    if q.ndim > 1 or not any(jnp.issubdtype(q.dtype, t) for t in (jnp.floating, jnp.integer)):
+        raise ValueError(
+            f"q must be a real number or a vector of them, but it has shape {q.shape} and dtype "
+            f"{q.dtype}.\nPass fractions, such as 0.5 or [0.25, 0.75]."
+        )
+    xp, levels = numpy_if_concrete(q)
+    checks.fail_if(
+        xp.ravel(~((levels >= 0) & (levels <= 1))),
+        ValueError,
+        "q must lie in [0, 1], but {which} does not.\nFor a percentile, divide by 100.",
+        which=str(levels) if xp is not jnp else "this traced q",
+    )
+    if q.ndim == 0:
+        return checks.guard(_reduce(self, q, axis, where, keepdims, fill))
+    out = jax.vmap(lambda level: _reduce(self, level, axis, where, keepdims, fill))(q)
+    if is_ragged(out):
+        raise ValueError(
+            f"axis={axis} is a feature axis, so the result is a Ragged, which cannot have a first "
+            "axis for q.\nPass one q at a time."
+        )
+    return checks.guard(out)

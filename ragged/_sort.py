@@ -1,0 +1,157 @@
+"""Ordering the elements inside each row."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, PyTree
+
+from . import _dtypes, _layout, _offsets
+from . import _kernels as kernels
+from ._base import build, is_ragged, is_record, offsets_of, same_rows
+from ._checks import Checks, numpy_if_concrete
+from ._construct import gather
+from ._convert import as_integers, on_device
+from ._kernels import Offsets, Slots, sorting
+from ._restructure import run_sources
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _keys(r: Ragged, by: Ragged | str | None, name: str, checks: Checks) -> Slots:
+    """What the elements of `r` are ordered by, at its capacity."""
+    offsets_of(r)
+    if by is None:
+        if is_record(r.values):
+            raise TypeError(
+                f"{name} needs to know what to order a record by.\n"
+                f"Pass by='name' for a field, or by= a Ragged with one key an element."
+            )
+        _dtypes.of_max(r.values.dtype)
+        return r.values
+    keys = r[by] if isinstance(by, str) else by
+    if not is_ragged(keys):
+        hint = " To reverse the order, pass descending=True." * isinstance(by, bool)
+        raise TypeError(
+            f"by must be a Ragged or the name of a field, but it has type {type(by).__name__}.\n"
+            "Make the keys with r.map(f) or r.with_values(keys). For several keys, sort by each "
+            "in turn, the most important last." + hint
+        )
+    if features := _layout.plain_values(keys, "by").shape[1:]:
+        raise ValueError(
+            f"by needs one key an element, but it has feature shape {features}.\n"
+            "Take one feature with r[..., k], or reduce the features."
+        )
+    _dtypes.of_max(keys.values.dtype)
+    return _layout.aligned_values(r, keys, checks)
+
+
+_sort_values = jax.jit(sorting.sort, static_argnums=2)
+_order = jax.jit(sorting.order, static_argnums=2)
+
+
+def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False) -> Ragged:
+    """Sort each row. Ties keep their order and NaN comes last, in both directions.
+
+    Args:
+        by: One key an element, as a `Ragged` or the name of a field. Whole elements then move.
+            Without it, each feature is sorted on its own, and a record is refused.
+        descending: Static.
+
+    >>> Ragged.from_rows([[3.0, jnp.nan, 5.0], [], [1.0]]).sort(descending=True).to_list()
+    [[5.0, 3.0, nan], [], [1.0]]
+    """
+    offsets, checks = offsets_of(self), Checks()
+    keys = _keys(self, by, "sort", checks)
+    if by is None:
+        return same_rows(self, _sort_values(offsets, keys, bool(descending)))
+    sources = _order(offsets, keys, bool(descending))
+    return checks.guard(same_rows(self, gather(offsets, self.values, sources)))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _positions(offsets: Offsets, keys: Slots, descending: bool) -> Slots:
+    return sorting.order(offsets, keys, descending, positions=True).astype(int)
+
+
+def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = False) -> Ragged:
+    """The position in its row that each element of `sort(by, descending)` comes from.
+
+    >>> Ragged.from_rows([[30, 10, 20], [], [5]]).argsort().to_list()
+    [[1, 2, 0], [], [0]]
+    """
+    offsets, checks = offsets_of(self), Checks()
+    keys = _keys(self, by, "argsort", checks)
+    return checks.guard(same_rows(self, _positions(offsets, keys, bool(descending))))
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _largest(
+    offsets: Offsets, kept: Offsets, keys: Slots, values: PyTree[Slots], by_keys: bool
+) -> PyTree[Slots]:
+    heads = run_sources(kept, jax.lax.optimization_barrier(offsets)[:-1], len(keys))
+    if by_keys:
+        return gather(kept, values, kernels.take(sorting.order(offsets, keys, True), heads))
+    return gather(kept, sorting.sort(offsets, keys, True), heads)
+
+
+def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
+    """The first `k` elements of each row of `sort(by, descending=True)`, or all of a shorter row.
+
+    `k` is one integer, or one a row. It may be traced, since the capacity stays.
+
+    >>> Ragged.from_rows([[3, 9, 5], [], [1]]).top_k(2).to_list()
+    [[9, 5], [], [1]]
+    """
+    offsets, rows, checks = offsets_of(self), _layout.num_rows(self), Checks()
+    keys, k = _keys(self, by, "top_k", checks), as_integers(k, "k")
+    if k.shape not in ((), (rows,)):
+        raise ValueError(
+            f"k must be one integer, or one a row with shape ({rows},), but got shape {k.shape}."
+        )
+    checks.fail_if(
+        k < 0,
+        ValueError,
+        "k must not be negative, but it is {k}.\nFor the smallest elements, pass by=-r.",
+        k=k,
+    )
+    xp, bounds, k = numpy_if_concrete(offsets, k)
+    kept = on_device(_offsets.accumulate(xp.minimum(xp.diff(bounds), k)))
+    values = _largest(offsets, kept, keys, self.values, by is not None)
+    return checks.guard(build(type(self), values, kept))
+
+
+def _compress(offsets: Offsets, x: Slots, keep: Bool[Array, " capacity"]) -> tuple[Slots, Offsets]:
+    everything = jnp.array([0, len(x)], jnp.int32)
+    counts = jnp.pad(kernels.scan(everything, keep.astype(jnp.int32)), (1, 0))
+    targets = kernels.masked(keep, counts[:-1], len(x))
+    return jnp.zeros_like(x).at[targets].set(x, mode="drop"), kernels.take(counts, offsets)
+
+
+@jax.jit
+def _unique(offsets: Offsets, x: Slots) -> tuple[Slots, Offsets]:
+    x = sorting.sort(offsets, x)
+    new = sorting.changes(offsets, x) | (_layout.slot_positions(offsets, len(x)) == 0)
+    return _compress(offsets, x, new & kernels.valid(offsets, len(x)))
+
+
+def unique(self: Ragged) -> Ragged:
+    """The distinct elements of each row, sorted. All NaNs count as one. The capacity stays.
+
+    Of equal elements, the first is kept and receives the gradient.
+
+    >>> Ragged.from_rows([[3, 1, 3], [], [3]]).unique().to_list()
+    [[1, 3], [], [3]]
+    """
+    values = _layout.plain_values(self, "unique")
+    if values.ndim > 1:
+        raise ValueError(
+            f"unique needs scalar elements, but these have feature shape {values.shape[1:]}.\n"
+            "Take one feature with r[..., k], or make one key an element with r.map."
+        )
+    _dtypes.of_max(values.dtype)
+    return build(type(self), *_unique(self.offsets, values))
