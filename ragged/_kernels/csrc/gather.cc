@@ -1,6 +1,10 @@
 // The handlers of gather_sum and its two transposes. Any operand may be shared in a batch.
 #include "gather.h"
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "ffi.h"
 
 namespace ragged {
@@ -56,7 +60,8 @@ class Batch {
       const int64_t own = x.dimensions()[d], all = out_.dimensions()[d], inner = starts.size();
       require(own == all || own == 1, "batch shape");
       starts.resize(inner * all);
-      for (int64_t i = inner; i < inner * all; ++i) starts[i] = starts[i - inner] + (own > 1) * size;
+      const int64_t stride = own == 1 ? 0 : size;
+      for (int64_t i = inner; i < inner * all; ++i) starts[i] = starts[i - inner] + stride;
     }
     return starts;
   }
@@ -73,6 +78,18 @@ RAGGED_INLINE void visit_rows(const Layout& layout, const Task& task, F&& visit)
     const Row row = rows.next();
     visit(Row{row.index - first_row, row.slot - slot, row.size});
   }
+}
+
+// On short rows, faulting in a fresh output 4 KiB at a time takes longer than the sums do.
+// NumPy gives the same hint for its large arrays.
+void prefer_huge_pages([[maybe_unused]] const Buffer& out) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 1 << 21;
+  if (out.size_bytes() < 2 * kPage) return;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(out.untyped_data());
+  const uintptr_t first = (start + kPage - 1) & -kPage, end = (start + out.size_bytes()) & -kPage;
+  madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
 }
 
 // A lookup costs about as much as this many scalars of a plain reduction.
@@ -93,6 +110,7 @@ void gather_sum(Pool& pool, const Batch& batch, Buffer table, Buffer weights, Bu
   const auto factors = batch.weights<T>(weights);
   if (entries * width == 0) return void(std::fill_n(data<T>(out), out.element_count(), T{}));
 
+  prefer_huge_pages(out);
   const Layout layout = batch.layout(std::max(width, kLookupCost));
   run_tasks(pool, layout, false, [&](const Task& task) {
     const int64_t m = task.member;
@@ -149,12 +167,12 @@ void scatter_sum(Pool& pool, const Batch& batch, Buffer weights, Buffer per_row,
   const auto rows = batch.values<T>(per_row, batch.num_rows * width);
   if (out.element_count() == 0) return;
 
-  const int64_t members = rows.size(), cost = (batch.capacity + entries) * width / kGrain;
-  const int64_t useful = std::min(cost, width / kLookupCost);  // Each range rereads the indices.
-  const int64_t ranges = useful > 1 ? std::min(useful, pool.num_threads() / members) : 1;
-  const int64_t parts = std::max<int64_t>(1, ranges);
+  prefer_huge_pages(out);
   const Layout layout = batch.layout(width);
+  const int64_t members = rows.size();
   const int64_t threads = members * (batch.capacity + entries) * width / kGrain;
+  int64_t parts = std::min(threads, width / kLookupCost);  // Each part rereads the indices.
+  parts = parts > 1 ? std::clamp<int64_t>(pool.num_threads() / members, 1, parts) : 1;
   parallel_for(pool, members * parts, threads, [&](int64_t job) {
     const int64_t m = job / parts, part = job % parts;
     const int64_t first = entries * part / parts, end = entries * (part + 1) / parts;

@@ -1,13 +1,14 @@
 // The loops of gather_sum and its two transposes, for the rows of one task.
 #pragma once
 
-#include "rows.h"
+#include <algorithm>
+
 #include "simd.h"
 
 namespace ragged {
 
 // How many slots ahead the entries of the table are fetched into the cache.
-constexpr int64_t kAhead = 16;
+constexpr int64_t kAhead = 24;
 
 template <class T>
 RAGGED_INLINE void prefetch(const T* from, int64_t count) {
@@ -33,6 +34,11 @@ struct Lookup {
   // An index that is out of range reads the last entry.
   RAGGED_INLINE int64_t index(int64_t slot) const {
     return std::min<uint32_t>(indices[slot], entries - 1);
+  }
+  RAGGED_INLINE T weight(int64_t slot) const { return weights ? weights[slot] : T(1); }
+  template <int... I>
+  RAGGED_INLINE Vec<T> scalars(int64_t slot, std::integer_sequence<int, I...>) const {
+    return Vec<T>{table[index(slot + I)]...};
   }
   RAGGED_INLINE const T* entry(int64_t slot) const { return table + index(slot) * width; }
   RAGGED_INLINE const T* entry_ahead(int64_t slot) const {
@@ -69,8 +75,21 @@ class ScalarSums {
     const Lookup<T> lookup = lookup_;
     const int64_t size = std::min(kWindow, end_slot_ - slot);
     window_start_ = slot, window_end_ = slot + size;
-    for (int64_t i = 0; i < size; ++i) window_[i] = lookup.table[lookup.index(slot + i)];
-    for (int64_t i = 0; lookup.weights && i < size; ++i) window_[i] *= lookup.weights[slot + i];
+    int64_t i = 0;
+    for (; i + kLanes<T> <= size; i += kLanes<T>) {
+      // These two are read once. Fetched as such, they leave the cache to the table.
+      const int64_t ahead = std::min(slot + i + 256, lookup.capacity - 1);
+      __builtin_prefetch(lookup.indices + ahead, 0, 0);
+      Vec<T> terms = lookup.scalars(slot + i, EachLane<T>{});
+      if (lookup.weights) {
+        __builtin_prefetch(lookup.weights + ahead, 0, 0);
+        terms *= load(lookup.weights + slot + i);
+      }
+      store(window_ + i, terms);
+    }
+    for (; i < size; ++i) {
+      window_[i] = lookup.table[lookup.index(slot + i)] * lookup.weight(slot + i);
+    }
     store(window_ + size, Vec<T>{});
   }
 
@@ -93,7 +112,7 @@ struct FeatureSums {
     for (int64_t i = slot; i < slot + size; ++i) {
       prefetch(lookup.entry_ahead(i) + feature, kVectors * kLanes<T>);
       const T* from = lookup.entry(i) + feature;
-      const Vec<T> weight = splat(lookup.weights ? lookup.weights[i] : T(1));
+      const Vec<T> weight = splat(lookup.weight(i));
       for (int k = 0; k < kVectors; ++k, from += kLanes<T>) {
         out.sums[k] += weight * (kCount ? load(from) : load(from, lookup.width - feature));
       }
