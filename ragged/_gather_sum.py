@@ -31,8 +31,7 @@ def _as_int32(offsets: Offsets, indices: Int[Array, " capacity"]) -> Indices:
 
 @jax.jit
 def _traced_range(offsets: Offsets, indices: Int[Array, " capacity"]) -> Int32[Array, " 2"]:
-    indices, everything = _as_int32(offsets, indices), jnp.stack([offsets[0], offsets[-1]])
-    return jnp.concatenate([kernels.reduce(everything, indices, op) for op in ("min", "max")])
+    return gathering.index_range(offsets, _as_int32(offsets, indices))
 
 
 def _check_range(
@@ -75,7 +74,7 @@ def _sum_field(
 ) -> PerRow:
     dtype = _dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
     wide, indices = kernels.wide(dtype), _as_int32(offsets, indices)
-    if table.dtype != wide:
+    if table.dtype != wide and not (table.dtype in gathering.HALVES and wide == jnp.float32):
         table = jax.lax.optimization_barrier(table).astype(wide)
     if weights is None:
         return gathering.gather_sum(offsets, indices, table, None).astype(dtype)

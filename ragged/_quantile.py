@@ -28,10 +28,15 @@ def _interpolate(low: PerRow, high: PerRow, fraction: PerRow) -> PerRow:
     low = jnp.where((fraction == 1) & ~jnp.isfinite(low), high, low)
     high = jnp.where((fraction == 0) & ~jnp.isfinite(high), low, high)
     finite = jnp.isfinite(low) & jnp.isfinite(high)
-    half_gap = masked(finite, high) / 2 - masked(finite, low) / 2  # The whole might overflow.
-    early = fraction < 0.5
-    out = jnp.where(early, low, high) + 2 * jnp.where(early, fraction, fraction - 1) * half_gap
-    return jnp.where(finite, out, (masked(~finite, low) + masked(~finite, high)) / 2)
+    unbounded = (masked(~finite, low) + masked(~finite, high)) / 2
+    low, high = masked(finite, low), masked(finite, high)
+    # A step from the nearer end cannot leave the interval. Across zero it could overflow or
+    # cancel, and halfway the weighted mean is rounded only once.
+    steps, early = ((low > 0) | (high < 0)) & (fraction != 0.5), fraction < 0.5
+    gap = masked(steps, high) - masked(steps, low)
+    stepped = jnp.where(early, low, high) + jnp.where(early, fraction, fraction - 1) * gap
+    out = jnp.where(steps, stepped, (1 - fraction) * low + fraction * high)
+    return jnp.where(finite, out, unbounded)
 
 
 def _locate(

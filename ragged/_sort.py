@@ -29,7 +29,7 @@ def _keys(r: Ragged, by: Ragged | str | None, name: str, checks: Checks) -> Slot
         if is_record(r.values):
             raise TypeError(
                 f"{name} needs to know what to order a record by.\n"
-                f"Pass by='name' for a field, or by= a Ragged with one key an element."
+                "Pass by='name' for a field, or by= a Ragged with one key an element."
             )
         _dtypes.of_max(r.values.dtype)
         return r.values

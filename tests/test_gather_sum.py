@@ -46,8 +46,8 @@ def with_transposes(table, indices, weights, cotangent):
 @pytest.mark.parametrize(
     ("dtype", "features"),
     [
-        ("f4", ()),
         ("f4", (127,)),
+        pytest.param("f4", (), marks=sweep),
         *(
             pytest.param(*x, marks=sweep)
             for x in [("f8", ()), ("f8", (3, 21)), ("f4", (2,)), ("f4", (64,)), ("c8", (70,))]
@@ -60,9 +60,9 @@ def test_rows_of_every_size_match_scipy(backend, x64, dtype, features):
     found = with_transposes(table, indices, weights, cotangent)
 
     columns, offsets = np.asarray(indices.values)[:-3], np.asarray(indices.offsets)
-    values = np.asarray(weights.values)[:-3].astype(complex)
+    values = np.asarray(weights.values)[:-3].astype(np.clongdouble)
     matrix = scipy.sparse.csr_array((values, columns, offsets), (len(EDGES), len(table)))
-    table, cotangent = (x.reshape(len(x), -1).astype(complex) for x in (table, cotangent))
+    table, cotangent = (x.reshape(len(x), -1).astype(np.clongdouble) for x in (table, cotangent))
     dots = (table[columns] * np.repeat(cotangent, EDGES, axis=0)).sum(1)
     expected = matrix @ table, matrix.T @ cotangent, np.append(dots, [0, 0, 0])
     for ours, theirs in zip(found, expected, strict=True):
@@ -70,7 +70,8 @@ def test_rows_of_every_size_match_scipy(backend, x64, dtype, features):
         assert_allclose(np.reshape(ours, theirs.shape), theirs, rtol=0, atol=atol)
 
 
-@pytest.mark.parametrize("features", [(), pytest.param((9,), marks=sweep)])
+@sweep
+@pytest.mark.parametrize("features", [(), (9,)])
 def test_a_long_row_does_not_drift(backend, features):
     indices = Ragged.from_lengths(np.zeros(1_000_000, "i4"), [1_000_000])
     out = ragged.gather_sum(np.full((1, *features), 0.3, "f4"), indices)
@@ -84,7 +85,25 @@ def test_half_precision_accumulates_in_float32(native):
     assert (out.dtype, slope.dtype, out, slope[0]) == ("f2", "f2", 3000, 3000)
 
 
-def test_records_and_integers_sum_as_jnp_does(backend):
+@sweep
+@pytest.mark.parametrize("features", [(), (13,)])
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_every_half_is_read_exactly_and_without_a_copy(backend, dtype, features):
+    halves = np.arange(2**16, dtype="u2").view(dtype)
+    table = np.resize(halves, (2**16, *features))
+    indices = Ragged.from_lengths(np.arange(2**16), np.ones(2**16, int))
+    with np.errstate(invalid="ignore"):
+        expected = table.astype("f4")
+        expected[abs(expected) < np.finfo("f4").tiny] = 0  # As XLA's own arithmetic has it.
+    with jax.numpy_dtype_promotion("standard"):
+        run = jax.jit(lambda table, r: ragged.gather_sum(table, r, r.with_values(jnp.ones(2**16))))
+        assert_array_equal(run(table, indices), expected)
+        if backend == "native":
+            large = jax.ShapeDtypeStruct((10**7, *features), dtype)
+            assert temporary_bytes(run, large, indices) < large.size
+
+
+def test_records_and_integers_sum_as_jnp_does(native):
     table = {"flag": np.array([True, False]), "small": np.int8([[100, -1], [1, 2]])}
     out = ragged.gather_sum(table, Ragged.from_rows([[0, 0, 1], []]))
     assert jax.tree.map(np.ndarray.tolist, jax.device_get(out)) == {
@@ -116,7 +135,8 @@ def test_derivatives_to_third_order(backend, x64):
     check_grads(f, (table, weights.values), 3, ["rev"], eps=1e-6)
 
 
-@pytest.mark.parametrize("axes", [(None, 0), pytest.param((0, None), marks=sweep)])
+@sweep
+@pytest.mark.parametrize("axes", [(None, 0), (0, None)])
 def test_second_gradient_of_nested_vmap_matches_plain_jax(backend, axes):
     rng = np.random.default_rng(0)
     table = rng.normal(size=(2, 5, 3)).astype("f4")
@@ -181,7 +201,7 @@ def test_an_index_out_of_range_raises(native, index):
     raises_at_run_time(message, jax.grad(lambda *a: ragged.gather_sum(*a).sum()), table, indices)
 
 
-def test_a_wide_index_does_not_wrap_into_range(backend, x64):
+def test_a_wide_index_does_not_wrap_into_range(native, x64):
     indices = Ragged.from_rows([[0, 2**32]])
     with pytest.raises(IndexError, match="Index 4294967296"):
         ragged.gather_sum(jnp.ones(3), indices)

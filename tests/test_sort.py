@@ -11,7 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
+from . import test_backends, test_contract
 from .harness import (
+    TRANSFORMS,
     assert_rows,
     layouts,
     padded_with_nan,
@@ -20,6 +22,8 @@ from .harness import (
     rows_of,
     seeds,
 )
+from .operations import OPERATIONS
+from .operations.sort import SWEEP
 
 sweep = pytest.mark.sweep
 inf, nan = np.inf, np.nan
@@ -62,7 +66,7 @@ def hard_values(rng, dtype, size):
 
 
 @pytest.mark.parametrize(
-    "dtype", ["f4", "f8", *(pytest.param(t, marks=sweep) for t in ["i4", "u4", "i8", "u8"])]
+    "dtype", ["f4", *(pytest.param(t, marks=sweep) for t in ["f8", "i4", "u4", "i8", "u8"])]
 )
 def test_rows_of_every_size_are_sorted_stably(native, x64, dtype):
     rng = np.random.default_rng(0)
@@ -71,21 +75,15 @@ def test_rows_of_every_size_are_sorted_stably(native, x64, dtype):
         assert_sorts(values, lengths)
 
 
-@pytest.mark.parametrize("dtype", ["f4", pytest.param("f8", marks=sweep), "u4"])
+@pytest.mark.parametrize("dtype", ["f4", *(pytest.param(t, marks=sweep) for t in ["f8", "u4"])])
 def test_special_values_are_sorted_stably(backend, x64, dtype):
     for values in hard_values(np.random.default_rng(0), np.dtype(dtype), 60):
         assert_sorts(values, [7, 0, 50, 3])
 
 
+@sweep
 @pytest.mark.parametrize(
-    "dtype",
-    [
-        "bfloat16",
-        *(
-            pytest.param(t, marks=sweep)
-            for t in ["bool", "int4", "int8", "uint16", "int64", "float16", "float8_e4m3fn"]
-        ),
-    ],
+    "dtype", ["bool", "int4", "int8", "uint16", "int64", "float16", "bfloat16", "float8_e4m3fn"]
 )
 def test_dtypes_stay(backend, x64, dtype):
     r = Ragged.from_lengths(np.array([1, 0, 1, 1, 0], jnp.dtype(dtype)), [3, 2])
@@ -94,6 +92,22 @@ def test_dtypes_stay(backend, x64, dtype):
     assert {x.dtype for x in outs} == {r.dtype}
     assert jax.eval_shape(Ragged.argsort, r).dtype == jax.eval_shape(Ragged.argmax, r).dtype
     assert jax.eval_shape(Ragged.median, r).dtype == jax.eval_shape(Ragged.mean, r).dtype
+
+
+@sweep
+@pytest.mark.parametrize("name", SWEEP)
+def test_each_operation_keeps_the_contract(backend, name, monkeypatch):
+    monkeypatch.setitem(OPERATIONS, name, SWEEP[name])
+    for transform in TRANSFORMS:
+        test_contract.test_matches_a_loop_over_rows(name, transform)
+    test_contract.test_empty_is_ordinary(name)
+    test_backends.test_a_closed_over_ragged_is_not_folded(backend, name)
+    if SWEEP[name].takes_features:
+        test_contract.test_matches_a_loop_over_rows_with_features(name)
+    if SWEEP[name].differentiable:
+        test_contract.test_gradient_ignores_padding_and_other_rows(name)
+        with jax.enable_x64():
+            test_contract.test_derivatives_to_second_order(name, None)
 
 
 def test_agrees_with_awkward_and_numpy(backend):
@@ -116,7 +130,7 @@ def test_agrees_with_awkward_and_numpy(backend):
     compare()
 
 
-def test_features_are_sorted_apart_unless_there_is_a_key(backend):
+def test_features_are_sorted_apart_unless_there_is_a_key(native):
     rows = random_rows(0, [3, 0, 20], (2, 2))
     run = jax.jit(lambda r: (r.sort(), r.argsort(), r.sort(by=r[..., 0, 1])))
     apart, positions, whole = run(padded_with_nan(rows))
@@ -155,7 +169,13 @@ def test_quantiles_of_special_rows(native):
     assert_array_equal(r.median(), middle)
 
 
-@pytest.mark.parametrize("axis", [None, 2, pytest.param(1, marks=sweep)])
+@sweep
+def test_median_is_rounded_as_numpy_rounds_it(backend):
+    pairs = np.random.default_rng(0).normal(size=(1000, 2)).astype("f4")
+    assert_array_equal(Ragged.from_padded(pairs).median(), np.median(pairs, axis=1))
+
+
+@pytest.mark.parametrize("axis", [None, *(pytest.param(a, marks=sweep) for a in (1, 2))])
 def test_median_along_any_axis(native, axis):
     rows = random_rows(1, [3, 1, 6], (4,))
     r = padded_with_nan(rows)
@@ -239,7 +259,7 @@ def test_traced_arguments_are_checked(native):
     raises_at_run_time("same offsets", Ragged.sort, R, Ragged.from_rows([[1], [2, 3]]))
 
 
-def test_cms_sorted_pt(dataset, backend, x64):
+def test_cms_sorted_pt(dataset, backend):
     data = dataset("cms_dimuon")
     pt = Ragged.from_lengths(data["muon_pt"], data["muon_count"])
     assert_allclose(pt.sort(descending=True).values, data["ref_sorted_pt"], rtol=0)

@@ -31,7 +31,7 @@ def _same_elements(ours: Any, theirs: Any) -> None:
 
 
 def _sorting(race: Race, shape: str) -> Iterator[Result]:
-    size = race.size(1_000_000)
+    size = race.size(500_000)
     lengths = draw_lengths(shape, size)
     values = np.random.default_rng(1).normal(size=size).astype(np.float32)
     r, rows = Ragged.from_lengths(values, lengths), ak.unflatten(values, lengths)
@@ -55,12 +55,13 @@ def _scipy_product(table: np.ndarray, indices: Ragged, weights: Ragged) -> Call:
     return lambda: matrix @ table
 
 
-def _torch_bags(table: np.ndarray, indices: Ragged, weights: Ragged) -> tuple[Call, Call]:
+def _torch_bags(table: Array, indices: Ragged, weights: Ragged) -> tuple[Call, Call]:
     """The product, and the gradients of its squared norm for the table and the weights."""
     import torch
 
+    # It reads the very same buffers, so alignment and page size favour neither side.
     arrays = table, weights.values, indices.values, indices.offsets
-    entries, factors, slots, offsets = (torch.from_numpy(np.array(x)) for x in arrays)
+    entries, factors, slots, offsets = (torch.from_dlpack(x) for x in arrays)
 
     def bags(entries: Any, factors: Any) -> Any:
         return torch.nn.functional.embedding_bag(
@@ -87,17 +88,19 @@ def _gradients(table: Array, weights: Array, indices: Ragged) -> Array:
 def _gathering(race: Race, shape: str) -> Iterator[Result]:
     entries, rng = race.size(ENTRIES), np.random.default_rng(3)
     for size, features in [(race.size(4_000_000), ()), (race.size(500_000), (FEATURES,))]:
-        table = rng.uniform(0.5, 1.5, (entries, *features)).astype(np.float32)
+        table = jnp.asarray(rng.uniform(0.5, 1.5, (entries, *features)), jnp.float32)
         indices, weights = _lookups(shape, size, entries)
         name = f"gather_sum, {FEATURES} features" if features else "gather_sum"
         data = f"{shape}, {size:,}"
-        ours = compiled(ragged.gather_sum, jnp.asarray(table), indices, weights)
-        peers, gradients = {"SciPy CSR": _scipy_product(table, indices, weights)}, None
+        ours = compiled(ragged.gather_sum, table, indices, weights)
+        peers, gradients = {}, None
         if features and importlib.util.find_spec("torch"):
             peers["embedding_bag"], gradients = _torch_bags(table, indices, weights)
+        # Last, because torch's threads spin for a while after its turn. SciPy needs only one core.
+        peers["SciPy CSR"] = _scipy_product(np.array(table), indices, weights)
         yield race(name, data, ours, peers, 1)
         if gradients and shape == "hist":
-            ours = compiled(_gradients, jnp.asarray(table), weights.values, indices)
+            ours = compiled(_gradients, table, weights.values, indices)
             yield race(f"gradient of {name}", data, ours, {"embedding_bag": gradients})
 
 

@@ -16,9 +16,12 @@ from jax.interpreters import ad
 from jaxtyping import Array
 
 from . import config, native, portable_gather
-from .arrays import Offsets, PerRow, masked, valid
+from .arrays import Offsets, PerRow, masked, valid, wide
 from .portable_gather import Empty, Indices, Table, Weights
 from .primitives import Kernel
+
+# A table may have these dtypes, and is widened as it is read.
+HALVES = ("float16", "bfloat16")
 
 
 class _Bilinear(Kernel):
@@ -49,7 +52,7 @@ class _Bilinear(Kernel):
         return super().__call__(offsets, *arrays, jnp.zeros(0, arrays[-1].dtype), **params)
 
     def def_table_transpose(self, arrange: Callable[[Array, Array], tuple[Array, Array]]) -> None:
-        """Keeps a table `a` that members share from getting a gradient of its own for each.
+        """Gives a table `a` a gradient in its own dtype, and only one if members share it.
 
         `arrange(b, cotangent)` gives the weights and the rows to scatter.
         """
@@ -57,13 +60,15 @@ class _Bilinear(Kernel):
 
         def transpose(cotangent: Any, *operands: Any, backend: config.Backend) -> Any:
             offsets, indices, table, b, like = operands
-            if ad.is_undefined_primal(table) and not isinstance(cotangent, ad.Zero):
-                batch, shape = like.shape[:-1], table.aval.shape
-                if shape[: len(batch)] != batch and _can_join(batch, offsets, indices):
-                    with config.options(backend=backend):
-                        arrays = offsets, indices, *arrange(b, cotangent)
-                        return None, None, _scatter_shared(batch, shape, *arrays), None, None
-            return by_member(cotangent, *operands, backend=backend)
+            if isinstance(cotangent, ad.Zero) or not ad.is_undefined_primal(table):
+                return by_member(cotangent, *operands, backend=backend)
+            batch, shape = like.shape[:-1], table.aval.shape
+            if shape[: len(batch)] != batch and _can_join(batch, offsets, indices):
+                with config.options(backend=backend):
+                    out = _scatter_shared(batch, shape, offsets, indices, *arrange(b, cotangent))
+            else:
+                out = by_member(cotangent, *operands, backend=backend)[2]
+            return None, None, out.astype(table.aval.dtype), None, None
 
         ad.primitive_transposes[self._primitive] = transpose
 
@@ -80,11 +85,16 @@ _scatter_sum = _Bilinear(
     portable_gather.scatter_sum,
     lambda rows, capacity, weights, per_row, size: (size, *per_row.shape[1:]),
 )
+# The lowest and the highest index. With no elements, the limits of int32 the other way round.
+index_range = Kernel(portable_gather.index_range, lambda offsets, indices: ((2,), jnp.int32))
 
 
 def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weights | None) -> PerRow:
-    """Each row's sum of `weights * table[indices]`. The weights have the table's dtype."""
-    weights = jnp.zeros(0, table.dtype) if weights is None else weights
+    """Each row's sum of `weights * table[indices]`.
+
+    The weights and the result have the table's dtype, or float32 if that is one of `HALVES`.
+    """
+    weights = jnp.zeros(0, wide(table.dtype)) if weights is None else weights
     return _gather_sum(offsets, indices, table, weights)
 
 

@@ -36,7 +36,7 @@ def _split(x: Shaped[Array, " _"], count: int) -> Shaped[Array, "count _"]:
 
 
 def _terms(source: Table, sources: Indices, weights: Weights) -> Slots:
-    terms = take(source, sources)
+    terms = take(source, sources).astype(weights.dtype)
     return terms * expand(weights, terms.ndim) if len(weights) else terms
 
 
@@ -53,7 +53,7 @@ def _transfer(
     # Shifted by one, so that the zeros that fill the last chunk are dropped with the padding.
     targets = _split(masked(valid(offsets, len(sources)), targets + 1), count) - 1
     chunks = _split(sources, count), _split(weights, count), targets
-    return lax.scan(add, jnp.zeros((size, *source.shape[1:]), source.dtype), chunks)[0]
+    return lax.scan(add, jnp.zeros((size, *source.shape[1:]), weights.dtype), chunks)[0]
 
 
 def gather_sum(
@@ -73,8 +73,8 @@ def gather_dot(
     offsets: Offsets, indices: Indices, table: Table, per_row: PerRow, like: Empty
 ) -> Weights:
     def dot(chunk: tuple[Indices, Indices]) -> Weights:
-        products = take(table, chunk[0]) * take(per_row, chunk[1])
-        return products.sum(tuple(range(1, table.ndim)), dtype=table.dtype)
+        products = take(table, chunk[0]).astype(like.dtype) * take(per_row, chunk[1])
+        return products.sum(tuple(range(1, table.ndim)), dtype=like.dtype)
 
     capacity, count = len(indices), _num_chunks(len(indices), table.shape[1:])
     out = lax.map(dot, (_split(indices, count), _split(row_ids(offsets, capacity), count)))
@@ -85,3 +85,9 @@ def scatter_sum(
     offsets: Offsets, indices: Indices, weights: Weights, per_row: PerRow, like: Empty, *, size: int
 ) -> Table:
     return _transfer(offsets, per_row, row_ids(offsets, len(indices)), weights, indices, size)
+
+
+def index_range(offsets: Offsets, indices: Indices) -> Int32[Array, " 2"]:
+    real, limits = valid(offsets, len(indices)), jnp.iinfo(jnp.int32)
+    lowest = indices.min(where=real, initial=limits.max)
+    return jnp.stack([lowest, indices.max(where=real, initial=limits.min)])

@@ -10,10 +10,12 @@
 namespace ragged {
 namespace {
 
+using namespace gather;
+
 // Finds each member's part of the operands of one call, and checks their shapes and types.
-class Batch {
+class Operands {
  public:
-  Batch(Buffer offsets, Buffer indices, Buffer out) : out_(out) {
+  Operands(Buffer offsets, Buffer indices, Buffer out) : out_(out) {
     require(offsets.dimensions().size() >= 1, "rank");
     axis_ = offsets.dimensions().size() - 1;
     num_rows = length(offsets) - 1, capacity = length(indices);
@@ -47,10 +49,6 @@ class Batch {
 
   Layout layout(int64_t width) const { return {offsets, num_rows, capacity, width}; }
 
-  int64_t num_rows, capacity;
-  std::vector<const int32_t*> offsets, indices;
-
- private:
   template <class T>
   std::vector<const T*> members(const Buffer& x, ffi::DataType type, int64_t size) const {
     require(x.element_type() == type, "dtype");
@@ -66,6 +64,10 @@ class Batch {
     return starts;
   }
 
+  int64_t num_rows, capacity;
+  std::vector<const int32_t*> offsets, indices;
+
+ private:
   Buffer out_;
   size_t axis_;
 };
@@ -102,22 +104,22 @@ void run_tasks(Pool& pool, const Layout& layout, bool with_padding, F visit) {
   parallel_for(pool, tasks.size(), cost / kGrain, [&](int64_t i) { visit(tasks[i]); });
 }
 
-template <class T>
-void gather_sum(Pool& pool, const Batch& batch, Buffer table, Buffer weights, Buffer out) {
-  const int64_t entries = batch.length(table), width = batch.width(out);
-  require(batch.length(out) == batch.num_rows && entries <= INT32_MAX, "shape");
-  const auto tables = batch.values<T>(table, entries * width);
-  const auto factors = batch.weights<T>(weights);
+template <class T, class S>
+void gather_sum(Pool& pool, const Operands& in, Buffer table, Buffer weights, Buffer out) {
+  const int64_t entries = in.length(table), width = in.width(out);
+  require(in.length(out) == in.num_rows && entries <= INT32_MAX, "shape");
+  const auto tables = in.members<S>(table, table.element_type(), entries * width);
+  const auto factors = in.weights<T>(weights);
   if (entries * width == 0) return void(std::fill_n(data<T>(out), out.element_count(), T{}));
 
   prefer_huge_pages(out);
-  const Layout layout = batch.layout(std::max(width, kLookupCost));
+  const Layout layout = in.layout(std::max(width, kLookupCost));
   run_tasks(pool, layout, false, [&](const Task& task) {
     const int64_t m = task.member;
-    const Lookup<T> lookup{batch.indices[m], factors[m], tables[m], batch.capacity, entries, width};
-    T* to = data<T>(out) + m * batch.num_rows * width;
+    const Lookup<T, S> lookup{in.indices[m], factors[m], tables[m], in.capacity, entries, width};
+    T* to = data<T>(out) + m * in.num_rows * width;
     if (width == 1) {
-      ScalarSums<T> sum(lookup, task.end_slot);
+      ScalarSums<T, S> sum(lookup, task.end_slot);
       visit_rows(layout, task, [&](Row row) { to[row.index] = sum(row.slot, row.size); });
     } else {
       visit_rows(layout, task, [=](Row row) {
@@ -127,26 +129,26 @@ void gather_sum(Pool& pool, const Batch& batch, Buffer table, Buffer weights, Bu
   });
 }
 
-template <class T>
-void gather_dot(Pool& pool, const Batch& batch, Buffer table, Buffer per_row, Buffer out) {
-  const int64_t entries = batch.length(table), width = batch.width(table);
-  require(batch.length(out) == batch.capacity && batch.width(out) == 1, "shape");
+template <class T, class S>
+void gather_dot(Pool& pool, const Operands& in, Buffer table, Buffer per_row, Buffer out) {
+  const int64_t entries = in.length(table), width = in.width(table);
+  require(in.length(out) == in.capacity && in.width(out) == 1, "shape");
   require(entries <= INT32_MAX, "shape");
-  const auto tables = batch.values<T>(table, entries * width);
-  const auto rows = batch.values<T>(per_row, batch.num_rows * width);
+  const auto tables = in.members<S>(table, table.element_type(), entries * width);
+  const auto rows = in.values<T>(per_row, in.num_rows * width);
   if (entries * width == 0) return void(std::fill_n(data<T>(out), out.element_count(), T{}));
 
-  const Layout layout = batch.layout(std::max(width, kLookupCost));
+  const Layout layout = in.layout(std::max(width, kLookupCost));
   run_tasks(pool, layout, true, [&](const Task& task) {
     const int64_t m = task.member;
-    const Lookup<T> lookup{batch.indices[m], nullptr, tables[m], batch.capacity, entries, width};
-    T* to = data<T>(out) + m * batch.capacity;
+    const Lookup<T, S> lookup{in.indices[m], nullptr, tables[m], in.capacity, entries, width};
+    T* to = data<T>(out) + m * in.capacity;
     if (task.first_row == task.end_row) std::fill(to + task.first_slot, to + task.end_slot, T{});
     visit_rows(layout, task, [=, features = rows[m]](Row row) {
       const T* own = features + row.index * width;
       const int64_t end = row.slot + row.size;
       if (width == 1) {
-        for (int64_t i = row.slot; i < end; ++i) to[i] = lookup.table[lookup.index(i)] * *own;
+        for (int64_t i = row.slot; i < end; ++i) to[i] = lookup.scalar(i) * *own;
         return;
       }
       for (int64_t i = row.slot; i < end; ++i) {
@@ -160,17 +162,17 @@ void gather_dot(Pool& pool, const Batch& batch, Buffer table, Buffer per_row, Bu
 // Each thread reads all the indices, and owns a range of the table. So every entry receives
 // its terms in the order of their slots, however many threads there are.
 template <class T>
-void scatter_sum(Pool& pool, const Batch& batch, Buffer weights, Buffer per_row, Buffer out) {
-  const int64_t entries = batch.length(out), width = batch.width(out);
+void scatter_sum(Pool& pool, const Operands& in, Buffer weights, Buffer per_row, Buffer out) {
+  const int64_t entries = in.length(out), width = in.width(out);
   require(entries <= INT32_MAX, "shape");
-  const auto factors = batch.weights<T>(weights);
-  const auto rows = batch.values<T>(per_row, batch.num_rows * width);
+  const auto factors = in.weights<T>(weights);
+  const auto rows = in.values<T>(per_row, in.num_rows * width);
   if (out.element_count() == 0) return;
 
   prefer_huge_pages(out);
-  const Layout layout = batch.layout(width);
+  const Layout layout = in.layout(width);
   const int64_t members = rows.size();
-  const int64_t threads = members * (batch.capacity + entries) * width / kGrain;
+  const int64_t threads = members * (in.capacity + entries) * width / kGrain;
   int64_t parts = std::min(threads, width / kLookupCost);  // Each part rereads the indices.
   parts = parts > 1 ? std::clamp<int64_t>(pool.num_threads() / members, 1, parts) : 1;
   parallel_for(pool, members * parts, threads, [&](int64_t job) {
@@ -179,9 +181,9 @@ void scatter_sum(Pool& pool, const Batch& batch, Buffer weights, Buffer per_row,
     T* table = data<T>(out) + m * entries * width;
     std::fill(table + first * width, table + end * width, T{});
     Scatter<T> scatter(table, width, first, end);
-    const int32_t* indices = batch.indices[m];
+    const int32_t* indices = in.indices[m];
     const T *factor = factors[m], *features = rows[m];
-    visit_rows(layout, {m, 0, batch.num_rows, 0, batch.capacity}, [&](Row row) {
+    visit_rows(layout, {m, 0, in.num_rows, 0, in.capacity}, [&](Row row) {
       for (int64_t i = row.slot; i < row.slot + row.size; ++i) {
         scatter.add(indices[i], factor ? factor[i] : T(1), features + row.index * width);
       }
@@ -190,23 +192,37 @@ void scatter_sum(Pool& pool, const Batch& batch, Buffer weights, Buffer per_row,
   });
 }
 
+// Calls with a T for the output and an S for the table, which differ if it is half precision.
+template <class F>
+void with_floats(const Buffer& out, const Buffer& table, F call) {
+  if (out.element_type() == ffi::F32) {
+    if (table.element_type() == ffi::BF16) return call(float{}, Bfloat16{});
+    if (table.element_type() == ffi::F16) return call(float{}, Float16{});
+  }
+  require(table.element_type() == out.element_type(), "dtype");
+  with_float(out, [&](auto zero) { call(zero, zero); });
+}
+
 ffi::Error GatherSum(Pool pool, Buffer offsets, Buffer indices, Buffer table, Buffer weights,
                      Buffer, Output out) {
   return guarded([&] {
-    const Batch batch(offsets, indices, *out);
-    auto as = [&](auto zero) { gather_sum<decltype(zero)>(pool, batch, table, weights, *out); };
+    const Operands in(offsets, indices, *out);
+    auto as = [&](auto t, auto s) {
+      gather_sum<decltype(t), decltype(s)>(pool, in, table, weights, *out);
+    };
+    const bool alike = table.element_type() == out->element_type();
     // Integers add and multiply as unsigned: the same bits, and wrapping is defined.
-    if (out->element_type() == ffi::S32) return as(uint32_t{});
-    if (out->element_type() == ffi::S64) return as(uint64_t{});
-    with_float(*out, as);
+    if (alike && out->element_type() == ffi::S32) return as(uint32_t{}, uint32_t{});
+    if (alike && out->element_type() == ffi::S64) return as(uint64_t{}, uint64_t{});
+    with_floats(*out, table, as);
   });
 }
 
 ffi::Error GatherDot(Pool pool, Buffer offsets, Buffer indices, Buffer table, Buffer per_row,
                      Buffer, Output out) {
   return guarded([&] {
-    with_float(*out, [&](auto zero) {
-      gather_dot<decltype(zero)>(pool, Batch(offsets, indices, *out), table, per_row, *out);
+    with_floats(*out, table, [&](auto t, auto s) {
+      gather_dot<decltype(t), decltype(s)>(pool, {offsets, indices, *out}, table, per_row, *out);
     });
   });
 }
@@ -215,21 +231,50 @@ ffi::Error ScatterSum(Pool pool, Buffer offsets, Buffer indices, Buffer weights,
                       Buffer, Output out) {
   return guarded([&] {
     with_float(*out, [&](auto zero) {
-      scatter_sum<decltype(zero)>(pool, Batch(offsets, indices, *out), weights, per_row, *out);
+      scatter_sum<decltype(zero)>(pool, {offsets, indices, *out}, weights, per_row, *out);
     });
   });
 }
 
+struct Range {
+  int32_t lowest = INT32_MAX, highest = INT32_MIN;
+
+  void add(Range other) {
+    lowest = std::min(lowest, other.lowest), highest = std::max(highest, other.highest);
+  }
+};
+
+// The lowest and the highest index, in one pass: two reductions would add a quarter to the sums.
+ffi::Error IndexRange(Pool pool, Buffer offsets, Buffer indices, Output out) {
+  return guarded([&] {
+    const Operands in(offsets, indices, *out);
+    require(out->element_type() == ffi::S32 && in.length(*out) * in.width(*out) == 2, "output");
+    const std::vector<Task> tasks = plan_tasks(in.layout(1), false);
+    std::vector<Range> parts(tasks.size()), ranges(in.indices.size());
+    parallel_for(pool, tasks.size(), ranges.size() * in.capacity / (4 * kGrain), [&](int64_t t) {
+      const Task task = tasks[t];
+      const int32_t* from = in.indices[task.member];
+      Range range;
+      for (int64_t i = task.first_slot; i < task.end_slot; ++i) range.add({from[i], from[i]});
+      parts[t] = range;
+    });
+    for (size_t t = 0; t < tasks.size(); ++t) ranges[tasks[t].member].add(parts[t]);
+    std::copy(ranges.begin(), ranges.end(), data<Range>(*out));
+  });
+}
+
+auto bind_indices() { return ffi::Ffi::Bind().Ctx<Pool>().Arg<Buffer>().Arg<Buffer>(); }
+
 // The last operand is empty. It gives JAX the output's batch shape and dtype.
 auto bind_lookup() {
-  auto rows = ffi::Ffi::Bind().Ctx<Pool>().Arg<Buffer>().Arg<Buffer>();
-  return std::move(rows).Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>();
+  return bind_indices().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>();
 }
 
 }  // namespace
 
 #pragma GCC visibility push(default)
 
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_index_range, IndexRange, bind_indices().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_gather_sum, GatherSum, bind_lookup());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_gather_dot, GatherDot, bind_lookup());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_scatter_sum, ScatterSum, bind_lookup());

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "simd.h"
+#include "halves.h"
 
-namespace ragged {
+namespace ragged::gather {
 
 // How many slots ahead the entries of the table are fetched into the cache.
 constexpr int64_t kAhead = 24;
@@ -23,12 +23,12 @@ RAGGED_INLINE T add_lanes(Vec<T> v) {
   return fold_lanes<Add>(v)[0];
 }
 
-// One member's operands. Its table has at least one entry.
-template <class T>
+// One member's operands. Its table has at least one entry, and stores each T as an S.
+template <class T, class S>
 struct Lookup {
   const int32_t* indices;
   const T* weights;  // null for ones
-  const T* table;
+  const S* table;
   int64_t capacity, entries, width;
 
   // An index that is out of range reads the last entry.
@@ -36,22 +36,22 @@ struct Lookup {
     return std::min<uint32_t>(indices[slot], entries - 1);
   }
   RAGGED_INLINE T weight(int64_t slot) const { return weights ? weights[slot] : T(1); }
-  template <int... I>
-  RAGGED_INLINE Vec<T> scalars(int64_t slot, std::integer_sequence<int, I...>) const {
-    return Vec<T>{table[index(slot + I)]...};
+  RAGGED_INLINE T scalar(int64_t slot) const { return read_one<T>(table[index(slot)]); }
+  RAGGED_INLINE Vec<T> scalars(int64_t slot) const {
+    return read_each<T>([&](int i) { return table[index(slot + i)]; }, EachLane<T>{});
   }
-  RAGGED_INLINE const T* entry(int64_t slot) const { return table + index(slot) * width; }
-  RAGGED_INLINE const T* entry_ahead(int64_t slot) const {
+  RAGGED_INLINE const S* entry(int64_t slot) const { return table + index(slot) * width; }
+  RAGGED_INLINE const S* entry_ahead(int64_t slot) const {
     return entry(std::min(slot + kAhead, capacity - 1));
   }
 };
 
 // Sums a table of scalars. Looking up a window of slots at a time, whatever rows they are in,
 // keeps many loads in flight where a loop over each short row would mispredict its end.
-template <class T>
+template <class T, class S>
 class ScalarSums {
  public:
-  ScalarSums(const Lookup<T>& lookup, int64_t end_slot) : lookup_(lookup), end_slot_(end_slot) {}
+  ScalarSums(const Lookup<T, S>& lookup, int64_t end_slot) : lookup_(lookup), end_slot_(end_slot) {}
 
   // The rows must come in order.
   RAGGED_INLINE T operator()(int64_t slot, int64_t size) {
@@ -72,7 +72,7 @@ class ScalarSums {
   }
 
   __attribute__((noinline)) void fill(int64_t slot) {
-    const Lookup<T> lookup = lookup_;
+    const Lookup<T, S> lookup = lookup_;
     const int64_t size = std::min(kWindow, end_slot_ - slot);
     window_start_ = slot, window_end_ = slot + size;
     int64_t i = 0;
@@ -80,48 +80,47 @@ class ScalarSums {
       // These two are read once. Fetched as such, they leave the cache to the table.
       const int64_t ahead = std::min(slot + i + 256, lookup.capacity - 1);
       __builtin_prefetch(lookup.indices + ahead, 0, 0);
-      Vec<T> terms = lookup.scalars(slot + i, EachLane<T>{});
+      Vec<T> terms = lookup.scalars(slot + i);
       if (lookup.weights) {
         __builtin_prefetch(lookup.weights + ahead, 0, 0);
         terms *= load(lookup.weights + slot + i);
       }
       store(window_ + i, terms);
     }
-    for (; i < size; ++i) {
-      window_[i] = lookup.table[lookup.index(slot + i)] * lookup.weight(slot + i);
-    }
+    for (; i < size; ++i) window_[i] = lookup.scalar(slot + i) * lookup.weight(slot + i);
     store(window_ + size, Vec<T>{});
   }
 
-  Lookup<T> lookup_;
+  Lookup<T, S> lookup_;
   int64_t end_slot_, window_start_ = 0, window_end_ = -1;
   T window_[kWindow + kLanes<T>];
 };
 
 // Sums kCount vectors of features in registers, or with kCount = 0 the part of one that is left.
-template <int kCount, class T>
+template <int kCount, class T, class S>
 struct FeatureSums {
   static constexpr int kVectors = std::max(kCount, 1);
-  static constexpr int64_t kLeaf = 32;
+  static constexpr int64_t kLeaf = 64;
   Vec<T> sums[kVectors];
 
-  static RAGGED_INLINE FeatureSums of(const Lookup<T>& lookup, int64_t feature, int64_t slot,
+  static RAGGED_INLINE FeatureSums of(const Lookup<T, S>& lookup, int64_t feature, int64_t slot,
                                       int64_t size) {
     if (size > kLeaf) return of_halves(lookup, feature, slot, size);
     FeatureSums out{};
     for (int64_t i = slot; i < slot + size; ++i) {
       prefetch(lookup.entry_ahead(i) + feature, kVectors * kLanes<T>);
-      const T* from = lookup.entry(i) + feature;
+      const S* from = lookup.entry(i) + feature;
       const Vec<T> weight = splat(lookup.weight(i));
       for (int k = 0; k < kVectors; ++k, from += kLanes<T>) {
-        out.sums[k] += weight * (kCount ? load(from) : load(from, lookup.width - feature));
+        out.sums[k] += weight * (kCount ? read<T>(from) : read<T>(from, lookup.width - feature));
       }
     }
     return out;
   }
 
-  __attribute__((noinline)) static FeatureSums of_halves(const Lookup<T>& lookup, int64_t feature,
-                                                         int64_t slot, int64_t size) {
+  __attribute__((noinline)) static FeatureSums of_halves(const Lookup<T, S>& lookup,
+                                                         int64_t feature, int64_t slot,
+                                                         int64_t size) {
     const int64_t half = (size / 2 + kLeaf - 1) / kLeaf * kLeaf;  // Full leaves predict well.
     FeatureSums out = of(lookup, feature, slot, half);
     const FeatureSums rest = of(lookup, feature, slot + half, size - half);
@@ -131,30 +130,30 @@ struct FeatureSums {
 };
 
 // Sums the features from `feature` on, in the widest blocks that fit.
-template <int kCount = 8, class T>
-RAGGED_INLINE void sum_features(const Lookup<T>& lookup, int64_t slot, int64_t size, T* out,
+template <int kCount = 8, class T, class S>
+RAGGED_INLINE void sum_features(const Lookup<T, S>& lookup, int64_t slot, int64_t size, T* out,
                                 int64_t feature = 0) {
   if constexpr (kCount > 0) {
     for (; feature + kCount * kLanes<T> <= lookup.width; feature += kCount * kLanes<T>) {
-      const auto block = FeatureSums<kCount, T>::of(lookup, feature, slot, size);
+      const auto block = FeatureSums<kCount, T, S>::of(lookup, feature, slot, size);
       for (int k = 0; k < kCount; ++k) store(out + feature + k * kLanes<T>, block.sums[k]);
     }
     if (feature < lookup.width) sum_features<kCount / 2>(lookup, slot, size, out, feature);
   } else {
-    const auto rest = FeatureSums<0, T>::of(lookup, feature, slot, size);
+    const auto rest = FeatureSums<0, T, S>::of(lookup, feature, slot, size);
     store(out + feature, rest.sums[0], lookup.width - feature);
   }
 }
 
-template <class T>
-RAGGED_INLINE T dot(const T* a, const T* b, int64_t size) {
+template <class T, class S>
+RAGGED_INLINE T dot(const S* a, const T* b, int64_t size) {
   constexpr int n = kLanes<T>;
   Vec<T> even{}, odd{};
   for (; size >= 2 * n; size -= 2 * n, a += 2 * n, b += 2 * n) {
-    even += load(a) * load(b), odd += load(a + n) * load(b + n);
+    even += read<T>(a) * load(b), odd += read<T>(a + n) * load(b + n);
   }
-  if (size >= n) even += load(a) * load(b), size -= n, a += n, b += n;
-  if (size > 0) odd += load(a, size) * load(b, size);
+  if (size >= n) even += read<T>(a) * load(b), size -= n, a += n, b += n;
+  if (size > 0) odd += read<T>(a, size) * load(b, size);
   return add_lanes<T>(even + odd);
 }
 
@@ -205,4 +204,4 @@ class Scatter {
   Term queue_[kQueue];
 };
 
-}  // namespace ragged
+}  // namespace ragged::gather
