@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 def _as_int32(offsets: Offsets, indices: Int[Array, " capacity"]) -> Indices:
     if indices.dtype == jnp.int32:
         return indices
-    return as_integers(kernels.masked(kernels.valid(offsets, len(indices)), indices), "indices")
+    elements = kernels.masked(kernels.valid(offsets, len(indices)), indices)
+    return jnp.asarray(as_integers(elements, "indices"))
 
 
 @jax.jit

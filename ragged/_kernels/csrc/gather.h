@@ -57,7 +57,7 @@ class ScalarSums {
   RAGGED_INLINE T operator()(int64_t slot, int64_t size) {
     if (size > kLeaf) return halves(slot, size);
     if (slot + size > window_end_) fill(slot);
-    const T* terms = window_ + std::min(slot - window_start_, kWindow);
+    const T* terms = window_ + (slot - window_start_);
     Vec<T> sum{};
     for (; size > kLanes<T>; size -= kLanes<T>, terms += kLanes<T>) sum += load(terms);
     return add_lanes<T>(sum + (Vec<T>)((Vec<Signed<T>>)load(terms) & first_lanes<T>(size)));
