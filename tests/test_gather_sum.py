@@ -169,6 +169,17 @@ def test_a_replicated_table_gets_every_devices_gradient(backend):
     assert jax.jit(jax.grad(total))(jnp.ones(3), stack).tolist() == [1, 3, 0]
 
 
+def test_the_members_or_the_table_may_lie_on_an_explicit_mesh_axis(native):
+    indices, table = Ragged.from_rows([[0], [1, 1]]), np.ones(4, "f4")
+    stack = ragged.stack([indices, Ragged.from_rows([[1], []])])
+    single = jax.jit(jax.grad(lambda table: ragged.gather_sum(table, indices).sum()))
+    mapped = jax.jit(jax.grad(lambda *args: jax.vmap(ragged.gather_sum, (None, 0))(*args).sum()))
+    explicit = (jax.sharding.AxisType.Explicit,)
+    with jax.set_mesh(jax.make_mesh((2,), ("d",), explicit, devices=jax.devices("cpu"))):
+        assert single(jax.device_put(table, P("d"))).tolist() == [1, 2, 0, 0]
+        assert mapped(table, jax.device_put(stack, P("d"))).tolist() == [1, 3, 0, 0]
+
+
 def temporary_bytes(f, *args):
     return jax.jit(f).lower(*args).compile().memory_analysis().temp_size_in_bytes
 

@@ -1,5 +1,8 @@
 """Sorting inside rows, and the reductions that read a sorted row."""
 
+import subprocess
+import sys
+
 import awkward as ak
 import jax
 import jax.numpy as jnp
@@ -13,6 +16,7 @@ from ragged import Ragged
 
 from . import test_backends, test_contract
 from .harness import (
+    ROOT,
     TRANSFORMS,
     assert_rows,
     layouts,
@@ -219,6 +223,24 @@ def test_hostile_offsets_sort_only_the_buffer(native):
     for limit in [5, 9000, 2**31 - 1] * 20:
         for out in map(np.asarray, run(rng.integers(-limit, limit, 50, np.int32))):
             assert 0 <= out.min() <= out.max() < 6000
+
+
+WITHOUT_AVX2 = """
+import sys, pytest
+from ragged._kernels import native
+find = native._find
+native._find = lambda name: None if "avx2" in name else find(name)
+tests = "(every_size or every_half or hostile) and not portable"
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-m", "", "-k", tests, *sys.argv[1:]]))
+"""
+
+
+@sweep
+def test_the_build_without_avx2_agrees(native):
+    files = [ROOT / "tests" / name for name in ("test_sort.py", "test_gather_sum.py")]
+    command = [sys.executable, "-c", WITHOUT_AVX2, *files]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout
 
 
 R = Ragged.from_rows([[1.0, 2.0], [3.0]])

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
+from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from . import config, native, portable_gather
@@ -68,7 +69,8 @@ class _Bilinear(Kernel):
                     out = _scatter_shared(batch, shape, offsets, indices, *arrange(b, cotangent))
             else:
                 out = by_member(cotangent, *operands, backend=backend)[2]
-            return None, None, out.astype(table.aval.dtype), None, None
+            out = _respread(out.astype(table.aval.dtype), table.aval.sharding.spec)
+            return None, None, out, None, None
 
         ad.primitive_transposes[self._primitive] = transpose
 
@@ -149,6 +151,14 @@ _gather_sum.def_table_transpose(lambda weights, cotangent: (weights, cotangent))
 _gather_dot.def_table_transpose(lambda per_row, cotangent: (cotangent, per_row))
 
 
+def _respread(x: Array, spec: PartitionSpec) -> Array:
+    """`x`, split as `spec` says if there are explicit mesh axes."""
+    sharding = jax.typeof(x).sharding
+    if not any((*sharding.spec, *spec)):
+        return x
+    return jax.sharding.reshard(x, sharding.update(spec=spec))
+
+
 def _can_join(batch: tuple[int, ...], offsets: Array, indices: Array) -> bool:
     return 0 < math.prod(batch) * max(offsets.shape[-1], indices.shape[-1]) < 2**31
 
@@ -172,7 +182,8 @@ def _scatter_shared(batch: tuple[int, ...], shape: tuple[int, ...], *arrays: Arr
     tables = math.prod(shape[:rank])
 
     def by_table(x: Array) -> Array:
-        x = jnp.moveaxis(jnp.broadcast_to(x, batch + x.shape[rank:]), own, range(len(own)))
+        x = jnp.broadcast_to(_respread(x, PartitionSpec()), batch + x.shape[rank:])
+        x = jnp.moveaxis(x, own, range(len(own)))
         return x.reshape(tables, math.prod(batch) // tables, *x.shape[rank:])
 
     scatter = jax.vmap(functools.partial(_scatter_joined, shape[rank]))

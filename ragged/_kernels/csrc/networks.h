@@ -89,13 +89,15 @@ RAGGED_INLINE Vec<T> load_or_highest(const T* from, int64_t size) {
   return (load(from) & inside) | (splat(std::numeric_limits<T>::max()) & ~inside);
 }
 
-// Takes kCount vectors through the registers, to sort them or to finish a merge.
+// Takes kCount vectors through the registers, to sort them or to finish a merge. A group of more
+// than two is over half full.
 template <bool kSort, int kCount>
 RAGGED_INLINE void run_group(const int32_t* from, int64_t size, int32_t* to) {
   Words v[kCount];
   for (int i = 0; i < kCount; ++i) {
     const int32_t* at = from + i * kWidth;
-    v[i] = kSort && 2 * i + 1 >= kCount ? load_or_highest(at, size - i * kWidth) : load(at);
+    const bool full = !kSort || (kCount > 2 && 2 * i < kCount);
+    v[i] = full ? load(at) : load_or_highest(at, size - i * kWidth);
   }
   kSort ? sort_vectors<kCount>(v) : settle_vectors<kCount>(v);
   for (int i = 0; i < kCount; ++i) store(to + i * kWidth, v[i]);
