@@ -3,6 +3,7 @@
 from ._base import NO_ROW
 from ._batches import batches
 from ._elementwise import where
+from ._gather_sum import gather_sum
 from ._kernels import backend, options
 from ._ragged import Ragged
 from ._records import zip
@@ -16,6 +17,7 @@ __all__ = [
     "backend",
     "batches",
     "concat",
+    "gather_sum",
     "options",
     "shard",
     "stack",
