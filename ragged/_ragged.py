@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING, Any
 from jaxtyping import Array, Int32, PyTree, Shaped
 
 from . import (
+    _bins,
     _construct,
     _elementwise,
+    _index,
     _layout,
     _map,
     _padded,
-    _records,
+    _pairs,
     _reduce,
     _repr,
     _restructure,
     _rows,
+    _sample,
     _scan,
+    _select,
     _stack,
 )
 from ._base import AbstractRagged
@@ -104,7 +108,16 @@ class Ragged(AbstractRagged):
 
     # Restructure
     pick = _restructure.pick
-    __getitem__ = _records.getitem
+    __getitem__ = _index.getitem
+    take_rows = _select.take_rows
+    filter = _select.filter
+    first = _select.first
+    last = _select.last
+    flip = _select.flip
+    combinations = _pairs.combinations
+    searchsorted = _bins.searchsorted
+    histogram = _bins.histogram
+    categorical = _sample.categorical
 
     # Elementwise
     map = _map.map

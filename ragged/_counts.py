@@ -1,0 +1,63 @@
+"""Offsets for results whose rows are counted from the data. Concrete counts stay concrete."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int32
+
+from . import _kernels as kernels
+from . import _offsets
+from ._checks import Checks
+from ._convert import AnyArray, as_size, on_device
+from ._kernels import Offsets
+
+
+@jax.jit
+def _accumulate(counts: Int32[Array, " rows"]) -> Offsets:
+    one_row = jnp.array([0, len(counts)], jnp.int32)
+    return jnp.pad(kernels.scan(one_row, counts), (1, 0))
+
+
+def accumulate(counts: Int32[AnyArray, " rows"]) -> Any:
+    """As `_offsets.accumulate`. On a CPU the scan kernel is much faster than XLA's cumsum."""
+    return _accumulate(counts) if kernels.is_traced(counts) else _offsets.accumulate(counts)
+
+
+def per_slot(offsets: AnyArray, per_row: Int32[AnyArray, " rows"], capacity: int) -> Any:
+    """Each row's integer in each of its slots, and 0 in the padding."""
+    if kernels.is_traced(offsets, per_row):
+        return kernels.broadcast(on_device(offsets), on_device(per_row), capacity)
+    return np.repeat(np.pad(per_row, (0, 1)), np.diff(offsets, append=capacity))
+
+
+def sized(
+    name: str, counts: Int32[AnyArray, " rows"], capacity: int | None, checks: Checks
+) -> tuple[Offsets, int]:
+    """The offsets and the capacity of a result. A count that int32 cannot hold must be -1."""
+    offsets = accumulate(counts)
+    # Each count is below 2**31, so the first sum to wrap is negative.
+    checks.fail_if(
+        (counts < 0) | (offsets[1:] < 0),
+        OverflowError,
+        "By row {index}, the result of {name} has 2**31 elements or more, which int32 offsets "
+        "cannot index.\nFilter the rows first, or split the data into batches.",
+        name=name,
+    )
+    if capacity is None and kernels.is_traced(offsets):
+        raise ValueError(
+            f"{name} cannot size its result, which depends on traced data.\n"
+            "Pass capacity=, a Python int that is at least its total in every call."
+        )
+    size = as_size(offsets[-1] if capacity is None else capacity, "capacity")
+    checks.fail_if(
+        offsets[-1] > size,
+        ValueError,
+        "The result of {name} has {total} elements, but its capacity is {capacity}.\n"
+        "Pass capacity={total} or more.",
+        name=name,
+        total=offsets[-1],
+        capacity=size,
+    )
+    return on_device(offsets), size

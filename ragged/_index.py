@@ -1,0 +1,223 @@
+"""Reads `r[index]`, and hands each axis to the operation for it."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from . import _layout, _records, _select
+from ._base import INT32_MAX, is_ragged, offsets_of, same_rows
+from ._checks import Checks
+from ._convert import as_integers, as_numbers
+from ._kernels import is_traced, opaque
+from ._rows import _slices
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+_ALL = slice(None)
+
+
+def _is_integer(x: Any) -> bool:
+    """Whether `x` is one integer, which may be traced. A bool is not."""
+    if hasattr(x, "dtype"):
+        return x.shape == () and jnp.issubdtype(x.dtype, jnp.integer)
+    return isinstance(x, int) and not isinstance(x, bool)
+
+
+def _is_sequence(x: Any) -> bool:
+    return isinstance(x, list | tuple | range) or getattr(x, "ndim", 0) > 0
+
+
+def _describe(x: Any) -> str:
+    is_array = isinstance(x, np.ndarray | jax.Array)
+    return f"an array of shape {x.shape} and dtype {x.dtype}" if is_array else f"{x!r:.60}"
+
+
+def _read_slice(cut: slice, advice: str | None) -> slice:
+    """With Python ints where it is concrete. `advice` is for a traced bound, and refuses it."""
+    parts = cut.start, cut.stop, cut.step
+    for x in parts:
+        if x is not None and not _is_integer(x):
+            raise TypeError(
+                f"A slice takes single integers or None, but this one holds {_describe(x)}.\n"
+                "For other bounds in each row, filter on r.with_values(r.positions)."
+            )
+    if is_traced(cut.step):
+        raise TypeError("The step of a slice must be static, but it is traced. Pass a Python int.")
+    if advice and is_traced(*parts):
+        raise TypeError(f"This slice sets an array's shape, so it cannot be traced.\n{advice}")
+    start, stop, step = (x if x is None or is_traced(x) else operator.index(x) for x in parts)
+    if step == 0:
+        raise ValueError("The step of a slice cannot be zero.")
+    return slice(start, stop, step)
+
+
+def _read_features(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    advice = "For any other index into each element, use r.map(lambda x: x[index])."
+
+    def read(x: Any) -> Any:
+        if x is None or x is ...:
+            return x
+        if isinstance(x, slice):
+            return _read_slice(x, advice)
+        if is_traced(*jax.tree.leaves(x)) or not (_is_integer(x) or _is_sequence(x)):
+            raise TypeError(f"A feature index must be static, not {_describe(x)}.\n{advice}")
+        if _is_integer(x):
+            return operator.index(x)
+        x = np.asarray(as_numbers(x, "A feature index"))
+        return x if x.dtype == bool else as_integers(x, "A feature index")
+
+    items = tuple(map(read, items))
+    kinds = [type(x) for x in items if isinstance(x, int | np.ndarray)]
+    if np.ndarray in kinds and len(kinds) > 1:  # NumPy might move their axis ahead of the rows.
+        raise TypeError(f"An array of feature indices goes with slices only.\n{advice}")
+    return items
+
+
+def _by_features(r: Ragged, index: tuple[Any, ...]) -> Ragged:
+    def select(x: jax.Array) -> jax.Array:
+        try:  # JAX would clamp an index that is out of range.
+            np.broadcast_to(0, x.shape[1:])[index]
+        except IndexError as error:
+            raise IndexError(
+                f"The index does not fit the feature shape {x.shape[1:]}: {error}.\n"
+                "For one element a row, use r[:, i] or r.pick."
+            ) from None
+        return opaque(x)[:, *index]
+
+    if all(x is ... for x in index):
+        return r
+    return same_rows(r, jax.tree.map(select, r.values))
+
+
+def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
+    x = _layout.plain_values(index, "An index")
+    if x.dtype == bool:
+        return _select.filter(r, index)
+    if x.ndim != 1 or (x.size and not jnp.issubdtype(x.dtype, jnp.integer)):
+        raise TypeError(
+            "A Ragged index holds one flag or one integer position an element, but this one has "
+            f"dtype {x.dtype} and shape {index.shape}.\nPass a comparison such as r > 0, or "
+            "convert positions with .astype(int)."
+        )
+    return _select.take_positions(r, index)
+
+
+def _by_rows(r: Ragged, rows: Any) -> Ragged:
+    if isinstance(rows, slice):
+        advice = "Use r.take_rows(start + jnp.arange(count), capacity=...)."
+        return _select.slice_rows(r, _read_slice(rows, advice))
+    names = isinstance(rows, list) and any(isinstance(x, str) for x in rows[:1])
+    if names or not _is_sequence(rows):
+        raise TypeError(
+            "A Ragged takes an integer, a slice, a vector of indices or flags, a Ragged or one "
+            f"field name as its first index, but got {_describe(rows)}.\n"
+            "To add a feature axis, use r[..., None]. To choose several fields, use ragged.zip."
+        )
+    rows = as_numbers(rows, "rows")
+    if rows.dtype != bool:
+        _require_concrete("r[rows]", "rows", r.offsets, rows)
+    else:
+        _require_concrete("r[mask]", "jnp.flatnonzero(mask, size=...)", r.offsets)
+    return _select.take_rows(r, rows)
+
+
+def _require_concrete(form: str, rows: str, *arrays: Any) -> None:
+    if is_traced(*arrays):
+        raise TypeError(
+            f"{form} needs concrete offsets and a concrete index, because they set the shape of "
+            f"its result.\nCall it outside jit, or use r.take_rows({rows}, capacity=...)."
+        )
+
+
+def _saturated(x: Any) -> Any:
+    """An int32 bound that cuts every row as `x` does."""
+    if x is None or is_traced(x):
+        return x if x is None else as_integers(x, "A slice's bound")
+    return np.int32(min(max(x, -INT32_MAX), INT32_MAX))
+
+
+def _by_positions(r: Ragged, positions: Any) -> Any:
+    if not isinstance(positions, slice):
+        return _select.take_position(r, as_integers(positions, "The position"))
+    cut = _read_slice(positions, None)
+    step = int(_saturated(cut.step or 1))
+    return _select.slice_each_row(r, _saturated(cut.start), _saturated(cut.stop), step)
+
+
+def _in_one_row(r: Ragged, row: Any, positions: Any) -> Any:
+    _require_concrete("r[i]", "[i]", r.offsets, row, positions)
+    row = operator.index(row)
+    _select.check_rows(row, len(r), Checks())
+    start, end = np.asarray(r.offsets)[row % len(r) :][:2].tolist()
+    if isinstance(positions, slice):
+        positions = _read_slice(positions, "Use r[:, start:stop] first.")
+    elif not start - end <= (positions := operator.index(positions)) < end - start:
+        raise IndexError(
+            f"Position {positions} is out of range for row {row}, which has length {end - start}."
+        )
+    (elements,) = _slices(r, [start, end])
+    return elements if positions == _ALL else jax.tree.map(lambda x: x[positions], elements)
+
+
+def _split(items: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
+    """The index of the rows, of the ragged axis and of the features."""
+    if any(is_ragged(x) or isinstance(x, str) for x in items):
+        raise TypeError(
+            "A field name or a Ragged must be the whole index.\n"
+            "Index in steps, as in r['pt'][:, 0] or r[keep][..., 0]."
+        )
+    dots = [i for i, x in enumerate(items) if x is ...]
+    if len(dots) > 1:
+        raise IndexError("An index can have only one ellipsis.")
+    # What follows an ellipsis is always a feature, so it means the same in every field.
+    count = min([2, *dots])
+    rows, positions, *_ = *items[:count], _ALL, _ALL
+    if not isinstance(positions, slice) and not _is_integer(positions):
+        raise TypeError(
+            f"The ragged axis takes one integer or a slice, but got {_describe(positions)}.\n"
+            "For one position a row, use r.pick. For several, index with an integer Ragged. To "
+            "add a feature axis, use r[..., None]."
+        )
+    return rows, positions, _read_features(items[count:])
+
+
+def getitem(self: Ragged, index: Any) -> Any:
+    """Index the rows, the ragged axis and the features, in that order, or take a field.
+
+    - `r[i]` is one row as an array, and `r[rows]` the rows at some indices or under a mask.
+      Both need concrete offsets. `r[a:b]` is a static slice of the rows.
+    - `r[:, a:b]` slices each row as Python would, and `r[:, i]` is one element a row.
+    - `r[..., k]` indexes the features, and `r["name"]` takes a field.
+    - `r[keep]` is `r.filter(keep)`, and `r[positions]` gathers inside each row. These two
+      indices are a boolean and an integer `Ragged`.
+
+    Negative indices count from the end, except in `positions`. An index out of range raises.
+
+    >>> r = Ragged.from_rows([[1, 2, 3], [4], [5, 6]])
+    >>> r[:, 1:].to_list()
+    [[2, 3], [], [6]]
+    >>> r[1:, -1].tolist()
+    [4, 6]
+    """
+    offsets_of(self)
+    items = index if isinstance(index, tuple) else (index,)
+    if len(items) == 1 and isinstance(items[0], str):
+        return _records.field(self, items[0])
+    if len(items) == 1 and is_ragged(items[0]):
+        return _by_ragged(self, items[0])
+    rows, positions, features = _split(items)
+    if _is_sequence(rows) and any(isinstance(x, np.ndarray) for x in features):
+        raise TypeError(
+            "NumPy would pair these two index arrays, where you may mean all their combinations."
+            "\nIndex in steps, as in r[rows][..., features]."
+        )
+    r = _by_features(self, features)
+    if _is_integer(rows):
+        return _in_one_row(r, rows, positions)
+    return _by_positions(_by_rows(r, rows), positions)

@@ -1,0 +1,123 @@
+"""All pairs, or larger tuples, of the elements in a row."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int32, PyTree
+
+from . import _counts, _layout
+from . import _kernels as kernels
+from ._base import INT32_MAX, build, offsets_of, require_ragged
+from ._checks import Checks, numpy_if_concrete
+from ._convert import AnyArray, as_size, on_device
+from ._kernels import Offsets, Slots, take
+from ._restructure import run_sources
+from ._select import gather_repeats, require_same_num_rows
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _members(like: Ragged, columns: Any, offsets: Offsets, checks: Checks) -> tuple[Ragged, ...]:
+    # Guarded once, so that the members share their offsets and need no comparing.
+    columns, offsets = checks.guard((columns, offsets))
+    return tuple(build(type(like), values, offsets) for values in columns)
+
+
+def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows"]:
+    """The binomial coefficient of each length, or -1 if it is beyond int32."""
+    xp, lengths = numpy_if_concrete(lengths)
+    longest = bisect.bisect(range(INT32_MAX + 1), INT32_MAX, key=lambda m: math.comb(m, n)) - 1
+    count = xp.ones_like(lengths)
+    for k in range(1, n + 1):
+        # count * factor // k, in parts that never exceed the final count.
+        factor = xp.maximum(lengths - n + k, 0)
+        count = count // k * factor + count % k * factor // k
+    return xp.where(lengths > longest, -1, count)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _combine(offsets: Offsets, values: PyTree[Slots], n: int, capacity: int) -> list[PyTree[Slots]]:
+    """Grows the combinations by one member at a time.
+
+    A prefix grows only in ways that can be completed, so each level fits in the capacity.
+    """
+    offsets = lax.optimization_barrier(offsets)
+    size = len(jax.tree.leaves(values)[0])
+    slots = jnp.arange(capacity, dtype=jnp.int32)
+    newest = jnp.arange(size, dtype=jnp.int32)
+    ends = kernels.broadcast(offsets, offsets[1:], size)
+    runs, levels = offsets, []
+    for missing in range(n - 1, 0, -1):
+        runs = _counts.accumulate(jnp.maximum(ends - newest - missing, 0))
+        prefixes = _layout.slot_rows(runs, capacity)
+        levels.append((newest, prefixes))
+        newest = take(newest + 1 - runs[:-1], prefixes) + slots
+        ends = kernels.masked(kernels.valid(runs, capacity), take(ends, prefixes))
+    sources, chosen = [kernels.resize(newest, capacity)], None
+    for newest, prefixes in reversed(levels):
+        chosen = prefixes if chosen is None else take(prefixes, chosen)
+        sources.insert(0, take(newest, chosen))
+    return [gather_repeats(runs, values, column) for column in sources]
+
+
+def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[Ragged, ...]:
+    """Each row's `itertools.combinations(row, n)`, as one `Ragged` for each of the `n` members.
+
+    A row shorter than `n` gives an empty row. `n` and `capacity` are static, and `capacity`
+    defaults to the total if the offsets are concrete.
+
+    >>> a, b = Ragged.from_rows([[1, 2, 3], [4], [5, 6]]).combinations(2)
+    >>> (10 * a + b).to_list()
+    [[12, 13, 23], [], [56]]
+    """
+    xp, bounds = numpy_if_concrete(offsets_of(self))
+    n, checks = as_size(n, "n"), Checks()
+    if n == 0:
+        raise ValueError("combinations needs n of at least 1, but got 0. For pairs, pass 2.")
+    offsets, size = _counts.sized("combinations", _choose(xp.diff(bounds), n), capacity, checks)
+    return _members(self, _combine(self.offsets, self.values, n, size), offsets, checks)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _pair(a: Ragged, b: Ragged, capacity: int) -> tuple[PyTree[Slots], PyTree[Slots], Offsets]:
+    """The two members, and the offsets that give each slot of `a` its run of pairs."""
+    theirs = lax.optimization_barrier(b.offsets)
+    runs = _counts.accumulate(kernels.broadcast(a.offsets, jnp.diff(theirs), a.capacity))
+    starts = kernels.broadcast(a.offsets, theirs[:-1], a.capacity)
+    left = jax.tree.map(
+        lambda x: kernels.broadcast(runs, lax.optimization_barrier(x), capacity), a.values
+    )
+    return left, gather_repeats(runs, b.values, run_sources(runs, starts, capacity)), runs
+
+
+def cartesian(
+    a: Ragged, b: Ragged, *, capacity: int | None = None, per_element: bool = False
+) -> tuple[Ragged, ...]:
+    """Each row's `itertools.product(a_row, b_row)`, as one `Ragged` for each of the two members.
+
+    With `per_element`, the result has one row for each slot of `a`, which is empty in padding.
+    A reduction of it then goes back through `a.with_values`. Both keywords are static, and
+    `capacity` defaults to the total if the offsets are concrete.
+
+    >>> a, b = Ragged.from_rows([[1, 5], [9]]), Ragged.from_rows([[2, 7], [6]])
+    >>> x, y = ragged.cartesian(a, b, per_element=True)
+    >>> a.with_values(abs(x - y).min()).to_list()
+    [[1, 2], [3]]
+    """
+    require_same_num_rows(require_ragged(a, "a"), require_ragged(b, "b"), "cartesian's operands")
+    xp, ours, theirs = numpy_if_concrete(a.offsets, b.offsets)
+    m, n, checks = xp.diff(ours), xp.diff(theirs), Checks()
+    counts = xp.where(m > INT32_MAX // xp.maximum(n, 1), -1, m * n)
+    offsets, size = _counts.sized("cartesian", counts, capacity, checks)
+    *columns, runs = _pair(a, b, size)
+    if per_element and xp is not jnp and kernels.is_traced(runs):
+        runs = on_device(_counts.accumulate(_counts.per_slot(ours, n, a.capacity)))
+    return _members(a, columns, runs if per_element else offsets, checks)

@@ -1,0 +1,46 @@
+"""Drawing an element from each row."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from . import _dtypes, _layout
+from . import _kernels as kernels
+from ._base import INT32_MAX
+from ._kernels import Offsets, Slots, masked
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+@jax.jit
+def _draw(offsets: Offsets, logits: Slots, key: PRNGKeyArray) -> Int[Array, "rows *features"]:
+    """Inverts each row's distribution function, which takes one random number a row."""
+    offsets, dtype = lax.optimization_barrier(offsets), _dtypes.of_logsumexp(logits.dtype)
+    logits = kernels.cast(offsets, lax.stop_gradient(logits), kernels.wide(dtype))
+    weights = kernels.softmax(offsets, logits)
+    # Rounding may move the running sum at an element of weight 0, or leave it short of 1.
+    running = masked(weights > 0, kernels.scan(offsets, weights), -1)
+    top = jnp.maximum(kernels.reduce(offsets, running, "max"), 0)
+    level = top * jax.random.uniform(key, top.shape, top.dtype)
+    above = running > kernels.broadcast(offsets, level, len(logits))
+    slots = lax.broadcasted_iota(jnp.int32, logits.shape, 0)
+    first = kernels.reduce(offsets, masked(above, slots, INT32_MAX), "min")
+    return masked(top > 0, first - kernels.expand(offsets[:-1], first.ndim), -1).astype(int)
+
+
+def categorical(self: Ragged, key: PRNGKeyArray) -> Int[Array, "rows *features"]:
+    """One position a row, drawn with the probabilities `self.softmax()`.
+
+    A row that is empty, is all -inf or holds NaN gives -1. A row's draw depends on neither the
+    other rows nor the capacity. Each feature draws on its own.
+
+    >>> Ragged.from_rows([[-jnp.inf, 0.0], [], [3.0]]).categorical(jax.random.key(0)).tolist()
+    [1, -1, 0]
+    """
+    return _draw(self.offsets, _layout.plain_values(self, "categorical"), key)

@@ -1,0 +1,261 @@
+"""Choosing rows, and elements inside rows. Each finds new offsets and a source for each slot."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int, Int32, PyTree
+
+from . import _counts, _layout
+from . import _kernels as kernels
+from ._base import INT32_MAX, build, is_ragged, offsets_of, same_rows
+from ._checks import Checks, numpy_if_concrete
+from ._construct import gather
+from ._convert import AnyArray, as_integers, as_numbers, on_device
+from ._kernels import Offsets, PerRow, Slots
+from ._restructure import pick
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+@jax.jit
+def gather_repeats(
+    offsets: Offsets, values: PyTree, sources: Int[Array, " capacity"]
+) -> PyTree[Slots]:
+    """As `gather`, where sources may repeat, so that the gradient is a sum."""
+
+    def field(x: Slots) -> Slots:
+        if kernels.wide(x.dtype) != x.dtype:
+            x = lax.optimization_barrier(x)  # Or XLA would widen a closed-over array itself.
+        return kernels.through_wide(lambda x: gather(offsets, x, sources), x)
+
+    return jax.tree.map(field, values)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _copy_runs(
+    offsets: Offsets, values: PyTree, starts: Int32[Array, " rows"], step: int, capacity: int
+) -> PyTree[Slots]:
+    """Row `i` copies the slots `starts[i]`, `starts[i] + step` and so on."""
+    offsets, starts = lax.optimization_barrier((offsets, starts))
+    # Both terms may wrap in int32, but their sum does not.
+    shifts = kernels.broadcast(offsets, starts - step * offsets[:-1], capacity)
+    return gather_repeats(offsets, values, shifts + step * jnp.arange(capacity, dtype=jnp.int32))
+
+
+def _from_runs(r: Ragged, starts: AnyArray, lengths: AnyArray, step: int = 1) -> Ragged:
+    """For runs that do not overlap, and so fit in the capacity of `r`."""
+    offsets = on_device(_counts.accumulate(lengths))
+    return build(type(r), _copy_runs(offsets, r.values, starts, step, _layout.capacity(r)), offsets)
+
+
+def require_same_num_rows(r: Ragged, other: Ragged, what: str) -> None:
+    if len(r) != len(other):
+        raise ValueError(
+            f"{what} need the same number of rows, but they have {len(r)} and {len(other)}.\n"
+            "To repeat or choose rows, use take_rows."
+        )
+
+
+def check_rows(rows: Any, num_rows: int, checks: Checks) -> None:
+    checks.fail_if(
+        (rows < -num_rows) | (rows >= num_rows),
+        IndexError,
+        "Row {row} is out of range for a Ragged with {num_rows} rows.\n"
+        "Pass indices in [-{num_rows}, {num_rows}).",
+        row=rows,
+        num_rows=num_rows,
+    )
+
+
+def _as_rows(rows: Any, num_rows: int) -> Int32[AnyArray, " chosen"]:
+    rows = as_numbers(rows, "rows")
+    if rows.ndim != 1:
+        raise ValueError(
+            f"rows must have one axis, but the shape is {rows.shape}.\n"
+            "Pass a list or a vector of indices, or a boolean mask."
+        )
+    if rows.dtype != bool:
+        return as_integers(rows, "rows")
+    if len(rows) != num_rows:
+        raise IndexError(
+            f"The mask has {len(rows)} flags for {num_rows} rows.\n"
+            "Pass one flag a row. For one flag a slot, use r[r.with_values(mask)]."
+        )
+    if kernels.is_traced(rows):
+        raise TypeError(
+            "A mask of rows sets the shape of the result, so it cannot be traced.\n"
+            "To empty the other rows instead, use r.filter(r.broadcast(mask))."
+        )
+    return np.flatnonzero(np.asarray(rows)).astype(np.int32)
+
+
+def take_rows(self: Ragged, rows: Any, *, capacity: int | None = None) -> Ragged:
+    """The rows at these indices, which may repeat. Negative ones count from the end.
+
+    `capacity` is static. It defaults to the total if the offsets and `rows` are concrete.
+    Concrete `rows` may also be a boolean mask.
+
+    >>> Ragged.from_rows([[1, 2], [], [3]]).take_rows([-1, 0, 0])
+    Ragged([[3], [1, 2], [1, 2]], dtype=int32, capacity=5)
+    """
+    num_rows, checks = len(self), Checks()
+    rows = _as_rows(rows, num_rows)
+    check_rows(rows, num_rows, checks)
+    xp, bounds, rows = numpy_if_concrete(self.offsets, rows)
+    rows = xp.clip(xp.where(rows < 0, rows + num_rows, rows), 0, num_rows)
+    starts, ends = bounds[rows], bounds[xp.minimum(rows + 1, num_rows)]
+    offsets, size = _counts.sized("take_rows", ends - starts, capacity, checks)
+    values = _copy_runs(offsets, self.values, starts, 1, size)
+    return checks.guard(build(type(self), values, offsets))
+
+
+def slice_rows(r: Ragged, rows: slice) -> Ragged:
+    """`r[a:b:step]`, with static bounds."""
+    start, stop, step = rows.indices(len(r))
+    chosen = range(start, stop, step)
+    if chosen == range(len(r)):
+        return r
+    if len(chosen) < 2:  # A step that is never taken may be too large for an array index.
+        rows = slice(start, start + len(chosen))
+    xp, bounds = numpy_if_concrete(r.offsets)
+    return _from_runs(r, bounds[:-1][rows], xp.diff(bounds)[rows])
+
+
+def slice_each_row(r: Ragged, start: Any, stop: Any, step: int) -> Ragged:
+    """`r[:, start:stop:step]`. The bounds are None or int32 scalars, which may be traced."""
+    if start is None and stop is None and abs(step) == 1:
+        return r if step == 1 else flip(r)
+    ends = np.int32([-INT32_MAX - 1, INT32_MAX])[:: np.sign(step)]
+    xp, bounds, start, stop = numpy_if_concrete(
+        r.offsets, ends[0] if start is None else start, ends[1] if stop is None else stop
+    )
+    lengths, lowest = xp.diff(bounds), -int(step < 0)
+    start, stop = (
+        xp.clip(xp.where(i < 0, i + lengths, i), lowest, lengths + lowest) for i in (start, stop)
+    )
+    span = stop - start if step > 0 else start - stop
+    return _from_runs(r, bounds[:-1] + start, xp.maximum((span - 1) // abs(step) + 1, 0), step)
+
+
+@jax.jit
+def _flip(offsets: Offsets, values: PyTree[Slots]) -> PyTree[Slots]:
+    offsets = lax.optimization_barrier(offsets)
+    return _copy_runs(offsets, values, offsets[1:] - 1, -1, len(jax.tree.leaves(values)[0]))
+
+
+def flip(self: Ragged) -> Ragged:
+    """Each row in reverse.
+
+    >>> Ragged.from_rows([[1, 2, 3], [], [4, 5]]).flip().to_list()
+    [[3, 2, 1], [], [5, 4]]
+    """
+    return same_rows(self, _flip(offsets_of(self), self.values))
+
+
+@jax.jit
+def _compact(
+    offsets: Offsets, values: PyTree[Slots], keep: Bool[Array, " capacity"]
+) -> tuple[PyTree[Slots], Offsets]:
+    # Each slot is a row of one element or none, so no scatter is needed.
+    kept = _counts.accumulate((kernels.valid(offsets, len(keep)) & keep).astype(jnp.int32))
+    return gather(kept, values, _layout.slot_rows(kept, len(keep))), kernels.take(kept, offsets)
+
+
+def filter(self: Ragged, keep: Ragged) -> Ragged:
+    """The elements where `keep`, a boolean `Ragged` with the same rows, is true.
+
+    Every row stays, even if it becomes empty, and so does the capacity.
+
+    >>> r = Ragged.from_rows([[1, 5, 7], [2], [9]])
+    >>> r.filter(r > 4)
+    Ragged([[5, 7], [], [9]], dtype=int32, capacity=5)
+    """
+    offsets, checks = offsets_of(self), Checks()
+    if not is_ragged(keep) or _layout.plain_values(keep, "keep").dtype != bool:
+        found = f"dtype {keep.dtype}" if is_ragged(keep) else f"type {type(keep).__name__}"
+        raise TypeError(
+            f"keep must be a boolean Ragged, but it has {found}.\n"
+            "Pass a comparison such as r > 0, or r.with_values(mask). To choose rows, use r[rows]."
+        )
+    if keep.ndim != 2:
+        raise ValueError(
+            f"keep needs one flag an element, but its shape is {keep.shape}.\n"
+            "Combine the features with keep.all(axis=-1) or keep.any(axis=-1)."
+        )
+    values, kept = _compact(offsets, self.values, _layout.aligned_values(self, keep, checks))
+    if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, keep.values):
+        # A closed-over mask gives concrete offsets, even inside jit.
+        counts = _counts.accumulate(np.asarray(keep.values, np.int32))
+        kept = on_device(counts[np.asarray(keep.offsets)])
+    return checks.guard(build(type(self), values, kept))
+
+
+@jax.jit
+def _take_positions(
+    offsets: Offsets, values: PyTree, wanted: Offsets, positions: Int[Array, " capacity"]
+) -> PyTree[Slots]:
+    offsets, positions = lax.optimization_barrier((offsets, positions))
+    starts = kernels.broadcast(wanted, offsets[:-1], len(positions))
+    return gather_repeats(wanted, values, starts + as_integers(positions, "positions"))
+
+
+def take_positions(r: Ragged, positions: Ragged) -> Ragged:
+    """`r[positions]`. The result has the rows and the capacity of `positions`."""
+    require_same_num_rows(r, positions, "A Ragged and its positions")
+    size, checks = _layout.capacity(positions), Checks()
+    xp, bounds, wanted, places = numpy_if_concrete(r.offsets, positions.offsets, positions.values)
+    if xp is not np:
+        places = as_integers(places, "positions")
+    lengths = _counts.per_slot(wanted, xp.diff(bounds), size)
+    checks.fail_if(
+        (xp.arange(size, dtype="int32") < wanted[-1]) & ((places < 0) | (places >= lengths)),
+        IndexError,
+        "Position {position} is out of range for row {row}, which has length {length}.\n"
+        "Positions do not count from the end. To drop the bad ones, filter the positions first.",
+        position=places,
+        row=_counts.per_slot(wanted, xp.arange(len(r), dtype="int32"), size),
+        length=lengths,
+    )
+    values = _take_positions(r.offsets, r.values, positions.offsets, positions.values)
+    return checks.guard(same_rows(positions, values))
+
+
+def take_position(r: Ragged, position: Any) -> PyTree[PerRow]:
+    """`r[:, position]`, for an int32 scalar that may be negative or traced."""
+    xp, bounds, position = numpy_if_concrete(r.offsets, position)
+    lengths, checks = xp.diff(bounds), Checks()
+    checks.fail_if(
+        (position < -lengths) | (position >= lengths),
+        IndexError,
+        "Position {position} is out of range for row {index}, which has length {length}.\n"
+        "To give such rows a value, pass fill= to r.first, r.last or r.pick.",
+        position=position,
+        length=lengths,
+    )
+    return checks.guard(pick(r, xp.where(position < 0, position + lengths, position), fill=0))
+
+
+def first(self: Ragged, *, fill: Any = None) -> PyTree[PerRow]:
+    """The first element of each row. An empty row gives `fill`, or raises without it.
+
+    >>> Ragged.from_rows([[1, 2], [], [3]]).first(fill=0).tolist()
+    [1, 0, 3]
+    """
+    return pick(self, 0, fill=fill)
+
+
+def last(self: Ragged, *, fill: Any = None) -> PyTree[PerRow]:
+    """The last element of each row. An empty row gives `fill`, or raises without it.
+
+    >>> Ragged.from_rows([[1, 2], [], [3]]).last(fill=0).tolist()
+    [2, 0, 3]
+    """
+    xp, bounds = numpy_if_concrete(offsets_of(self))
+    return pick(self, xp.diff(bounds) - 1, fill=fill)
