@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int32, PyTree
+from jaxtyping import Int32, PyTree
 
-from . import _counts, _layout
+from . import _counts
 from . import _kernels as kernels
 from ._base import INT32_MAX, build, offsets_of, require_ragged
 from ._checks import Checks, numpy_if_concrete
 from ._convert import AnyArray, as_size, on_device
-from ._kernels import Offsets, Slots, take
+from ._kernels import Offsets, Slots
+from ._kernels.sources import combination_slots
 from ._restructure import run_sources
 from ._select import gather_repeats, require_same_num_rows
 
@@ -44,28 +45,9 @@ def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _combine(offsets: Offsets, values: PyTree[Slots], n: int, capacity: int) -> list[PyTree[Slots]]:
-    """Grows the combinations by one member at a time.
-
-    A prefix grows only in ways that can be completed, so each level fits in the capacity.
-    """
-    offsets = lax.optimization_barrier(offsets)
-    size = len(jax.tree.leaves(values)[0])
-    slots = jnp.arange(capacity, dtype=jnp.int32)
-    newest = jnp.arange(size, dtype=jnp.int32)
-    ends = kernels.broadcast(offsets, offsets[1:], size)
-    runs, levels = offsets, []
-    for missing in range(n - 1, 0, -1):
-        runs = _counts.accumulate(jnp.maximum(ends - newest - missing, 0))
-        prefixes = _layout.slot_rows(runs, capacity)
-        levels.append((newest, prefixes))
-        newest = take(newest + 1 - runs[:-1], prefixes) + slots
-        ends = kernels.masked(kernels.valid(runs, capacity), take(ends, prefixes))
-    sources, chosen = [kernels.resize(newest, capacity)], None
-    for newest, prefixes in reversed(levels):
-        chosen = prefixes if chosen is None else take(prefixes, chosen)
-        sources.insert(0, take(newest, chosen))
-    return [gather_repeats(runs, values, column) for column in sources]
+def _combine(r: Ragged, offsets: Offsets, n: int, capacity: int) -> list[PyTree[Slots]]:
+    sources = combination_slots(offsets, r.offsets, size=(capacity, n))
+    return [gather_repeats(offsets, r.values, sources[:, k]) for k in range(n)]
 
 
 def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[Ragged, ...]:
@@ -83,7 +65,7 @@ def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[
     if n == 0:
         raise ValueError("combinations needs n of at least 1, but got 0. For pairs, pass 2.")
     offsets, size = _counts.sized("combinations", _choose(xp.diff(bounds), n), capacity, checks)
-    return _members(self, _combine(self.offsets, self.values, n, size), offsets, checks)
+    return _members(self, _combine(self, offsets, n, size), offsets, checks)
 
 
 @functools.partial(jax.jit, static_argnums=2)

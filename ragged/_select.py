@@ -18,6 +18,7 @@ from ._checks import Checks, numpy_if_concrete
 from ._construct import gather
 from ._convert import AnyArray, as_integers, as_numbers, on_device
 from ._kernels import Offsets, PerRow, Slots
+from ._kernels.sources import kept_slots
 from ._restructure import pick
 
 if TYPE_CHECKING:
@@ -163,9 +164,8 @@ def flip(self: Ragged) -> Ragged:
 def _compact(
     offsets: Offsets, values: PyTree[Slots], keep: Bool[Array, " capacity"]
 ) -> tuple[PyTree[Slots], Offsets]:
-    # Each slot is a row of one element or none, so no scatter is needed.
-    kept = _counts.accumulate((kernels.valid(offsets, len(keep)) & keep).astype(jnp.int32))
-    return gather(kept, values, _layout.slot_rows(kept, len(keep))), kernels.take(kept, offsets)
+    kept = _counts.accumulate(kernels.reduce(offsets, kernels.cast(offsets, keep, jnp.int32)))
+    return gather(kept, values, kept_slots(offsets, keep)), kept
 
 
 def filter(self: Ragged, keep: Ragged) -> Ragged:
