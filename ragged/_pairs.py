@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -20,16 +20,10 @@ from ._convert import AnyArray, as_size, on_device
 from ._kernels import Offsets, Slots
 from ._kernels.sources import combination_slots
 from ._restructure import run_sources
-from ._select import gather_repeats, require_same_num_rows
+from ._select import gather, require_same_num_rows
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
-
-
-def _members(like: Ragged, columns: Any, offsets: Offsets, checks: Checks) -> tuple[Ragged, ...]:
-    # Guarded once, so that the members share their offsets and need no comparing.
-    columns, offsets = checks.guard((columns, offsets))
-    return tuple(build(type(like), values, offsets) for values in columns)
 
 
 def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows"]:
@@ -47,7 +41,7 @@ def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _combine(r: Ragged, offsets: Offsets, n: int, capacity: int) -> list[PyTree[Slots]]:
     sources = combination_slots(offsets, r.offsets, size=(capacity, n))
-    return [gather_repeats(offsets, r.values, sources[:, k]) for k in range(n)]
+    return [gather(offsets, r.values, sources, k) for k in range(n)]
 
 
 def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[Ragged, ...]:
@@ -65,7 +59,9 @@ def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[
     if n == 0:
         raise ValueError("combinations needs n of at least 1, but got 0. For pairs, pass 2.")
     offsets, size = _counts.sized("combinations", _choose(xp.diff(bounds), n), capacity, checks)
-    return _members(self, _combine(self, offsets, n, size), offsets, checks)
+    # The values depend on the offsets, so guarding those spares a pass over every member.
+    offsets = checks.guard(offsets)
+    return tuple(build(type(self), x, offsets) for x in _combine(self, offsets, n, size))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -74,10 +70,9 @@ def _pair(a: Ragged, b: Ragged, capacity: int) -> tuple[PyTree[Slots], PyTree[Sl
     theirs = lax.optimization_barrier(b.offsets)
     runs = _counts.accumulate(kernels.broadcast(a.offsets, jnp.diff(theirs), a.capacity))
     starts = kernels.broadcast(a.offsets, theirs[:-1], a.capacity)
-    left = jax.tree.map(
-        lambda x: kernels.broadcast(runs, lax.optimization_barrier(x), capacity), a.values
-    )
-    return left, gather_repeats(runs, b.values, run_sources(runs, starts, capacity)), runs
+    values = lax.optimization_barrier(a.values)
+    left = jax.tree.map(lambda x: kernels.broadcast(runs, x, capacity), values)
+    return left, gather(runs, b.values, run_sources(runs, starts, capacity)), runs
 
 
 def cartesian(
@@ -102,4 +97,6 @@ def cartesian(
     *columns, runs = _pair(a, b, size)
     if per_element and xp is not jnp and kernels.is_traced(runs):
         runs = on_device(_counts.accumulate(_counts.per_slot(ours, n, a.capacity)))
-    return _members(a, columns, runs if per_element else offsets, checks)
+    # Guarded once, so that the members share their offsets and need no comparing.
+    columns, offsets = checks.guard((columns, runs if per_element else offsets))
+    return tuple(build(type(a), x, offsets) for x in columns)

@@ -15,28 +15,18 @@ from . import _counts, _layout
 from . import _kernels as kernels
 from ._base import INT32_MAX, build, is_ragged, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
-from ._construct import gather
 from ._convert import AnyArray, as_integers, as_numbers, on_device
-from ._kernels import Offsets, PerRow, Slots
-from ._kernels.sources import kept_slots
+from ._kernels import Offsets, PerRow, Slots, sources
 from ._restructure import pick
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
 
 
-@jax.jit
-def gather_repeats(
-    offsets: Offsets, values: PyTree, sources: Int[Array, " capacity"]
+def gather(
+    offsets: Offsets, values: PyTree, slots: Int32[Array, "capacity *n"], column: int = 0
 ) -> PyTree[Slots]:
-    """As `gather`, where sources may repeat, so that the gradient is a sum."""
-
-    def field(x: Slots) -> Slots:
-        if kernels.wide(x.dtype) != x.dtype:
-            x = lax.optimization_barrier(x)  # Or XLA would widen a closed-over array itself.
-        return kernels.through_wide(lambda x: gather(offsets, x, sources), x)
-
-    return jax.tree.map(field, values)
+    return jax.tree.map(lambda x: sources.gather(offsets, x, slots, column), values)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
@@ -47,7 +37,7 @@ def _copy_runs(
     offsets, starts = lax.optimization_barrier((offsets, starts))
     # Both terms may wrap in int32, but their sum does not.
     shifts = kernels.broadcast(offsets, starts - step * offsets[:-1], capacity)
-    return gather_repeats(offsets, values, shifts + step * jnp.arange(capacity, dtype=jnp.int32))
+    return gather(offsets, values, shifts + step * jnp.arange(capacity, dtype=jnp.int32))
 
 
 def _from_runs(r: Ragged, starts: AnyArray, lengths: AnyArray, step: int = 1) -> Ragged:
@@ -165,7 +155,7 @@ def _compact(
     offsets: Offsets, values: PyTree[Slots], keep: Bool[Array, " capacity"]
 ) -> tuple[PyTree[Slots], Offsets]:
     kept = _counts.accumulate(kernels.reduce(offsets, kernels.cast(offsets, keep, jnp.int32)))
-    return gather(kept, values, kept_slots(offsets, keep)), kept
+    return gather(kept, values, sources.kept_slots(offsets, keep)), kept
 
 
 def filter(self: Ragged, keep: Ragged) -> Ragged:
@@ -203,7 +193,7 @@ def _take_positions(
 ) -> PyTree[Slots]:
     offsets, positions = lax.optimization_barrier((offsets, positions))
     starts = kernels.broadcast(wanted, offsets[:-1], len(positions))
-    return gather_repeats(wanted, values, starts + as_integers(positions, "positions"))
+    return gather(wanted, values, starts + as_integers(positions, "positions"))
 
 
 def take_positions(r: Ragged, positions: Ragged) -> Ragged:

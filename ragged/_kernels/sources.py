@@ -1,12 +1,13 @@
-"""Kernels that find the source of each slot of a result. Indices have no derivatives."""
+"""Kernels that find the source of each slot of a result, and one that copies from there."""
 
 import functools
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32
 
-from . import portable
-from .arrays import Offsets, masked, take, valid
+from . import native, portable
+from .arrays import Offsets, Slots, expand, masked, take, valid, wide
 from .primitives import Kernel
 
 
@@ -47,3 +48,41 @@ def combination_slots(
         members.insert(0, take(newest, chosen))
         chosen = take(prefixes, chosen)
     return masked(valid(offsets, capacity), jnp.stack(members, axis=1))
+
+
+@functools.partial(
+    Kernel,
+    output=lambda offsets, sources, x, column: ((sources.shape[0], *x.shape[1:]), x.dtype),
+    is_native=native.is_whole_bytes,
+)
+def copy_slots(
+    offsets: Offsets, sources: Int32[Array, "capacity n"], x: Slots, *, column: int
+) -> Slots:
+    return masked(valid(offsets, len(sources)), take(x, sources[:, column]))
+
+
+def gather(
+    offsets: Offsets, x: Slots, sources: Int32[Array, "capacity *n"], column: int = 0
+) -> Slots:
+    """`x[sources]`, or `x[sources[:, column]]`, with zero in the padding. Sources may repeat."""
+    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+        bits = gather(offsets, jax.random.key_data(x), sources, column)
+        return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(x))
+    return copy_slots(offsets, expand(sources, 2), x, column=column)
+
+
+@copy_slots.def_tangent
+def _copy_tangent(
+    offsets: Offsets, out: Slots, sources: Array, x: Slots, _: None, dx: Slots, *, column: int
+) -> Slots:
+    return gather(offsets, dx, sources, column)
+
+
+@copy_slots.def_transpose
+def _copy_transpose(
+    offsets: Offsets, sources: Array, x: None, cotangent: Slots, *, input_size: int, column: int
+) -> Slots:
+    targets = jnp.where(valid(offsets, len(sources)), sources[:, column], input_size)
+    sums = jnp.zeros((input_size, *cotangent.shape[1:]), wide(cotangent.dtype))
+    sums = sums.at[targets].add(cotangent.astype(sums.dtype), mode="drop")
+    return sums.astype(cotangent.dtype)
