@@ -13,11 +13,13 @@ from ._checks import Checks
 from ._convert import AnyArray, as_size, on_device
 from ._kernels import Offsets
 
+TOO_MANY = -(2**31)  # 2**31, as int32 wraps it.
+
 
 @jax.jit
 def _accumulate(counts: Int32[Array, " rows"]) -> Offsets:
-    one_row = jnp.array([0, len(counts)], jnp.int32)
-    return jnp.pad(kernels.scan(one_row, counts), (1, 0))
+    one_row = jnp.array([0, len(counts) + 1], jnp.int32)
+    return kernels.scan(one_row, jnp.pad(counts, (1, 0)))
 
 
 def accumulate(counts: Int32[AnyArray, " rows"]) -> Any:
@@ -35,13 +37,13 @@ def per_slot(offsets: AnyArray, per_row: Int32[AnyArray, " rows"], capacity: int
 def sized(
     name: str, counts: Int32[AnyArray, " rows"], capacity: int | None, checks: Checks
 ) -> tuple[Offsets, int]:
-    """The offsets and the capacity of a result. A count that int32 cannot hold must be -1."""
+    """The offsets and the capacity of a result. A count beyond int32 must be `TOO_MANY`."""
     offsets = accumulate(counts)
-    # Each count is below 2**31, so the first sum to wrap is negative.
+    # No count is above 2**31, so the first sum to wrap is negative.
     checks.fail_if(
-        (counts < 0) | (offsets[1:] < 0),
+        (offsets < 0).any(),
         OverflowError,
-        "By row {index}, the result of {name} has 2**31 elements or more, which int32 offsets "
+        "The result of {name} has 2**31 elements or more, which int32 offsets "
         "cannot index.\nFilter the rows first, or split the data into batches.",
         name=name,
     )

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows"]:
-    """The binomial coefficient of each length, or -1 if it is beyond int32."""
+    """The binomial coefficient of each length, or `TOO_MANY` if it is beyond int32."""
     xp, lengths = numpy_if_concrete(lengths)
     longest = bisect.bisect(range(INT32_MAX + 1), INT32_MAX, key=lambda m: math.comb(m, n)) - 1
     count = xp.ones_like(lengths)
@@ -35,7 +35,7 @@ def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows
         # count * factor // k, in parts that never exceed the final count.
         factor = xp.maximum(lengths - n + k, 0)
         count = count // k * factor + count % k * factor // k
-    return xp.where(lengths > longest, -1, count)
+    return xp.where(lengths > longest, _counts.TOO_MANY, count)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -92,7 +92,7 @@ def cartesian(
     require_same_num_rows(require_ragged(a, "a"), require_ragged(b, "b"), "cartesian's operands")
     xp, ours, theirs = numpy_if_concrete(a.offsets, b.offsets)
     m, n, checks = xp.diff(ours), xp.diff(theirs), Checks()
-    counts = xp.where(m > INT32_MAX // xp.maximum(n, 1), -1, m * n)
+    counts = xp.where(m > INT32_MAX // xp.maximum(n, 1), _counts.TOO_MANY, m * n)
     offsets, size = _counts.sized("cartesian", counts, capacity, checks)
     *columns, runs = _pair(a, b, size)
     if per_element and xp is not jnp and kernels.is_traced(runs):

@@ -2,7 +2,6 @@
 // Only `gather` follows a source, and it clamps each one.
 #ifdef __linux__
 #include <sys/mman.h>
-#include <unistd.h>
 #endif
 
 #include <cstring>
@@ -19,10 +18,12 @@ using Slot = uint32_t;
 // than filling them. NumPy gives the same hint for its arrays.
 void prefer_huge_pages([[maybe_unused]] const Buffer& out) {
 #ifdef MADV_HUGEPAGE
-  if (out.size_bytes() < (size_t{4} << 20)) return;
+  constexpr uintptr_t kHuge = 2 << 20;
+  if (out.size_bytes() < 2 * kHuge) return;
+  // Rounded outwards, as XLA packs its buffers into one mapping. The hint changes no contents.
   const auto start = reinterpret_cast<uintptr_t>(out.untyped_data());
-  const uintptr_t lead = start % sysconf(_SC_PAGESIZE);
-  madvise(reinterpret_cast<void*>(start - lead), out.size_bytes() + lead, MADV_HUGEPAGE);
+  const uintptr_t low = start & -kHuge, high = (start + out.size_bytes() + kHuge - 1) & -kHuge;
+  madvise(reinterpret_cast<void*>(low), high - low, MADV_HUGEPAGE);
 #endif
 }
 
