@@ -18,9 +18,9 @@ from ._base import INT32_MAX, build, offsets_of, require_ragged
 from ._checks import Checks, numpy_if_concrete
 from ._convert import AnyArray, as_size, on_device
 from ._kernels import Offsets, Slots
-from ._kernels.sources import combination_slots
+from ._kernels.sources import combination_slots, gather
 from ._restructure import run_sources
-from ._select import gather, require_same_num_rows
+from ._select import require_same_num_rows
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
@@ -40,7 +40,7 @@ def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _combine(r: Ragged, offsets: Offsets, n: int, capacity: int) -> list[PyTree[Slots]]:
-    sources = combination_slots(offsets, r.offsets, size=(capacity, n))
+    sources = combination_slots(offsets, r.offsets, size=(n, capacity))
     return [gather(offsets, r.values, sources, k) for k in range(n)]
 
 

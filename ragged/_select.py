@@ -16,17 +16,12 @@ from . import _kernels as kernels
 from ._base import INT32_MAX, build, is_ragged, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
 from ._convert import AnyArray, as_integers, as_numbers, on_device
-from ._kernels import Offsets, PerRow, Slots, sources
+from ._kernels import Offsets, PerRow, Slots
+from ._kernels.sources import gather, kept_slots
 from ._restructure import pick
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
-
-
-def gather(
-    offsets: Offsets, values: PyTree, slots: Int32[Array, "capacity *n"], column: int = 0
-) -> PyTree[Slots]:
-    return jax.tree.map(lambda x: sources.gather(offsets, x, slots, column), values)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
@@ -155,7 +150,7 @@ def _compact(
     offsets: Offsets, values: PyTree[Slots], keep: Bool[Array, " capacity"]
 ) -> tuple[PyTree[Slots], Offsets]:
     kept = _counts.accumulate(kernels.reduce(offsets, kernels.cast(offsets, keep, jnp.int32)))
-    return gather(kept, values, sources.kept_slots(offsets, keep)), kept
+    return gather(kept, values, kept_slots(offsets, keep)), kept
 
 
 def filter(self: Ragged, keep: Ragged) -> Ragged:

@@ -5,6 +5,7 @@
 #endif
 
 #include <cstring>
+#include <numeric>
 
 #include "ffi.h"
 
@@ -27,63 +28,85 @@ void prefer_huge_pages([[maybe_unused]] const Buffer& out) {
 #endif
 }
 
-// The first `count` combinations of n slots from [start, end), in lexicographic order.
-void write_combinations(Slot start, Slot end, int64_t n, int64_t count, Slot* out) {
-  for (int64_t done = 0; done < count; ++done, out += n) {
-    int64_t member = 0;
-    Slot next = start;
-    if (done > 0) {  // Advance the last member that has room, and restart those after it.
-      const Slot* previous = out - n;
-      for (member = n - 1; member > 0 && previous[member] + Slot(n - member) == end;) --member;
-      std::copy_n(previous, member, out);
-      next = previous[member] + 1;
-    }
-    while (member < n) out[member++] = next++;
-  }
-}
-
-// The same for n = 2, with no branch to mispredict.
-void write_pairs(Slot start, Slot end, int64_t count, Slot* out) {
-  Slot first = start, second = start + 1;
-  for (int64_t done = 0; done < count; ++done) {
-    *out++ = first, *out++ = second;
-    const bool restart = ++second == end;
-    first += restart;
-    second = restart ? first + 1 : second;
-  }
-}
-
-ffi::Error CombinationSlots(Pool pool, Offsets offsets, Buffer bounds, Output out) {
-  return guarded([&] {
-    const Layout layout = layout_of(offsets, *out, {});
-    if (out->element_count() == 0) return;
-    const int64_t n = layout.width, num_rows = layout.num_rows;
-    require(bounds.element_type() == ffi::S32 && out->element_type() == ffi::S32, "dtype");
-    require(bounds.element_count() == layout.offsets.size() * (num_rows + 1), "shape");
-    prefer_huge_pages(*out);
-    Slot* slots = data<Slot>(*out);
-    const Slot* all_bounds = data<const Slot>(bounds);
-    for_each_task(pool, layout, slots, [=](RowReader rows) {
-      // Each member of the batch has one more bound than it has rows.
-      const Slot* bound = all_bounds + RowReader(rows).next().index / num_rows;
-      while (rows.rows_left() > 0) {
-        const Row row = rows.next();
-        const Slot start = bound[row.index], end = bound[row.index + 1];
-        if (n == 2) {
-          write_pairs(start, end, row.size, slots + 2 * row.slot);
-        } else {
-          write_combinations(start, end, n, row.size, slots + n * row.slot);
-        }
-      }
-    });
-  });
-}
-
 // How many slots of each member hold an element.
 std::vector<int64_t> totals_of(const Layout& layout) {
   std::vector<int64_t> totals(layout.offsets.size());
   for (const Task& task : plan_tasks(layout, false)) totals[task.member] = task.end_slot;
   return totals;
+}
+
+// Writes the first `count` combinations of n slots from [start, end), in lexicographic order.
+// Member k of each goes to out + k * stride.
+void write_combinations(Slot start, Slot end, int64_t n, int64_t count, Slot* out, int64_t stride) {
+  for (int64_t done = 0; done < count;) {
+    int64_t moved = 0;  // The last member that has room advances, and those after it restart.
+    Slot next = start;
+    if (done > 0) {
+      auto previous = [&](int64_t k) { return out[k * stride + done - 1]; };
+      for (moved = n - 1; moved > 0 && previous(moved) + Slot(n - moved) == end;) --moved;
+      next = previous(moved) + 1;
+    }
+    // In a run of combinations, only the last member changes.
+    const Slot last = next + Slot(n - 1 - moved);
+    const int64_t run = std::clamp<int64_t>(int64_t{end} - last, 1, count - done);
+    for (int64_t k = 0; k < n - 1; ++k) {
+      Slot* to = out + k * stride + done;
+      std::fill_n(to, run, k < moved ? to[-1] : next + Slot(k - moved));
+    }
+    Slot* to = out + (n - 1) * stride + done;
+    std::iota(to, to + run, last);
+    done += run;
+  }
+}
+
+// A row with up to this many combinations copies them from a table, and so has no branch to
+// mispredict. It writes this many regardless, and the rows after it overwrite the excess.
+constexpr int64_t kShort = 16;
+
+// The output is [*batch, n, capacity].
+ffi::Error CombinationSlots(Pool pool, Offsets offsets, Buffer bounds, Output out) {
+  return guarded([&] {
+    Layout layout = layout_of(offsets, *out, {});
+    if (out->element_count() == 0) return;
+    const int64_t n = layout.capacity, capacity = layout.width, num_rows = layout.num_rows;
+    layout.capacity = capacity, layout.width = 1;
+    require(bounds.element_type() == ffi::S32 && out->element_type() == ffi::S32, "dtype");
+    require(bounds.element_count() == layout.offsets.size() * (num_rows + 1), "shape");
+    prefer_huge_pages(*out);
+
+    std::vector<Slot> tables((kShort + 1) * n * kShort);  // [count, n, kShort]
+    for (int64_t length = n, count = 1; count <= kShort; count = count * length / (length - n)) {
+      write_combinations(0, length++, n, count, &tables[count * n * kShort], kShort);
+    }
+    const Slot *table = tables.data(), *all_bounds = data<const Slot>(bounds);
+    Slot* slots = data<Slot>(*out);
+    for_each_task<Slot>(pool, layout, nullptr, [=](RowReader rows) {
+      // A row's index and slot count through the batch, whose members are larger here.
+      const int64_t member = RowReader(rows).next().index / num_rows;
+      while (rows.rows_left() > 0) {
+        const int64_t room = rows.slots_left();
+        const Row row = rows.next();
+        const Slot* bound = all_bounds + row.index + member;
+        Slot* to = slots + row.slot + member * (n - 1) * capacity;
+        if (row.size > kShort || room < kShort) {
+          write_combinations(bound[0], bound[1], n, row.size, to, capacity);
+          continue;
+        }
+        for (int64_t k = 0; k < n; ++k) {
+          Slot block[kShort];
+          for (int64_t i = 0; i < kShort; ++i) {
+            block[i] = bound[0] + table[(row.size * n + k) * kShort + i];
+          }
+          std::memcpy(to + k * capacity, block, sizeof block);
+        }
+      }
+    });
+    for (const int64_t total : totals_of(layout)) {
+      for (int64_t k = 0; k < n; ++k, slots += capacity) {
+        std::fill(slots + total, slots + capacity, 0);
+      }
+    }
+  });
 }
 
 ffi::Error KeptSlots(Pool, Offsets offsets, Buffer keep, Output out) {
@@ -108,18 +131,19 @@ ffi::Error KeptSlots(Pool, Offsets offsets, Buffer keep, Output out) {
 
 // `bytes` is the size of an element: a constant where it is a common one.
 template <class Bytes>
-void gather(const Slot* sources, int64_t stride, int64_t count, const char* x, Slot last,
-            Bytes bytes, char* out) {
+void gather(const Slot* sources, int64_t count, const char* x, Slot last, Bytes bytes, char* out) {
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
-    std::memcpy(out + i * bytes, x + int64_t{std::min(sources[i * stride], last)} * bytes, bytes);
+    std::memcpy(out + i * bytes, x + int64_t{std::min(sources[i], last)} * bytes, bytes);
   }
 }
 
 template <int64_t kSize>
 using Constant = std::integral_constant<int64_t, kSize>;
 
+// `sources` is [*batch, lists, capacity], and one of its lists is used.
 ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Output out,
-                     int64_t column) {
+                     int64_t which) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, *out, {});
     if (out->element_count() == 0) return;
@@ -128,8 +152,8 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
     require(bytes > 0 && x.element_type() == out->element_type(), "dtype");
     require(sources.element_type() == ffi::S32, "dtype");
     const int64_t size = x.size_bytes() / (members * bytes);
-    const int64_t stride = sources.element_count() / (members * capacity);
-    require(0 <= column && column < stride, "column");
+    const int64_t lists = sources.element_count() / (members * capacity);
+    require(0 <= which && which < lists, "list");
     prefer_huge_pages(*out);
 
     const std::vector<int64_t> totals = totals_of(layout);
@@ -141,7 +165,7 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
       char* to = data<char>(*out) + slot * bytes;
       std::memset(to + count * bytes, 0, (slots - count) * bytes);
       auto copy = [&](auto element) {
-        gather(data<const Slot>(sources) + slot * stride + column, stride, count,
+        gather(data<const Slot>(sources) + (member * lists + which) * capacity + start, count,
                data<const char>(x) + member * size * bytes, size - 1, element, to);
       };
       if (bytes == 1) return copy(Constant<1>{});
@@ -162,7 +186,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_combination_slots, CombinationSlots,
                               bind_rows().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_kept_slots, KeptSlots, bind_rows().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_copy_slots, CopySlots,
-                              bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<int64_t>("column"));
+                              bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<int64_t>("which"));
 
 #pragma GCC visibility pop
 
