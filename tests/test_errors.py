@@ -15,6 +15,11 @@ ROWS = [[1.0, 2.0], [], [3.0]]
 X = np.arange(3.0, dtype=np.float32)
 MASKED = np.ma.array([1, 2], mask=[0, 1])
 
+
+def long(*lengths):
+    return Ragged.from_lengths(np.zeros(sum(lengths), bool), lengths)
+
+
 # Each is a function of Ragged.from_rows(ROWS), the error, and a pattern for its cause and fix.
 AT_ONCE = [
     (lambda r: Ragged.from_lengths(X, [1.0, 2.0]), TypeError, "integers.*astype"),
@@ -93,6 +98,65 @@ AT_ONCE = [
     (lambda r: r.pick(r.argmax()), IndexError, "-1.*row 1.*length 0.*fill="),
     (lambda r: r.pick([0, 0]), ValueError, "one position a row"),
     (lambda r: r[..., None][..., 1], IndexError, "feature shape"),
+    (lambda r: r[..., 0], IndexError, r"feature shape.*r\[:, i\]"),
+    (lambda r: r[..., None][..., [0, 1]], IndexError, "feature shape"),
+    (lambda r: r[..., None, None][..., 0, [0]], TypeError, "slices only.*map"),
+    (lambda r: r[..., None][[0], :, [0]], TypeError, "pair.*in steps"),
+    (lambda r: jax.jit(lambda k: r[..., None][..., k])(0), TypeError, "static.*map"),
+    (lambda r: r[..., 0, ...], IndexError, "one ellipsis"),
+    (lambda r: r[3], IndexError, r"Row 3.* 3 rows.*\[-3, 3\)"),
+    (lambda r: r[-(2**70)], IndexError, "out of range.* 3 rows"),
+    (lambda r: r[[0, -4]], IndexError, "Row -4"),
+    (lambda r: r[0, 2], IndexError, "Position 2.*row 0.*length 2"),
+    (lambda r: r[:, -1], IndexError, "Position -1.*row 1.*length 0.*fill="),
+    (lambda r: r[[True, False]], IndexError, "2 flags for 3 rows"),
+    (lambda r: r[[0.0]], TypeError, "must be integers"),
+    (lambda r: r[[[0]]], ValueError, "one axis"),
+    (lambda r: r[True], TypeError, "first index.*True"),
+    (lambda r: r[None], TypeError, r"r\[\.\.\., None\]"),
+    (lambda r: r[["a", "b"]], TypeError, "several fields.*zip"),
+    (lambda r: r[:, [0, 0, 0]], TypeError, "ragged axis.*pick"),
+    (lambda r: r[:, : r.lengths], TypeError, "single integers.*filter"),
+    (lambda r: r[:, :1.5], TypeError, "single integers.*1.5"),
+    (lambda r: r[:, ::0], ValueError, "zero"),
+    (lambda r: r[r > 0, 0], TypeError, "whole index.*steps"),
+    (lambda r: r[r], TypeError, "float32.*comparison"),
+    (lambda r: r[r[..., None] > 0], ValueError, "one flag an element.*all"),
+    (lambda r: r[r[:, 1:] > 0], ValueError, "same offsets"),
+    (lambda r: r[Ragged.from_rows([[0], [], [1]])], IndexError, "Position 1.*row 2.*length 1"),
+    (lambda r: r[Ragged.from_rows([[-1], [], []])], IndexError, "Position -1.*from the end"),
+    (lambda r: r[Ragged.from_rows([[0]])], ValueError, "number of rows.*3 and 1"),
+    (lambda r: jax.jit(lambda r: r[0])(r), TypeError, "concrete.*take_rows"),
+    (lambda r: jax.jit(lambda i: r[i])(r.lengths), TypeError, "concrete.*take_rows"),
+    (lambda r: jax.jit(lambda n: r[n > 0])(r.lengths), TypeError, "mask.*traced.*filter"),
+    (lambda r: jax.jit(lambda i: r[i:])(1), TypeError, "traced.*take_rows"),
+    (lambda r: jax.jit(lambda i: r[:, ::i])(1), TypeError, "step.*static"),
+    (lambda r: jax.jit(Ragged.take_rows)(r, r.lengths), ValueError, "traced.*capacity="),
+    (lambda r: r.take_rows([0, 0], capacity=3), ValueError, "capacity is 3.*capacity=4"),
+    (lambda r: long(2**20).take_rows([0] * 4096), OverflowError, "take_rows.*batches"),
+    (lambda r: r.filter(X > 0), TypeError, "boolean Ragged.*with_values"),
+    (lambda r: r.first(), IndexError, "row 1.*length 0.*fill="),
+    (lambda r: r.last(), IndexError, "row 1.*length 0.*fill="),
+    (lambda r: r.combinations(0), ValueError, "at least 1"),
+    (lambda r: r.combinations(2, capacity=0), ValueError, "capacity=1"),
+    (lambda r: jax.jit(lambda r: r.combinations(2))(r), ValueError, "traced.*capacity="),
+    (lambda r: long(65536, 65536).combinations(2), OverflowError, "combinations.*batches"),
+    (lambda r: ragged.cartesian(r, r, capacity=4), ValueError, "capacity=5"),
+    (lambda r: ragged.cartesian(r, r[1:]), ValueError, "number of rows"),
+    (lambda r: ragged.cartesian(r, X), TypeError, "b must be a Ragged"),
+    (lambda r: ragged.cartesian(long(65536), long(65536)), OverflowError, "cartesian"),
+    (lambda r: (-r).searchsorted(r), ValueError, "never fall.*position 1 of row 0.*Sort"),
+    (lambda r: r.histogram(ragged.where(r > 1, r, np.nan)), ValueError, "never fall.*NaN last"),
+    (lambda r: r.searchsorted(r, "up"), ValueError, "'left' or 'right'"),
+    (lambda r: r.searchsorted(X[1:]), ValueError, "one value a row.*Ragged"),
+    (lambda r: r.searchsorted(1j), TypeError, "no order"),
+    (lambda r: r.astype("uint32").searchsorted(-1), TypeError, "holds both.*astype"),
+    (lambda r: r.histogram(X), TypeError, "edges must be a Ragged.*tile"),
+    (lambda r: r.histogram(r[1:]), ValueError, "number of rows"),
+    (lambda r: r[..., None].histogram(r), ValueError, "no feature axes"),
+    (lambda r: r.histogram(r, r[:, 1:]), ValueError, "same offsets"),
+    (lambda r: ragged.zip(a=r).categorical(jax.random.key(0)), TypeError, "record"),
+    (lambda r: ragged.stack([r])[0], ValueError, "stack.*vmap"),
     (lambda r: ragged.zip(a=r)["b"], KeyError, r"\['a'\]"),
     (lambda r: ragged.zip(a=r, b=X), TypeError, "'b' must be a Ragged"),
     (lambda r: ragged.concat([]), ValueError, "at least one"),
@@ -141,6 +205,21 @@ AT_RUN_TIME = [
     (lambda n: lengths([1, 2]).map(jnp.add, lengths(n)), [1, 2], [2, 1], "same offsets"),
     (lambda n: lengths([1, 2]).sum(where=lengths(n) > 0), [1, 2], [2, 1], "same offsets"),
     (lambda n: ragged.zip(a=lengths([1, 2]), b=lengths(n)), [1, 2], [2, 1], "same offsets"),
+    (lambda n: lengths([1, 2])[lengths(n) > 0], [1, 2], [2, 1], "same offsets"),
+    (lambda n: lengths([1, 2])[Ragged(n, [0, 0, 2])], [1, 0], [1, 2], "Position 2.*row 1"),
+    (lambda n: lengths(n)[:, -1], [1, 2], [3, 0], "Position -1.*row 1"),
+    (lambda n: lengths([1, 2]).take_rows(n, capacity=3), [0, -1], [0, 2], "Row 2"),
+    (lambda n: lengths([1, 2]).take_rows(n, capacity=3), [0, -1], [1, 1], "capacity=4"),
+    (lambda n: lengths(n).combinations(2, capacity=2), [1, 2], [0, 3], "capacity=3"),
+    (lambda n: ragged.cartesian(*[lengths(n)] * 2, capacity=5), [1, 2], [0, 3], "capacity=9"),
+    (
+        lambda n: Ragged(np.ones(70000), n).combinations(2, capacity=1)[0],
+        [0, 2],
+        [0, 70000],
+        "int32",
+    ),
+    (lambda n: Ragged(n, [0, 1, 3]).searchsorted(1), [5, 1, 1], [0, 2, 1], "1 of row 1"),
+    (lambda n: lengths([3]).histogram(Ragged(n, [0, 2])), [1, 2], [2, 1], "never fall"),
 ]
 
 
@@ -157,6 +236,11 @@ def test_bad_traced_input_raises_when_any_part_is_used(backend, call, good, bad,
 def test_check_fires_when_only_the_gradient_is_used(backend):
     slope = jax.grad(lambda x, n: Ragged.from_lengths(x, n).sum().sum())
     raises_at_run_time("add up to 4", slope, X, np.array([2, 2]))
+
+
+def test_capacity_of_pairs_is_checked_when_only_the_gradient_is_used(backend):
+    slope = jax.grad(lambda x, n: Ragged(x, n).combinations(2, capacity=2)[0].values.sum())
+    raises_at_run_time("capacity=3", slope, X, np.array([0, 3]))
 
 
 def test_closed_over_offsets_are_checked_while_tracing():
