@@ -38,6 +38,13 @@ def _describe(x: Any) -> str:
     return f"an array of shape {x.shape} and dtype {x.dtype}" if is_array else f"{x!r:.60}"
 
 
+def _saturated(x: Any) -> Any:
+    """A part of a slice that fits in int32, and cuts any axis as `x` does."""
+    if is_traced(x):
+        return as_integers(x, "A slice's bound")
+    return x if x is None else min(max(operator.index(x), -INT32_MAX), INT32_MAX)
+
+
 def _read_slice(cut: slice, advice: str | None) -> slice:
     """With Python ints where it is concrete. `advice` is for a traced bound, and refuses it."""
     parts = cut.start, cut.stop, cut.step
@@ -51,10 +58,9 @@ def _read_slice(cut: slice, advice: str | None) -> slice:
         raise TypeError("The step of a slice must be static, but it is traced. Pass a Python int.")
     if advice and is_traced(*parts):
         raise TypeError(f"This slice sets an array's shape, so it cannot be traced.\n{advice}")
-    start, stop, step = (x if x is None or is_traced(x) else operator.index(x) for x in parts)
-    if step == 0:
+    if _saturated(cut.step) == 0:
         raise ValueError("The step of a slice cannot be zero.")
-    return slice(start, stop, step)
+    return slice(*map(_saturated, parts))
 
 
 def _read_features(items: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -135,19 +141,11 @@ def _require_concrete(form: str, rows: str, *arrays: Any) -> None:
         )
 
 
-def _saturated(x: Any) -> Any:
-    """An int32 bound that cuts every row as `x` does."""
-    if x is None or is_traced(x):
-        return x if x is None else as_integers(x, "A slice's bound")
-    return np.int32(min(max(x, -INT32_MAX), INT32_MAX))
-
-
 def _by_positions(r: Ragged, positions: Any) -> Any:
     if not isinstance(positions, slice):
         return _select.take_position(r, as_integers(positions, "The position"))
     cut = _read_slice(positions, None)
-    step = int(_saturated(cut.step or 1))
-    return _select.slice_each_row(r, _saturated(cut.start), _saturated(cut.stop), step)
+    return _select.slice_each_row(r, cut.start, cut.stop, cut.step or 1)
 
 
 def _in_one_row(r: Ragged, row: Any, positions: Any) -> Any:

@@ -54,7 +54,7 @@ def check_rows(rows: Any, num_rows: int, checks: Checks) -> None:
         (rows < -num_rows) | (rows >= num_rows),
         IndexError,
         "Row {row} is out of range for a Ragged with {num_rows} rows.\n"
-        "Pass indices in [-{num_rows}, {num_rows}).",
+        "Pass an index below {num_rows}, or a negative one to count from the end.",
         row=rows,
         num_rows=num_rows,
     )
@@ -104,24 +104,20 @@ def take_rows(self: Ragged, rows: Any, *, capacity: int | None = None) -> Ragged
 
 def slice_rows(r: Ragged, rows: slice) -> Ragged:
     """`r[a:b:step]`, with static bounds."""
-    start, stop, step = rows.indices(len(r))
-    chosen = range(start, stop, step)
-    if chosen == range(len(r)):
+    if range(len(r))[rows] == range(len(r)):
         return r
-    if len(chosen) < 2:  # A step that is never taken may be too large for an array index.
-        rows = slice(start, start + len(chosen))
     xp, bounds = numpy_if_concrete(r.offsets)
     return _from_runs(r, bounds[:-1][rows], xp.diff(bounds)[rows])
 
 
 def slice_each_row(r: Ragged, start: Any, stop: Any, step: int) -> Ragged:
-    """`r[:, start:stop:step]`. The bounds are None or int32 scalars, which may be traced."""
+    """`r[:, start:stop:step]`. The bounds are None or fit in int32, and may be traced."""
     if start is None and stop is None and abs(step) == 1:
         return r if step == 1 else flip(r)
-    ends = np.int32([-INT32_MAX - 1, INT32_MAX])[:: np.sign(step)]
-    xp, bounds, start, stop = numpy_if_concrete(
-        r.offsets, ends[0] if start is None else start, ends[1] if stop is None else stop
-    )
+    defaults = (-INT32_MAX - 1, INT32_MAX)[:: 1 if step > 0 else -1]
+    ends = [default if i is None else i for i, default in zip((start, stop), defaults, strict=True)]
+    ends = [i if kernels.is_traced(i) else np.int32(i) for i in ends]
+    xp, bounds, start, stop = numpy_if_concrete(r.offsets, *ends)
     lengths, lowest = xp.diff(bounds), -int(step < 0)
     start, stop = (
         xp.clip(xp.where(i < 0, i + lengths, i), lowest, lengths + lowest) for i in (start, stop)

@@ -104,7 +104,7 @@ AT_ONCE = [
     (lambda r: r[..., None][[0], :, [0]], TypeError, "pair.*in steps"),
     (lambda r: jax.jit(lambda k: r[..., None][..., k])(0), TypeError, "static.*map"),
     (lambda r: r[..., 0, ...], IndexError, "one ellipsis"),
-    (lambda r: r[3], IndexError, r"Row 3.* 3 rows.*\[-3, 3\)"),
+    (lambda r: r[3], IndexError, "Row 3.* 3 rows.*below 3"),
     (lambda r: r[-(2**70)], IndexError, "out of range.* 3 rows"),
     (lambda r: r[[0, -4]], IndexError, "Row -4"),
     (lambda r: r[0, 2], IndexError, "Position 2.*row 0.*length 2"),

@@ -38,6 +38,7 @@ def test_every_slice_is_pythons(r, step):
         assert r[:, cut].to_list() == [row[cut] for row in ROWS], cut
         assert r[cut].to_list() == ROWS[cut], cut
         assert r[cut].capacity == r[:, cut].capacity == r.capacity
+    assert r[3, -(2**70) :: step].tolist() == ROWS[3][-(2**70) :: step]
 
 
 @portable_in_sweep
