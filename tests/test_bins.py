@@ -106,6 +106,7 @@ def test_weights_may_be_records_and_get_gradients(backend):
     assert (dw.tolist(), dx.tolist()) == ([10, 0, 6, 10, 0], [0] * 5)
 
 
+@portable_in_sweep
 def test_draws_follow_the_softmax(backend):
     shares, count = np.float32([0, 0.1, 0.6, 0, 0.3, 0]), 20_000
     with np.errstate(divide="ignore"):

@@ -137,6 +137,7 @@ def test_the_padding_of_an_index_is_invisible(backend, x64, r):
         assert get(r, keep).capacity == r.capacity
 
 
+@portable_in_sweep
 def test_gradient_reaches_the_selected_elements(backend, r):
     def total(x):
         s = r.with_values(x)
