@@ -5,6 +5,7 @@ from ._batches import batches
 from ._elementwise import where
 from ._gather_sum import gather_sum
 from ._kernels import backend, options
+from ._pairs import cartesian
 from ._ragged import Ragged
 from ._records import zip
 from ._restructure import concat
@@ -16,6 +17,7 @@ __all__ = [
     "Ragged",
     "backend",
     "batches",
+    "cartesian",
     "concat",
     "gather_sum",
     "options",

@@ -8,20 +8,24 @@ from jaxtyping import Array, Int32, PyTree, Shaped
 from . import (
     _arrow,
     _awkward,
+    _bins,
     _construct,
     _csr,
     _elementwise,
     _export,
+    _index,
     _layout,
     _map,
     _padded,
+    _pairs,
     _quantile,
-    _records,
     _reduce,
     _repr,
     _restructure,
     _rows,
+    _sample,
     _scan,
+    _select,
     _sort,
     _stack,
 )
@@ -118,7 +122,16 @@ class Ragged(AbstractRagged):
 
     # Restructure
     pick = _restructure.pick
-    __getitem__ = _records.getitem
+    __getitem__ = _index.getitem
+    take_rows = _select.take_rows
+    filter = _select.filter
+    first = _select.first
+    last = _select.last
+    flip = _select.flip
+    combinations = _pairs.combinations
+    searchsorted = _bins.searchsorted
+    histogram = _bins.histogram
+    categorical = _sample.categorical
 
     # Order
     sort = _sort.sort
