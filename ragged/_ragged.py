@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 from jaxtyping import Array, Int32, PyTree, Shaped
 
 from . import (
+    _associative,
+    _buckets,
     _construct,
+    _differences,
     _elementwise,
     _layout,
     _map,
@@ -18,6 +21,7 @@ from . import (
     _rows,
     _scan,
     _stack,
+    _whole_rows,
 )
 from ._base import AbstractRagged
 from ._elementwise import binary, unary
@@ -101,6 +105,16 @@ class Ragged(AbstractRagged):
     cummax = _scan.cummax
     cummin = _scan.cummin
     cumlogsumexp = _scan.cumlogsumexp
+    reduce = _associative.reduce
+    associative_scan = _associative.associative_scan
+    diff = _differences.diff
+    unwrap = _differences.unwrap
+
+    # Whole rows
+    bucketed = _buckets.bucketed
+    map_rows = _whole_rows.map_rows
+    transform_rows = _whole_rows.transform_rows
+    scan_rows = _whole_rows.scan_rows
 
     # Restructure
     pick = _restructure.pick

@@ -1,0 +1,114 @@
+"""Reductions and scans with a user's operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, PyTree
+
+from . import _kernels as kernels
+from ._base import offsets_of, same_rows
+from ._checks import Checks
+from ._construct import gather
+from ._functions import conform, require_function, row_fills, specialise
+from ._groups import as_where
+from ._kernels import Offsets, PerRow, Slots, associative
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+Operation = Callable[[Any, Any], Any]
+
+
+def _checked(op: Operation) -> Operation:
+    advice = "It combines two single elements into one. Convert the elements to that type first."
+    return lambda a, b: conform(op(a, b), a, "op", advice)
+
+
+def _reduce_rows(
+    op: Operation, _: None, offsets: Offsets, values: PyTree[Slots], empty: PyTree[Array]
+) -> PyTree[PerRow]:
+    return associative.reduce(_checked(op), offsets, values, empty)
+
+
+def _scan_rows(
+    op: Operation, reverse: bool, offsets: Offsets, values: PyTree[Slots]
+) -> PyTree[Slots]:
+    return associative.scan(_checked(op), offsets, values, reverse)
+
+
+@jax.jit
+def _compact(
+    offsets: Offsets, values: PyTree[Slots], where: Bool[Array, " capacity"]
+) -> tuple[Offsets, PyTree[Slots]]:
+    size = len(where)
+    keep = kernels.valid(offsets, size) & where
+    before = jnp.cumulative_sum(keep, dtype=jnp.int32, include_initial=True)
+    targets, offsets = jnp.where(keep, before[:-1], size), kernels.take(before, offsets)
+    sources = (
+        jnp.zeros_like(targets).at[targets].set(jnp.arange(size, dtype=jnp.int32), mode="drop")
+    )
+    return offsets, gather(offsets, values, sources)
+
+
+def reduce(
+    self: Ragged,
+    op: Operation,
+    identity: Any,
+    axis: int | None = 1,
+    *,
+    where: Ragged | None = None,
+    keepdims: bool = False,
+) -> PyTree[Array]:
+    """Combine each row's elements in order with an associative `op`. An empty row gives `identity`.
+
+    `op` takes two single elements, arrays or records, and returns one of the same type. It need
+    not commute, and may close over parameters. `axis`, `where` and `keepdims` are those of `sum`,
+    but an element stays whole: there is no feature axis to choose, and one flag an element.
+
+    >>> Ragged.from_rows([[12, 18], [], [5]]).reduce(jnp.gcd, 0).tolist()
+    [6, 0, 5]
+    """
+    offsets, values, checks = offsets_of(self), self.values, Checks()
+    require_function(op, "reduce")
+    scalars = all(x.ndim == 1 for x in jax.tree.leaves(values))
+    if axis not in ((1, -1, None) if scalars else (1,)):
+        raise ValueError(
+            f"reduce combines whole elements, so it cannot take axis={axis} here.\n"
+            "Use axis=1, or axis=None if the elements have no features. To combine the features "
+            "of each element, use r.map."
+        )
+    empty, flags = row_fills(identity, values, "identity"), as_where(self, where, checks)
+    if flags is not None:
+        if flags.ndim > 1:
+            raise ValueError(
+                f"reduce combines whole elements, but where= has feature shape {flags.shape[1:]}."
+                "\nPass one flag an element."
+            )
+        offsets, values = _compact(offsets, values, flags)
+    if axis is None:
+        offsets = jnp.stack([offsets[0], offsets[-1]])
+    out = specialise(_reduce_rows, op, None, values, values)(offsets, values, empty)
+    if keepdims or axis is None:
+        out = jax.tree.map(lambda x: x[:, None] if keepdims else x[0], out)
+    return checks.guard(out)
+
+
+def associative_scan(self: Ragged, op: Operation, *, reverse: bool = False) -> Ragged:
+    """The running results of an associative `op` along each row. `op` is as for `reduce`.
+
+    `reverse` is static. As in `lax.associative_scan`, it starts from the end of the row, and
+    the later elements are then the first operand.
+
+    >>> fill_forward = lambda a, b: jnp.where(b == 0, a, b)
+    >>> Ragged.from_rows([[7, 0, 0, 3], [], [0, 1]]).associative_scan(fill_forward).to_list()
+    [[7, 7, 7, 3], [], [0, 1]]
+    """
+    offsets, values = offsets_of(self), self.values
+    require_function(op, "associative_scan")
+    return same_rows(
+        self, specialise(_scan_rows, op, bool(reverse), values, values)(offsets, values)
+    )

@@ -1,0 +1,108 @@
+"""Operations on the steps between neighbouring elements."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from . import _dtypes, _offsets
+from . import _kernels as kernels
+from ._base import build, offsets_of, same_rows
+from ._checks import Checks, numpy_if_concrete
+from ._construct import gather
+from ._convert import as_array, on_device
+from ._kernels import Offsets, Slots, masked
+from ._restructure import run_sources
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+@jax.jit
+def _diff(offsets: Offsets, shorter: Offsets, x: Slots) -> Slots:
+    _dtypes.of_sum(x.dtype)  # Refuses keys.
+    sources = run_sources(shorter, lax.optimization_barrier(offsets)[:-1], len(x))
+    earlier, later = gather(shorter, x, sources), gather(shorter, x, sources + 1)
+    return later != earlier if x.dtype == bool else later - earlier
+
+
+def diff(self: Ragged) -> Ragged:
+    """Each element less the one before it, as `np.diff`. The capacity stays.
+
+    A row becomes one shorter, unless it is empty.
+
+    >>> Ragged.from_rows([[1, 4, 9], [], [5]]).diff().to_list()
+    [[3, 5], [], []]
+    """
+    xp, offsets = numpy_if_concrete(offsets_of(self))
+    shorter = on_device(_offsets.accumulate(xp.maximum(xp.diff(offsets) - 1, 0)))
+    values = jax.tree.map(lambda x: _diff(self.offsets, shorter, x), self.values)
+    return build(type(self), values, shorter)
+
+
+def _turns(step: Array, period: Array) -> Array:
+    """The nearest whole number of periods in a step that is not negative. A tie rounds down."""
+    if jnp.issubdtype(step.dtype, jnp.integer):
+        return step // period + (step % period > period // 2).astype(step.dtype)
+    # The quotient may round either way at a tie, so the remainder decides.
+    turns = jnp.floor(step / period)
+    turns += (step - turns * period > period / 2).astype(step.dtype)
+    return masked(jnp.isfinite(step), turns, jnp.nan)
+
+
+def _unwrapped_dtype(dtype: Any, period: Any) -> np.dtype:
+    if not (jnp.issubdtype(dtype, jnp.integer) and jnp.issubdtype(period, jnp.integer)):
+        return _dtypes.of_logsumexp(dtype)
+    if dtype.itemsize < 4:  # Too narrow for the steps, and for the result.
+        return np.dtype(np.int32)
+    if jnp.issubdtype(dtype, jnp.unsignedinteger):
+        raise TypeError(
+            f"unwrap can give negative numbers, which {dtype} cannot hold.\n"
+            "Convert to a signed dtype with r.astype first."
+        )
+    return dtype
+
+
+@jax.jit
+def _unwrap(offsets: Offsets, x: Slots, period: Array, discont: Array | None) -> Slots:
+    dtype = _unwrapped_dtype(x.dtype, period.dtype)
+    real = kernels.valid(offsets, len(x))
+    x, period = masked(real, x).astype(kernels.wide(dtype)), period.astype(kernels.wide(dtype))
+    steps = lax.stop_gradient(x - jnp.roll(x, 1, axis=0))
+    turns = jnp.sign(steps) * _turns(abs(steps), lax.stop_gradient(period))
+    if discont is not None:
+        turns = masked(~(abs(steps).astype(float) < discont.astype(float)), turns)
+    # Whole turns add up exactly, where NumPy's sum of corrections drifts.
+    turns = kernels.scan(offsets, turns.at[offsets].set(0, mode="drop"))
+    return (x - period * masked(real, turns)).astype(dtype)
+
+
+def _as_scalar(x: Any, name: str) -> Any:
+    x = as_array(x, name)
+    if x.ndim or x.dtype == bool or jnp.issubdtype(x.dtype, np.complexfloating):
+        raise TypeError(f"{name} must be one real number, but it is {x.dtype}{list(x.shape)}.")
+    return x
+
+
+def unwrap(
+    self: Ragged, period: ArrayLike = 2 * math.pi, *, discont: ArrayLike | None = None
+) -> Ragged:
+    """Add whole periods so that no step along a row exceeds half a period, as `np.unwrap`.
+
+    Steps smaller than `discont` stay as they are. Integers stay integers if `period` is one.
+
+    >>> Ragged.from_rows([[350, 10, 30], [], [10, 350]]).unwrap(360).to_list()
+    [[350, 370, 390], [], [10, -10]]
+    """
+    offsets, checks, size = offsets_of(self), Checks(), _as_scalar(period, "period")
+    positive = numpy_if_concrete(size)[1] > 0
+    checks.fail_if(~positive, ValueError, "period must be positive.\nPass the length of one turn.")
+    least = None if discont is None else _as_scalar(discont, "discont")
+    values = jax.tree.map(lambda x: _unwrap(offsets, x, size, least), self.values)
+    return checks.guard(same_rows(self, values))

@@ -1,0 +1,115 @@
+"""Scattering with a user's operation."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Int32, PyTree
+
+from . import _kernels as kernels
+from ._associative import Operation
+from ._base import NO_ROW, build
+from ._convert import AnyArray, as_integers, as_numbers, as_size, as_values
+from ._functions import fills_like, require_function
+from ._kernels import Slots
+from ._ragged import Ragged
+from ._restructure import concat
+
+
+def _as_index(item: Any) -> Any:
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    item = as_numbers(item, "indices")
+    return item if item.dtype == bool else as_integers(item, "indices")
+
+
+def _axes_indexed(index: tuple[Any, ...], ndim: int) -> int:
+    if any(item is ... for item in index):
+        return ndim
+    masks = [item for item in index if getattr(item, "dtype", None) == np.bool_]
+    return sum(item is not None for item in index) + sum(mask.ndim - 1 for mask in masks)
+
+
+def _targets(fields: list[Array], indices: Any) -> tuple[Int32[Array, "..."], int]:
+    """The flat place that each update goes to, or `NO_ROW`, and the number of axes indexed."""
+    index = tuple(map(_as_index, indices if isinstance(indices, tuple) else (indices,)))
+    axes = _axes_indexed(index, max(x.ndim for x in fields))
+    shapes = {x.shape[:axes] for x in fields}
+    if len(shapes) > 1 or len(shape := shapes.pop()) < axes:
+        raise IndexError(
+            f"The indices name {axes} axes, which each field of operand must have in common, but "
+            f"the shapes are {[x.shape for x in fields]}."
+        )
+    size = as_size(math.prod(shape), "The number of places in operand")
+    places = lax.optimization_barrier(jnp.arange(size, dtype=jnp.int32)).reshape(shape)
+    return places.at[index].get(mode="fill", fill_value=NO_ROW), axes
+
+
+def _per_target(update: AnyArray, targets: Array, features: tuple[int, ...]) -> Slots:
+    shape = targets.shape + features
+    try:
+        return jnp.broadcast_to(update, shape).reshape(targets.size, *features)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"updates has shape {update.shape}, which does not broadcast to {shape}, the shape of "
+            "operand[indices]."
+        ) from None
+
+
+@jax.jit
+def _as_rows(
+    flat: PyTree[Slots], targets: Int32[Array, " size"], updates: PyTree[Slots]
+) -> tuple[Ragged, Int32[Array, " size"]]:
+    """A row for each place that is hit, of its value and then its updates, and those places."""
+    flat, targets, updates = lax.optimization_barrier((flat, targets, updates))
+    size, order = len(targets), jnp.argsort(targets, stable=True)
+    targets, slots = targets[order], jnp.arange(size + 1, dtype=jnp.int32)
+    hit = targets != NO_ROW
+    first = hit & (targets != jnp.pad(targets, (1, 0), constant_values=-1)[:-1])
+    rows = jnp.where(first, jnp.cumsum(first, dtype=jnp.int32) - 1, NO_ROW)
+    offsets = (
+        jnp.full_like(slots, jnp.sum(hit, dtype=jnp.int32)).at[rows].set(slots[:-1], mode="drop")
+    )
+    places = jnp.full_like(targets, NO_ROW).at[rows].set(targets, mode="drop")
+
+    def pick(tree: PyTree[Slots], indices: Array) -> PyTree[Slots]:
+        return jax.tree.map(lambda x: kernels.take(x, indices), tree)
+
+    heads = build(Ragged, pick(flat, places), jnp.minimum(slots, jnp.sum(first, dtype=jnp.int32)))
+    return concat([heads, build(Ragged, pick(updates, order), offsets)], axis=1), places
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _write(operand: Array, places: Int32[Array, " size"], results: Slots, axes: int) -> Array:
+    flat = lax.collapse(lax.optimization_barrier(operand), 0, axes)
+    return flat.at[places].set(results, mode="drop").reshape(operand.shape)
+
+
+def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> PyTree[Array]:
+    """As `operand.at[indices].add(updates)`, with any associative `op` in place of addition.
+
+    Each place becomes its value combined with its updates, in their order. A place with none
+    keeps its value. As with `.at`, a negative index wraps and one out of range is dropped.
+
+    `op` is that of `Ragged.reduce`, and `operand` may be a record. An element spans the trailing
+    axes that `indices` does not name, so ending them with `...` gives `op` scalars.
+
+    >>> grid, rows, columns = jnp.full((2, 2), 12), jnp.array([0, 0, 1]), jnp.array([1, 1, 0])
+    >>> ragged.ops.scatter_reduce(jnp.gcd, grid, (rows, columns), jnp.array([8, 6, 9])).tolist()
+    [[12, 2], [3, 12]]
+    """
+    require_function(op, "scatter_reduce")
+    operand = jax.tree.map(jnp.asarray, as_values(operand, "operand", ndim=0, derived=True))
+    if all(x.size == 0 for x in jax.tree.leaves(operand)):  # JAX cannot index an empty axis.
+        return operand
+    targets, axes = _targets(jax.tree.leaves(operand), indices)
+    flat = jax.tree.map(lambda x: lax.collapse(x, 0, axes), operand)
+    updates = fills_like(updates, operand, "updates")
+    updates = jax.tree.map(lambda u, x: _per_target(u, targets, x.shape[1:]), updates, flat)
+    rows, places = _as_rows(flat, targets.ravel(), updates)
+    results = rows.reduce(op, 0)  # The empty rows are never written.
+    return jax.tree.map(lambda x, result: _write(x, places, result, axes), operand, results)

@@ -1,0 +1,265 @@
+"""Running a user's function on each whole row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, PyTree
+
+from . import _layout
+from ._base import is_ragged, offsets_of, same_rows
+from ._checks import Checks, numpy_if_concrete
+from ._convert import AnyArray, as_array, as_size, as_values, field_name, is_array_data
+from ._functions import (
+    as_result,
+    conform,
+    describe,
+    one_of,
+    require_function,
+    row_fills,
+    specialise,
+)
+from ._kernels import Offsets, PerRow, is_traced, masked
+from ._plan import BucketPlan, check_plan, check_size, plan_buckets
+from ._schedules import Data, Function, by_plan, in_chunks
+
+if TYPE_CHECKING:
+    from ._ragged import Ragged
+
+
+def _run(
+    name: str,
+    function: Function,
+    offsets: Offsets,
+    data: Data,
+    plan: BucketPlan | None,
+    max_length: int | None,
+    checks: Checks,
+    *,
+    skip_empty: bool,
+) -> Data:
+    xp, bounds = numpy_if_concrete(offsets)
+    lengths = xp.diff(bounds)
+    if max_length is not None:
+        max_length, longest = as_size(max_length, "max_length"), xp.max(lengths, initial=0)
+        checks.fail_if(
+            longest > max_length,
+            ValueError,
+            "The longest row has {longest} elements, but max_length is {max_length}.\n"
+            "Pass max_length={longest} or more.",
+            longest=longest,
+            max_length=max_length,
+        )
+    if plan is not None:
+        check_plan(plan, offsets, checks)
+    elif not is_traced(offsets):
+        plan = plan_buckets(lengths[lengths > 0] if skip_empty else lengths)
+        check_size(plan)
+    elif max_length is not None:
+        return in_chunks(function, offsets, data, max_length, skip_empty)
+    else:
+        raise ValueError(
+            f"{name} cannot choose the widths, because the offsets are traced.\n"
+            "Pass plan=ragged.plan_buckets(lengths), made outside jit, or max_length=, a Python "
+            "int that is large enough for every call."
+        )
+    return by_plan(function, offsets, data, plan, skip_empty)
+
+
+def _as_per_row(x: Any, rows: int, name: str) -> AnyArray:
+    x = as_array(x, name)
+    if x.shape[:1] != (rows,):
+        raise ValueError(
+            f"{name} must have one value a row, so a first axis of {rows}, but its shape is "
+            f"{x.shape}.\nBroadcast a value that all rows share, or close over it. For one value "
+            "a slot, use r.with_values(x)."
+        )
+    return x
+
+
+def _prepare(
+    name: str, r: Ragged, f: Callable[..., Any], args: tuple[Any, ...], checks: Checks
+) -> tuple[Data, Callable[[Data, Array], PyTree[Array]]]:
+    """The arrays among the arguments, and `f` as a function of one row's share of them."""
+    require_function(f, name)
+    leaves, structure = jax.tree.flatten_with_path(
+        args, is_leaf=lambda x: x is not args and is_array_data(x)
+    )
+    per_slot, per_row, static = {}, {}, {}
+    for i, (path, x) in enumerate(leaves):
+        if is_ragged(x):
+            per_slot[i] = _layout.aligned_values(r, x, checks)
+        elif x is None or callable(x):  # A Module's missing bias, or its activation.
+            static[i] = x
+        else:
+            per_row[i] = _as_per_row(x, _layout.num_rows(r), field_name("args", path))
+
+    def call(row: Data, mask: Bool[Array, " width"]) -> PyTree[Array]:
+        values, others = row.per_slot
+        found = others | row.per_row | static
+        return as_result(
+            f(values, mask, *structure.unflatten(map(found.get, range(len(found))))), "f"
+        )
+
+    return Data((r.values, per_slot), per_row), call
+
+
+class _OneType:
+    """Compares what a function returns at each width with what it returned at the first."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+        self._first: tuple[int, str] | None = None
+
+    def check(self, width: int, result: PyTree[Array]) -> None:
+        self._first = self._first or (width, describe(result))
+        if describe(result) != self._first[1]:
+            raise ValueError(
+                f"f's result must not depend on the width, but it is {self._first[1]} at width "
+                f"{self._first[0]} and {describe(result)} at width {width}.\n{self._advice}"
+            )
+
+
+@jax.jit
+def _unless_empty(
+    offsets: Offsets, results: PyTree[PerRow], fills: PyTree[Array]
+) -> PyTree[PerRow]:
+    filled = jnp.diff(lax.optimization_barrier(offsets)) > 0
+    return jax.tree.map(lambda x, fill: masked(filled, x, fill), results, fills)
+
+
+def map_rows(
+    self: Ragged,
+    f: Callable[..., Any],
+    *args: Any,
+    plan: BucketPlan | None = None,
+    max_length: int | None = None,
+    fill: Any = None,
+) -> PyTree[PerRow]:
+    """Call `f(row, mask, *args)` on each row, and stack the results in row order.
+
+    `row` is `[width, ...]`, padded with copies of its last element, and `mask` marks the real
+    ones. An empty row runs `f` on zeros with no mask set. Traced offsets need `plan` or
+    `max_length`, which are static and raise if they are too small.
+
+    Args:
+        args: Each is a `Ragged` with the same rows, which is padded likewise, or a pytree of
+            `[num_rows, ...]` arrays (one value a row).
+        plan: The widths to pad to, from `ragged.plan_buckets`.
+        max_length: A bound on the lengths. One compilation then serves any lengths within it.
+        fill: The result for an empty row, on which `f` then does not run.
+
+    >>> r = Ragged.from_rows([[1, 5, 2], [], [4]])
+    >>> r.map_rows(lambda row, mask: row.max() - row.min(), fill=-1).tolist()
+    [4, -1, 0]
+    """
+    offsets, checks = offsets_of(self), Checks()
+    data, call = _prepare("map_rows", self, f, args, checks)
+    same = _OneType("For one result an element, use transform_rows.")
+
+    def on_row(row: Data, mask: Bool[Array, " width"]) -> Data:
+        same.check(len(mask), out := call(row, mask))
+        return Data(None, out)
+
+    skip, function = fill is not None, jax.vmap(on_row)
+    out = _run(
+        "map_rows", function, offsets, data, plan, max_length, checks, skip_empty=skip
+    ).per_row
+    return checks.guard(_unless_empty(offsets, out, row_fills(fill, out, "fill")) if skip else out)
+
+
+def transform_rows(
+    self: Ragged,
+    f: Callable[..., Any],
+    *args: Any,
+    plan: BucketPlan | None = None,
+    max_length: int | None = None,
+) -> Ragged:
+    """As `map_rows`, where `f` returns `[width, ...]` and the result has the same rows.
+
+    What `f` returns outside the mask is dropped. It does not run on an empty row.
+
+    >>> r = Ragged.from_rows([[1, 5, 2], [], [4]])
+    >>> r.transform_rows(lambda row, mask: row - row[0]).to_list()
+    [[0, 4, 1], [], [0]]
+    """
+    offsets, checks = offsets_of(self), Checks()
+    data, call = _prepare("transform_rows", self, f, args, checks)
+    same = _OneType("Only the first axis of each result may have the size of the width.")
+
+    def on_row(row: Data, mask: Bool[Array, " width"]) -> Data:
+        out = call(row, mask)
+        if any(x.shape[:1] != mask.shape for x in jax.tree.leaves(out)):
+            raise ValueError(
+                f"f must return one value an element, so a first axis of width {len(mask)}, but "
+                f"it returned {describe(out)}.\nFor one result a row, use map_rows."
+            )
+        same.check(len(mask), one_of(out))
+        return Data(out, None)
+
+    function = jax.vmap(on_row)
+    out = _run("transform_rows", function, offsets, data, plan, max_length, checks, skip_empty=True)
+    return checks.guard(same_rows(self, out.per_slot))
+
+
+def _scan_row(
+    step: Callable[..., Any], reverse: bool, row: Data, mask: Bool[Array, " width"]
+) -> Data:
+    # A padded step repeats the first real one. Going on from the last carry could leave the
+    # domain of `step`, and give its parameters a gradient of 0 * NaN.
+    first = jax.tree.map(lambda x: x[-1 if reverse else 0], row.per_slot)
+    repeat = lax.stop_gradient((row.per_row, first))
+
+    def choose(real: Array, a: PyTree[Array], b: PyTree[Array]) -> PyTree[Array]:
+        return jax.tree.map(lambda x, y: jnp.where(real, x, y), a, b)
+
+    def advance(carry: PyTree[Array], slot: tuple[PyTree[Array], Array]) -> tuple[Any, Any]:
+        element, real = slot
+        out = step(*choose(real, (carry, element), repeat))
+        if not isinstance(out, tuple | list) or len(out) != 2:
+            raise TypeError(f"step must return a pair (carry, y), but it returned {out!r}.")
+        new = conform(out[0], carry, "For the carry, step", "Give init the type of its result.")
+        return choose(real, new, carry), None if out[1] is None else as_result(out[1], "step")
+
+    last, ys = lax.scan(advance, row.per_row, (row.per_slot, mask), reverse=reverse)
+    return Data(ys, last)
+
+
+def _scan_bucket(step: Callable[..., Any], reverse: bool, bucket: Data, mask: Array) -> Data:
+    return jax.vmap(lambda *row: _scan_row(step, reverse, *row))(bucket, mask)
+
+
+def scan_rows(
+    self: Ragged,
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    init: PyTree[PerRow],
+    *,
+    reverse: bool = False,
+    plan: BucketPlan | None = None,
+    max_length: int | None = None,
+) -> tuple[PyTree[PerRow], Any]:
+    """Run `step(carry, element) -> (carry, y)` along each row, from `init[i]` in row `i`.
+
+    Returns the last carries, and a `Ragged` of `y`, or None if `y` is. An empty row keeps its
+    `init`. `reverse` is static, and `plan` and `max_length` are those of `map_rows`.
+
+    >>> r = Ragged.from_rows([[1, 2, 3], [], [4]])
+    >>> last, before = r.scan_rows(lambda n, digit: (10 * n + digit, n), jnp.zeros(3, int))
+    >>> last.tolist(), before.to_list()
+    ([123, 0, 4], [[0, 1, 12], [], [0]])
+    """
+    offsets, checks, rows = offsets_of(self), Checks(), _layout.num_rows(self)
+    require_function(step, "scan_rows")
+    init = jax.tree.map_with_path(
+        lambda path, x: _as_per_row(x, rows, field_name("init", path)),
+        as_values(init, "init", ndim=0, derived=True),
+    )
+    function = specialise(_scan_bucket, step, bool(reverse), init, self.values)
+    data = Data(self.values, init)
+    ys, last = _run("scan_rows", function, offsets, data, plan, max_length, checks, skip_empty=True)
+    ys = None if ys is None else same_rows(self, ys)
+    return checks.guard((_unless_empty(offsets, last, init), ys))

@@ -1,0 +1,25 @@
+"""Reductions for code that has ids and no `Ragged`. The names follow `jax.ops`."""
+
+from ._scatter import scatter_reduce
+from ._segments import (
+    segment_logsumexp,
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_prod,
+    segment_reduce,
+    segment_softmax,
+    segment_sum,
+)
+
+__all__ = [
+    "scatter_reduce",
+    "segment_logsumexp",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_reduce",
+    "segment_softmax",
+    "segment_sum",
+]
