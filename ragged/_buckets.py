@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from ._ragged import Ragged
 
 RowVector = Int32[Array, " rows"]
-# Up to this many widths, counting is several times as fast as XLA's sort.
-_COUNTED_WIDTHS = 32
 
 
 class Sorting(NamedTuple):
@@ -42,21 +40,13 @@ def sort_rows(offsets: Offsets, widths: tuple[int, ...]) -> Sorting:
     """`widths` rise. A row that is too long counts as one of the widest."""
     lengths, floors = jnp.diff(offsets), np.array((0, *widths)[:-1], np.int32)
     kinds = jnp.sum(lengths[None] <= floors[:, None], axis=0, dtype=jnp.int32)
-    member = kinds[:, None] == jnp.arange(len(widths) + 1, dtype=jnp.int32)[None]
-    sizes, rows = jnp.sum(member, axis=0, dtype=jnp.int32), jnp.arange(len(kinds), dtype=jnp.int32)
-
-    def invert(permutation: RowVector) -> RowVector:
-        return jnp.zeros_like(permutation).at[permutation].set(rows, unique_indices=True)
-
-    if len(widths) > _COUNTED_WIDTHS:
+    sizes = jnp.zeros(len(widths) + 1, jnp.int32).at[kinds].add(1)
+    rows, bits = jnp.arange(len(kinds), dtype=jnp.int32), len(kinds).bit_length()
+    if bits + len(widths).bit_length() < 32:  # XLA sorts one array much faster than two.
+        order = lax.sort(kinds << bits | rows, is_stable=False) & (2**bits - 1)
+    else:
         order = jnp.argsort(kinds).astype(jnp.int32)
-        return Sorting(kinds, sizes, invert(order), order)
-    running = (
-        jnp.cumsum(member, axis=0, dtype=jnp.int32)
-        + (jnp.cumsum(sizes, dtype=jnp.int32) - sizes)[None]
-    )
-    ranks = jnp.take_along_axis(running, kinds[:, None], axis=1, mode="clip")[:, 0] - 1
-    return Sorting(kinds, sizes, ranks, invert(ranks))
+    return Sorting(kinds, sizes, jnp.zeros_like(order).at[order].set(rows), order)
 
 
 def deal(order: RowVector, plan: BucketPlan) -> list[Int32[Array, " _"]]:

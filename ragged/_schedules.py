@@ -121,7 +121,7 @@ class _Chunking(NamedTuple):
 
 def _chunking(rows: int, capacity: int, max_length: int) -> _Chunking:
     strides = tuple(2**k for k in reversed(range((max_length - 1).bit_length() + 1)))
-    slots = strides[0] * max(1, capacity // (_CHUNKS * strides[0]))
+    slots = strides[0] * max(1, ceil_div(capacity, _CHUNKS * strides[0]))
     places = min(slots, ceil_div(rows, _ROW_SHARE))
     # A row takes one place, or under twice its length in slots. Each kind has one partial chunk.
     chunks = min(rows, ceil_div(rows, places) + ceil_div(2 * capacity, slots) + len(strides))
@@ -193,14 +193,16 @@ def in_chunks(
         per_row = jax.tree.map(lambda x: resize(x, chunking.counts[-1]), out.per_row)
         return Data(jax.tree.map(join, out.per_slot), per_row)
 
+    # Without the inner checkpoints, each step would fill in residuals for every width. Without
+    # the outer one, the loop would store a copy of the function's parameters for each step.
+    checkpoint = functools.partial(jax.checkpoint, prevent_cse=False)
     kinds = zip(chunking.strides, chunking.counts, strict=True)
-    branches: list[Callable[..., Data]] = [functools.partial(run, *kind) for kind in kinds]
-    branches.append(functools.partial(_zeros, branches[0]))
+    branches = [checkpoint(functools.partial(run, *kind)) for kind in kinds]
+    skip = functools.partial(_zeros, branches[0])
 
-    # Otherwise each chunk, even a skipped one, would store the residuals of every width.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
+    @checkpoint
     def step(chunk: tuple[Array, Data, Array]) -> Data:
-        return lax.switch(chunk[0], branches, *chunk[1:])
+        return lax.switch(chunk[0], [*branches, skip], *chunk[1:])
 
     out = join_places([lax.map(step, filled)], 2)
     return Data(unpad(offsets, out.per_slot, starts, capacity), _read(out.per_row, places))

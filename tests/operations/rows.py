@@ -70,17 +70,31 @@ def by_unsorted_ids(r):
     return r.with_values(shares) + (both + ops.segment_max(x, ids, len(r)))[:, None]
 
 
+def in_order(r):
+    arguments = r.values, r.row_ids, len(r), True
+    least = jnp.minimum(ops.segment_min(*arguments), 2)
+    return ops.segment_prod(*arguments) + least + ops.segment_reduce(jnp.add, 0, *arguments)
+
+
 def scattered(r):
     start = jnp.ones((len(r), *r.shape[2:]), r.dtype)
     return ops.scatter_reduce(compose, (start, 0 * start), r.row_ids, affine(r).values)[1]
 
 
 TABLE = {
-    "bucketed": Operation(lambda r: r.bucketed(any_lengths(r)).to_ragged(), np.copy),
     "map_rows with a plan": Operation(
-        lambda r: r.map_rows(summary, 2 * r, r.sum(), plan=any_lengths(r), fill=3),
-        lambda x: 2 * (x * x).sum(0) + np.sin(x[-1]) * x.sum(0) if len(x) else x.sum(0) + 3,
+        lambda r: r.map_rows(summary, r, r.sum(), plan=any_lengths(r), fill=3),
+        lambda x: (x * x).sum(0) + np.sin(x[-1]) * x.sum(0) if len(x) else x.sum(0) + 3,
     ),
+    "diff of unwrap": Operation(
+        lambda r: r.unwrap(1.3).diff(), lambda x: np.diff(np.unwrap(x, period=1.3, axis=0), axis=0)
+    ),
+}
+
+# These have loops and branches, which take long to compile. tests/test_rows_contract.py runs the
+# contract on them: a part by default, and all of it in a sweep.
+SLOW = {
+    "bucketed": Operation(lambda r: r.bucketed(any_lengths(r)).to_ragged(), np.copy),
     "transform_rows with max_length": Operation(
         lambda r: r.transform_rows(centred, max_length=r.capacity),
         lambda x: x.cumsum(0) - (x**2).sum(0) / 8,
@@ -89,9 +103,12 @@ TABLE = {
     "associative_scan": Operation(
         composed_from_the_end, lambda x: composed_prefixes(x[::-1])[:0:-1]
     ),
-    "diff of unwrap": Operation(
-        lambda r: r.unwrap(1.3).diff(), lambda x: np.diff(np.unwrap(x, period=1.3, axis=0), axis=0)
+    "reduce with where": Operation(
+        lambda r: r.reduce(jnp.logaddexp, -jnp.inf, where=r > -0.7),
+        lambda x: logsumexp(x[x > -0.7]),
+        takes_features=False,
     ),
+    "segments in order": Operation(in_order, lambda x: x.prod(0) + x.min(0, initial=2) + x.sum(0)),
     "segments in any order": Operation(
         by_unsorted_ids,
         lambda x: np.exp(log_softmax(x)) + x.sum(0) + logsumexp(x) + x.max(0, initial=-np.inf),

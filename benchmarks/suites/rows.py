@@ -1,0 +1,164 @@
+"""Functions of whole rows, custom reductions, and the worked problems."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+import ragged
+from ragged import Ragged, ops
+
+from .. import recipes
+from ..data import draw_lengths
+from ..timing import Race, Result, compiled
+
+Weights = tuple[Float[Array, "8 32"], Float[Array, "32 32"]]
+LONGEST = 2048
+
+
+def _pool(weights: Weights, row: Float[Array, "width 8"], mask: Bool[Array, " width"]) -> Array:
+    hidden = jnp.tanh(jnp.tanh(row @ weights[0]) @ weights[1])
+    return jnp.where(mask[:, None], hidden, 0).sum(axis=0)
+
+
+def _gradient(f: Callable[..., Array]) -> Callable[..., Any]:
+    return jax.grad(lambda *args: jnp.mean(f(*args) ** 2))
+
+
+def _megabytes(call: Any) -> float:
+    """The arguments, results and temporaries of a call from `compiled`."""
+    memory = call.func.lower(*call.args).compile().memory_analysis()
+    sizes = memory.argument_size_in_bytes, memory.output_size_in_bytes, memory.temp_size_in_bytes
+    return sum(sizes) / 1e6
+
+
+def _agree_in_norm(ours: Any, theirs: Any) -> None:
+    """An entry whose terms cancel has no relative accuracy."""
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        np.testing.assert_allclose(b, a, rtol=0, atol=1e-3 * np.max(np.abs(a)))
+
+
+def _mlp(race: Race) -> Iterator[Result]:
+    rng = np.random.default_rng(0)
+    weights = tuple(jnp.asarray(rng.normal(0, 0.25, (n, 32)), "float32") for n in (8, 32))
+    lengths = np.minimum(rng.zipf(1.7, race.size(1000)), LONGEST)
+    r = Ragged.from_lengths(rng.normal(size=(lengths.sum(), 8)).astype(np.float32), lengths)
+    data = f"{len(r):,} Zipf rows"
+
+    def by(weights: Weights, r: Ragged, **how: Any) -> Array:
+        return r.map_rows(functools.partial(_pool, weights), **how)
+
+    by_plan = functools.partial(by, plan=ragged.plan_buckets(lengths))
+    by_bound = functools.partial(by, max_length=LONGEST)
+    planned = compiled(by_plan, weights, r)
+    padded = compiled(jax.vmap(_pool, (None, 0, 0)), weights, *r.to_padded())
+    name, race_with = "MLP by map_rows", functools.partial(race, agree=_agree_in_norm)
+    yield race_with(f"{name}, plan", data, planned, {"padded vmap": padded}, 10)
+    yield Result(
+        f"{name}, plan", data, "padded vmap", *map(_megabytes, (padded, planned)), 10, "MB"
+    )
+    ours = compiled(by_bound, weights, r)
+    yield race_with(f"{name}, max_length", data, ours, {"plan": planned}, 1 / 2)
+    ours, planned = (compiled(_gradient(f), weights, r) for f in (by_bound, by_plan))
+    yield race_with(f"{name}, max_length, gradient", data, ours, {"plan": planned}, 1 / 3)
+
+
+def _compile_ms(race: Race, *programs: tuple[Any, ...]) -> list[float]:
+    """The least time to trace, lower and compile each `(function, *args)` from cold caches."""
+
+    def once(function: Callable[..., Any], *args: Any) -> float:
+        jax.clear_caches()
+        start = time.perf_counter()
+        jax.jit(function).lower(*args).compile()
+        return 1e3 * (time.perf_counter() - start)
+
+    rounds = [[once(*program) for program in programs] for _ in range(2 if race.seconds else 1)]
+    return np.min(rounds, axis=0).tolist()
+
+
+def _constant_groups(race: Race, count: int, backend: Any) -> Iterator[Result]:
+    ids = np.random.default_rng(0).integers(0, 10, 30 * count)
+    groups, x = Ragged.from_lengths(ids, np.full(count, 30)), jnp.arange(10.0)
+
+    def sums(x: Array) -> Array:
+        return groups.with_values(x[groups.values]).sum()
+
+    programs = {
+        "value": sums,
+        "JVP": lambda x: jax.jvp(sums, (x,), (x,)),
+        "gradient": jax.grad(lambda x: sums(x).sum()),
+    }
+    trivial = (lambda x: (x[groups.values], x[groups.offsets]), x)
+    with ragged.options(backend=backend):
+        floor, *times = _compile_ms(race, trivial, *((f, x) for f in programs.values()))
+        data = f"{count:,} groups of 30, {ragged.backend()}"
+    for name, ours in zip(programs, times, strict=True):
+        yield Result(f"compile, closed over: {name}", data, "trivial program", floor, ours, 1 / 3)
+
+
+def _unwrap(race: Race) -> Iterator[Result]:
+    size = race.size(10_000_000)
+    phase = np.angle(np.exp(1j * np.random.default_rng(0).uniform(-2, 3, size).cumsum()))
+    phase = phase.astype(np.float32)
+    ours = {}
+    for data, lengths in (("one row", [size]), ("long", draw_lengths("long", size))):
+        r, rows = Ragged.from_lengths(phase, lengths), np.split(phase, np.cumsum(lengths)[:-1])
+        ours[data] = compiled(lambda r: r.unwrap().values, r)
+
+        def agree(a: Array, b: list[np.ndarray]) -> None:  # NumPy's sum drifts in float32.
+            np.testing.assert_allclose(np.concatenate(b), a, rtol=0.05, atol=0.05)
+
+        peers = {"np.unwrap": lambda rows=rows: [np.unwrap(row) for row in rows]}
+        yield race("unwrap", f"{size:,} samples, {data}", ours[data], peers, 1, agree)
+    tenth = Ragged.from_rows([phase[: size // 10]])
+    times = race.milliseconds({"all": ours["one row"], "tenth": compiled(Ragged.unwrap, tenth)})
+    yield Result(
+        "unwrap", f"{size:,} samples", "10 times a tenth", 10 * times["tenth"], times["all"]
+    )
+
+
+def _histograms(race: Race) -> Iterator[Result]:
+    rng = np.random.default_rng(0)
+    ends = np.cumsum(rng.integers(1, 101, race.size(100_000)))
+    rows = np.split(rng.uniform(1, 9, ends[-1]).astype(np.float32), ends[:-1])
+    data, peers = (
+        f"{len(rows):,} histograms",
+        {"concatenate, transfer": lambda: jax.device_put(np.concatenate(rows))},
+    )
+    yield race("from_rows", data, lambda: Ragged.from_rows(rows).values, peers, 1 / 3)
+
+    def loss(strength: Array, counts: Ragged) -> Array:
+        return counts.map(lambda n: strength - n * jnp.log(strength + n)).sum().sum()
+
+    programs = [(jax.value_and_grad(loss), 1.0, Ragged.from_rows(x)) for x in (rows[:100], rows)]
+    yield Result("compile a likelihood", data, "100 histograms", *_compile_ms(race, *programs))
+
+
+def _segments(race: Race) -> Iterator[Result]:
+    size, rng = race.size(1_000_000), np.random.default_rng(0)
+    r = Ragged.from_lengths(rng.uniform(0.5, 1.5, size), draw_lengths("hist", size))
+    orders = {"sorted": r.row_ids, "shuffled": jnp.asarray(rng.permutation(r.row_ids))}
+    for order, ids in orders.items():
+        ours, theirs = (
+            compiled(lambda x, i, f=f, s=order == "sorted": f(x, i, len(r), s), r.values, ids)
+            for f in (ops.segment_sum, jax.ops.segment_sum)
+        )
+        yield race("ops.segment_sum", f"hist, {order} ids", ours, {"jax.ops": theirs})
+    ours = compiled(lambda r: r.associative_scan(jnp.add).values, r)
+    peers = {"flagged lax.scan": compiled(recipes.flagged_scan, r.values, r.positions == 0)}
+    yield race("associative_scan", "hist", ours, peers)
+
+
+def run(race: Race) -> Iterator[Result]:
+    yield from _mlp(race)
+    for count in (11_544, 115_440):
+        for backend in ("auto", "portable"):
+            yield from _constant_groups(race, race.size(count), backend)
+    yield from _unwrap(race)
+    yield from _histograms(race)
+    yield from _segments(race)
