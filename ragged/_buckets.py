@@ -136,7 +136,7 @@ class Bucketed(eqx.Module):
                 if x.shape[:2] != bucket.mask.shape:
                     raise ValueError(
                         f"Bucket {i} has values of shape {x.shape}, but its (count, width) is "
-                        f"{bucket.mask.shape}.\nKeep these axes. For one result a row, use map_rows."
+                        f"{bucket.mask.shape}.\nKeep these axes, or use map_rows."
                     )
         values = _from_buckets(self._offsets, tuple(self.buckets), self._capacity)
         return build(self._type, values, self._offsets)

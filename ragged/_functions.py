@@ -140,4 +140,6 @@ def specialise(
     if is_traced(*closed.consts):
         return direct
     trace = _Trace(source, str(closed.jaxpr), closed.jaxpr, jax.tree.structure(out))
-    return functools.partial(_replay, worker, option, trace, closed.consts)
+    replay = functools.partial(_replay, worker, option, trace, closed.consts)
+    # The trace has no casts between mesh axes, which operands in shard_map would need.
+    return lambda *args: (direct if is_traced(*jax.tree.leaves(args)) else replay)(*args)

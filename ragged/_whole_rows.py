@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, PyTree
 from . import _layout
 from ._base import is_ragged, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
+from ._chunks import in_chunks
 from ._convert import AnyArray, as_array, as_size, as_values, field_name, is_array_data
 from ._functions import (
     as_result,
@@ -25,7 +26,7 @@ from ._functions import (
 )
 from ._kernels import Offsets, PerRow, is_traced, masked
 from ._plan import BucketPlan, check_plan, check_size, plan_buckets
-from ._schedules import Data, Function, by_plan, in_chunks
+from ._planned import Data, Function, by_plan
 
 if TYPE_CHECKING:
     from ._ragged import Ragged

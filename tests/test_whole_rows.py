@@ -110,6 +110,26 @@ def test_one_compilation_serves_any_lengths():
     compare()
 
 
+@pytest.mark.sweep
+def test_a_bound_near_the_capacity():
+    def loss(w, values, offsets):
+        def f(row, mask):
+            return w * jnp.log(row) + jnp.where(mask, row, 0).max()
+
+        r = Ragged(values, offsets)
+        out = r.transform_rows(f, max_length=9000)
+        return out.sum(axis=None), (out, r.map_rows(lambda row, _: row[-1], max_length=9000))
+
+    run = jax.jit(jax.grad(loss, has_aux=True))
+    for lengths in ([3, 2049, 0, 2048, 2049, 2049], [1, 0, 2, 3, 0, 7], [0, 8999, 0, 1, 0, 0]):
+        rows = [2 + x for x in random_rows(0, lengths)]
+        r = padded_with_nan(rows, 9000)
+        gradient, (out, last) = run(2.0, r.values, r.offsets)
+        assert_rows(out, [2 * np.log(x) + x.max(initial=0) for x in rows])
+        assert_rows(last, [x[-1:].sum() for x in rows])
+        np.testing.assert_allclose(gradient, np.log(np.concatenate(rows)).sum(), rtol=1e-4)
+
+
 def test_with_max_length_the_work_follows_the_data():
     seen = []
 
