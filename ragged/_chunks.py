@@ -131,10 +131,8 @@ def in_chunks(
         branches.append(functools.partial(zeros_from, branches[0]))
         filled, places, starts = _fill(offsets, data, sorting, layout)
         step = checkpoint(lambda chunk: lax.switch(chunk[0], branches, *chunk[1:]))
-        out = join_places([lax.map(step, filled)], 2)
-        return Data(
-            unpad(offsets, out.per_slot, starts, capacity), read_places(out.per_row, places)
-        )
+        per_slot, per_row = join_places([lax.map(step, filled)], 2)
+        return Data(unpad(offsets, per_slot, starts, capacity), read_places(per_row, places))
 
     # A chunk must hold the longest row. If that would make all chunks large, long rows get a
     # loop of their own, which costs little unless there are any.

@@ -14,7 +14,7 @@ from . import _kernels as kernels
 from ._associative import Operation
 from ._base import NO_ROW, build
 from ._convert import AnyArray, as_integers, as_numbers, as_size, as_values
-from ._functions import fills_like, require_function
+from ._functions import conform, fills_like, one_of, require_function
 from ._kernels import Slots
 from ._ragged import Ragged
 from ._restructure import concat
@@ -60,6 +60,22 @@ def _per_target(update: AnyArray, targets: Array, features: tuple[int, ...]) -> 
         ) from None
 
 
+def _for_elements(op: Operation, flat: PyTree[Slots]) -> Operation:
+    """`op`, mapped over the features if it works on scalars alone, as one for `lax.scatter` may."""
+
+    def works(op: Operation) -> bool:
+        try:
+            jax.eval_shape(lambda x: conform(op(x, x), x, "op", ""), one_of(flat))
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    mapped = op
+    for _ in range(jax.tree.leaves(flat)[0].ndim - 1):
+        mapped = jax.vmap(mapped)
+    return mapped if mapped is not op and not works(op) and works(mapped) else op
+
+
 @jax.jit
 def _as_rows(
     flat: PyTree[Slots], targets: Int32[Array, " size"], updates: PyTree[Slots]
@@ -96,7 +112,7 @@ def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> P
     keeps its value. As with `.at`, a negative index wraps and one out of range is dropped.
 
     `op` is that of `Ragged.reduce`, and `operand` may be a record. An element spans the trailing
-    axes that `indices` does not name, so ending them with `...` gives `op` scalars.
+    axes that `indices` does not name, unless `op` works only on scalars.
 
     >>> grid, rows, columns = jnp.full((2, 2), 12), jnp.array([0, 0, 1]), jnp.array([1, 1, 0])
     >>> ragged.ops.scatter_reduce(jnp.gcd, grid, (rows, columns), jnp.array([8, 6, 9])).tolist()
@@ -111,5 +127,5 @@ def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> P
     updates = fills_like(updates, operand, "updates")
     updates = jax.tree.map(lambda u, x: _per_target(u, targets, x.shape[1:]), updates, flat)
     rows, places = _as_rows(flat, targets.ravel(), updates)
-    results = rows.reduce(op, 0)  # The empty rows are never written.
+    results = rows.reduce(_for_elements(op, flat), 0)  # The empty rows are never written.
     return jax.tree.map(lambda x, result: _write(x, places, result, axes), operand, results)

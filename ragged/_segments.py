@@ -64,12 +64,10 @@ def _is_sorted(ids: Int32[AnyArray, " size"], promised: bool, checks: Checks) ->
         return bool(np.all(ids[1:] >= ids[:-1]))
     if promised:
         checks.fail_if(
-            ids[1:] < ids[:-1],
+            jnp.any(ids[1:] < ids[:-1]),
             ValueError,
-            "indices_are_sorted is True, but segment_ids falls from {a} to {b} after place "
-            "{index}.\nLeave it out, or sort the ids. Pad them with num_segments, not with -1.",
-            a=ids[:-1],
-            b=ids[1:],
+            "indices_are_sorted is True, but segment_ids are not sorted.\n"
+            "Leave it out, or sort the ids. Pad them with num_segments, not with -1.",
         )
     return bool(promised)
 
@@ -152,7 +150,7 @@ _ARGUMENTS = """Args:
     data: An array, or a record of arrays, with one entry for each id along its first axis.
     segment_ids: In any order. An entry whose id is outside `[0, num_segments)` is left out.
     num_segments: Static. With concrete ids it defaults to one more than the largest.
-    indices_are_sorted: Static. A promise about traced ids, which is checked, and is much faster.
+    indices_are_sorted: Static. A promise about traced ids, which is checked, and saves time.
     unique_indices, bucket_size: Have no effect. The result is accurate without them.
     mode: Static. `"clip"` moves an id that is out of range to the nearest segment.
     out_sharding: The sharding of the result, on a mesh with explicit axes."""
@@ -171,10 +169,11 @@ def _define(name: str, doc: str) -> SegmentFunction:
     ) -> Any:
         if out_sharding is not None:
             segments = _count(as_integers(segment_ids, "segment_ids"), num_segments)
-            return jax.sharding.auto_axes(
+            run: Any = jax.sharding.auto_axes(
                 lambda x, ids: function(x, ids, segments, indices_are_sorted, mode=mode),
                 out_sharding=out_sharding,
-            )(data, segment_ids)
+            )
+            return run(data, segment_ids)
         checks = Checks()
         arguments, shape = _read(data, segment_ids, num_segments, indices_are_sorted, mode, checks)
         out = _reduce(name, *arguments)

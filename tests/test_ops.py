@@ -84,7 +84,7 @@ def test_out_sharding():
 
 def test_a_false_promise_of_order_raises():
     f = functools.partial(ops.segment_sum, num_segments=2, indices_are_sorted=True)
-    raises_at_run_time("falls from 1 to -1", f, jnp.ones(3), jnp.array([0, 1, -1]))
+    raises_at_run_time("are not sorted", f, jnp.ones(3), jnp.array([0, 1, -1]))
 
 
 @pytest.mark.parametrize("ids", [[-1, -1, 0, 0, 2], [2, 0, -1, 9, 0]])
@@ -122,6 +122,16 @@ def test_scatter_reduce_starts_from_the_operand_and_keeps_the_order():
         np.zeros(2, int)
     )
     assert scale.tolist() == [200, 9] and shift.tolist() == [345, 9]
+
+
+def test_scatter_reduce_gives_op_whole_matrices_unless_it_needs_scalars():
+    def larger(a, b):
+        return jax.lax.cond(a > b, lambda: a, lambda: b)
+
+    x, swap = np.arange(8).reshape(2, 2, 2), np.array([[0, 1], [1, 0]])
+    run = jax.jit(lambda x, op, update: ops.scatter_reduce(op, x, 0, update), static_argnums=1)
+    np.testing.assert_array_equal(run(x, jnp.matmul, swap), [x[0] @ swap, x[1]])
+    np.testing.assert_array_equal(run(x, larger, 2), np.maximum(x, 2))
 
 
 @pytest.mark.parametrize(

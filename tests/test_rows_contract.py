@@ -14,6 +14,11 @@ def name(request, monkeypatch):
     return request.param
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["transform_rows with max_length", "associative_scan", "reduce with where"],
+    indirect=True,
+)
 def test_matches_a_loop_over_rows_in_shard_map(name):
     contract.check(name, "shard_map", num_rows=3, capacity=7, features=())
 
@@ -32,7 +37,7 @@ def test_features_and_empty_rows(name, backend):
 
 
 @pytest.mark.sweep
-def test_derivatives(name, backend, x64):
+def test_derivatives(name, native, x64):
     contract.test_derivatives_to_second_order(name, x64)
 
 

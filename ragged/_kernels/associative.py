@@ -65,7 +65,7 @@ def _scan_blocks(
     last, (partial, complete) = lax.scan(step, initial, (columns, flags, jnp.arange(width) == 0))
     if blocks == 1:
         return _Blocks(partial, complete, None)
-    totals = _scan(extend, *last, width)
+    totals = _scan(extend, last[0], last[1], width)
     return _Blocks(partial, complete, jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), totals))
 
 

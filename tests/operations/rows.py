@@ -19,6 +19,10 @@ def inside(mask, x):
     return jnp.where(mask.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
 
 
+def first_and_last(row, mask):
+    return row[0] * row[-1]
+
+
 def summary(row, mask, other, total):
     return inside(mask, row * other).sum(0) + jnp.sin(row[-1]) * total
 
@@ -82,18 +86,21 @@ def scattered(r):
 
 
 TABLE = {
-    "map_rows with a plan": Operation(
-        lambda r: r.map_rows(summary, r, r.sum(), plan=any_lengths(r), fill=3),
-        lambda x: (x * x).sum(0) + np.sin(x[-1]) * x.sum(0) if len(x) else x.sum(0) + 3,
+    "map_rows": Operation(
+        lambda r: r.map_rows(first_and_last, plan=ragged.BucketPlan([r.capacity + 1], [len(r)])),
+        lambda x: x[:1].sum(0) * x[-1:].sum(0),
     ),
-    "diff of unwrap": Operation(
-        lambda r: r.unwrap(1.3).diff(), lambda x: np.diff(np.unwrap(x, period=1.3, axis=0), axis=0)
-    ),
+    "diff": Operation(ragged.Ragged.diff, lambda x: np.diff(x, axis=0)),
 }
 
 # These have loops and branches, which take long to compile. tests/test_rows_contract.py runs the
 # contract on them: a part by default, and all of it in a sweep.
 SLOW = {
+    "map_rows with fill": Operation(
+        lambda r: r.map_rows(summary, r, r.sum(), plan=any_lengths(r), fill=3),
+        lambda x: (x * x).sum(0) + np.sin(x[-1]) * x.sum(0) if len(x) else x.sum(0) + 3,
+    ),
+    "unwrap": Operation(lambda r: r.unwrap(1.3), lambda x: np.unwrap(x, period=1.3, axis=0)),
     "bucketed": Operation(lambda r: r.bucketed(any_lengths(r)).to_ragged(), np.copy),
     "transform_rows with max_length": Operation(
         lambda r: r.transform_rows(centred, max_length=r.capacity),
