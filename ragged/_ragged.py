@@ -7,10 +7,13 @@ from jaxtyping import Array, Int32, PyTree, Shaped
 
 from . import (
     _arrow,
+    _associative,
     _awkward,
     _bins,
+    _buckets,
     _construct,
     _csr,
+    _differences,
     _elementwise,
     _export,
     _index,
@@ -28,6 +31,7 @@ from . import (
     _select,
     _sort,
     _stack,
+    _whole_rows,
 )
 from ._base import AbstractRagged
 from ._elementwise import binary, unary
@@ -119,6 +123,16 @@ class Ragged(AbstractRagged):
     cummax = _scan.cummax
     cummin = _scan.cummin
     cumlogsumexp = _scan.cumlogsumexp
+    reduce = _associative.reduce
+    associative_scan = _associative.associative_scan
+    diff = _differences.diff
+    unwrap = _differences.unwrap
+
+    # Whole rows
+    bucketed = _buckets.bucketed
+    map_rows = _whole_rows.map_rows
+    transform_rows = _whole_rows.transform_rows
+    scan_rows = _whole_rows.scan_rows
 
     # Restructure
     pick = _restructure.pick
