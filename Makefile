@@ -3,17 +3,32 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CSRC := ragged/_kernels/csrc
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+# For `make sanitize`: how many shapes each kernel is tried on.
+ROUNDS ?= 20
+# For `make installs`: a Python, 3.12 or later, on which to try the newest JAX.
+NEWEST ?=
 
-.PHONY: demo test sweep bench lint clean
+.PHONY: demo test sweep sanitize installs bench docs lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/histograms.py
 
 test: $(VENV)/.tools
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST)
 
 sweep: $(VENV)/.tools
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m sweep
+	$(PYTEST) --sweep
+
+sanitize: $(VENV)/.tools
+	$(BIN)/python tools/sanitize.py --rounds $(ROUNDS)
+
+installs:
+	$(PYTHON) tools/check_installs.py $(if $(NEWEST),--newest $(NEWEST))
+
+docs: $(VENV)/.tools
+	$(BIN)/python -m pip install --quiet --group docs
+	$(BIN)/mkdocs build --site-dir build/site
 
 bench: $(VENV)/.tools
 	$(BIN)/python -m benchmarks
@@ -24,7 +39,7 @@ lint: $(VENV)/.tools
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
 clean:
-	rm -rf $(VENV) build histograms.png
+	rm -rf $(VENV) build *.png
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -22,9 +22,9 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [.]
           options:
-            # Methods are bound by assignment, which only inspection can follow.
-            force_inspection: true
+            filters: ["!^_"]
             extensions: [tools/reference.py]
             heading_level: 3
             members_order: source

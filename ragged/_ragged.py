@@ -155,14 +155,6 @@ class Ragged(AbstractRagged):
     median = _quantile.median
     quantile = _quantile.quantile
 
-    # Order
-    sort = _sort.sort
-    argsort = _sort.argsort
-    top_k = _sort.top_k
-    unique = _sort.unique
-    median = _quantile.median
-    quantile = _quantile.quantile
-
     # Elementwise
     map = _map.map
     broadcast = _map.broadcast

@@ -26,6 +26,32 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+
+def pytest_addoption(parser):
+    parser.addoption("--sweep", action="store_true", help="run the long tests too")
+    parser.addoption("--no-avx2", action="store_true", help="load the baseline kernels")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-avx2"):
+        find = ragged._kernels.native._find
+        ragged._kernels.native._find = lambda name: None if "avx2" in name else find(name)
+    if config.getoption("--sweep"):
+        return
+    # Nearly all of the suite's time goes into compiling small programs, and these settings cut
+    # it to a third. The sweep compiles as users do. XLA aborts on a flag that it has dropped.
+    if jax.__version_info__ < (0, 11):
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--sweep"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("sweep")])
+        items[:] = [x for x in items if not x.get_closest_marker("sweep")]
+
+
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
 

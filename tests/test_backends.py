@@ -13,7 +13,7 @@ import pytest
 import ragged
 from ragged import Ragged
 
-from .harness import padded_with_nan
+from .harness import ROOT, padded_with_nan
 from .operations import OPERATIONS
 
 
@@ -83,15 +83,29 @@ except RuntimeError as error:
 
 
 def test_the_build_without_avx2_agrees(native):
-    code = """
-from ragged._kernels import native
-find = native._find
-native._find = lambda name: None if "avx2" in name else find(name)
-import pytest
-tests = "(every_size or whole_range or any_element or hostile) and not portable"
-raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "--assert=plain", "%s", "-k", tests]))
+    files = ["tests/test_kernels.py", "tests/test_sort.py", "tests/test_gather_sum.py"]
+    command = [sys.executable, "-m", "pytest", "-qx", "--no-avx2", "-pno:cacheprovider", *files]
+    done = subprocess.run(
+        [*command, "-k", "not portable and not threads"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_checked_programs_enter_the_compilation_cache(native, tmp_path):
+    code = f"""
+import jax, numpy as np, ragged
+jax.config.update("jax_compilation_cache_dir", {str(tmp_path)!r})
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.monitoring.register_event_listener(lambda event, **_: print(event.split("/")[-1]))
+f = jax.jit(lambda x, n: ragged.Ragged.from_lengths(x, n).sum())
+try:
+    f(np.ones(3, "f4"), np.int32([2, 2])).block_until_ready()
+except Exception as error:
+    print("add up to 4" in str(error))
 """
-    assert "passed," in python(code % os.path.join(os.path.dirname(__file__), "test_kernels.py"))
+    first, second = python(code), python(code)
+    assert "cache_hits" not in first and first[-1] == "True"
+    assert "cache_hits" in second and "cache_misses" not in second and second[-1] == "True"
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

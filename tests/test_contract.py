@@ -19,14 +19,6 @@ DIFFERENTIABLE = [name for name, op in OPERATIONS.items() if op.differentiable]
 pytestmark = pytest.mark.usefixtures("backend")
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _compile_quickly():
-    # These tests compile thousands of small programs. The other modules use full optimisation.
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
 def check(name, transform, num_rows, capacity, features):
     op = OPERATIONS[name]
     run = TRANSFORMS[transform](op.ours)
@@ -41,8 +33,15 @@ def check(name, transform, num_rows, capacity, features):
     compare()
 
 
-@pytest.mark.parametrize("transform", TRANSFORMS)
-@pytest.mark.parametrize("name", OPERATIONS)
+def every_transform():
+    """The sweep has every case. Otherwise an operation gets `jit`, and the others in turn."""
+    for i, name in enumerate(OPERATIONS):
+        for j, transform in enumerate(TRANSFORMS):
+            quick = transform == "jit" or (i + j) % len(TRANSFORMS) == 0
+            yield pytest.param(name, transform, marks=[] if quick else pytest.mark.sweep)
+
+
+@pytest.mark.parametrize(("name", "transform"), list(every_transform()))
 def test_matches_a_loop_over_rows(name, transform):
     check(name, transform, num_rows=4, capacity=27, features=())
 

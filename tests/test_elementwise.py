@@ -106,3 +106,16 @@ def test_debug_nans_stays_quiet(backend):
 
     with jax.debug_nans():
         assert np.isfinite(jax.grad(loss)(r.values)).all()
+
+
+def _halvings(w, x):
+    """Never returns for an x of zero."""
+    count = jax.lax.while_loop(lambda s: s[0] < 1, lambda s: (2 * s[0], s[1] + 1.0), (x, 0.0))[1]
+    return w * jax.lax.stop_gradient(count).astype(x.dtype)
+
+
+@pytest.mark.parametrize("f", [lambda w, x: w * jnp.log(x - 1), _halvings], ids=["nan", "loop"])
+def test_map_is_harmless_when_traced_rows_are_all_empty(f):
+    r = Ragged(jnp.zeros(4, "float32"), [0, 0, 0])
+    loss = jax.value_and_grad(lambda w, r: r.map(lambda x: f(w, x)).sum(axis=None))
+    assert jax.jit(loss)(2.0, r) == (0, 0)

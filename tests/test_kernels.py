@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +14,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
+from . import fuzz
 from .harness import padded_with_nan, rows_of
 from .operations.core import REDUCTIONS, log_softmax
 
 UFUNCS = dict(sum=np.add, prod=np.multiply, max=np.maximum, min=np.minimum, logsumexp=np.logaddexp)
 # Around a vector, an unrolled loop, a leaf of the pairwise tree, and a thread's piece.
-EDGES = [*range(42), 63, 64, 65, 255, 256, 257, 513, 1023, 1025, 65536, 0, 65537, 140001]
+EDGES = [*range(42), 63, 64, 65, 255, 256, 257, 513, 1023, 1025, 65536, 0, 65537, 270001]
 
 
 @pytest.mark.parametrize(
-    ("dtype", "features"), [("f4", ()), ("f8", ()), ("f4", (2,)), ("f4", (9,)), ("f8", (5,))]
+    ("dtype", "features"),
+    [("f4", ()), ("f8", ()), ("f4", (9,))]
+    + [pytest.param(*case, marks=pytest.mark.sweep) for case in [("f4", (2,)), ("f8", (5,))]],
 )
 def test_rows_of_every_size(backend, x64, dtype, features):
     rng = np.random.default_rng(0)
@@ -55,6 +59,79 @@ def test_many_short_and_empty_rows(backend):
     with np.errstate(divide="ignore"):
         expected = np.log(np.bincount(ids, np.exp(values.astype(float))))
     assert_allclose(r.logsumexp(), expected, rtol=1e-6, atol=1e-6)
+
+
+def _layouts():
+    """One for each way in which the native kernels walk a batch of rows."""
+    rng = np.random.default_rng(0)
+    sparse = np.zeros(40_000, int)
+    sparse[rng.integers(0, len(sparse), 150)] = rng.integers(1, 30, 150)
+    tiny = np.where(rng.random(700) < 0.02, 40, rng.poisson(3, 700))
+    return np.concatenate([tiny, rng.integers(1, 129, 400), sparse, [270_001, 0, 2]])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "int8", "int64"])
+def test_every_walk_gives_the_same_reductions(native, x64, dtype):
+    lengths = _layouts()
+    x = np.random.default_rng(1).integers(-100, 100, lengths.sum()).astype(dtype)
+    r, filled = Ragged.from_lengths(x, lengths), lengths > 0
+    rows = [row.astype(float) for row in rows_of(r) if len(row)]
+    rtol = {"f2": 1e-3, "f8": 1e-12, "int64": 1e-12}.get(dtype, 1e-5)
+    for name in ("sum", "max", "min", "argmax", "argmin", "mean", "var"):
+        expected = [getattr(row, name)() for row in rows]
+        with np.errstate(over="ignore"):
+            found = np.asarray(getattr(r, name)())
+            assert_allclose(
+                found[filled], np.array(expected).astype(found.dtype), rtol, err_msg=name
+            )
+    assert not np.any(np.asarray(r.sum())[~filled]) and np.all(
+        np.asarray(r.argmax())[~filled] == -1
+    )
+
+
+@pytest.mark.parametrize("features", [(), (3,)])
+def test_every_walk_gives_the_same_scans_and_gradients(native, x64, features):
+    lengths, rng = _layouts(), np.random.default_rng(1)
+    r = Ragged.from_lengths(rng.normal(size=(lengths.sum(), *features)), lengths, capacity=310_000)
+    rows, factors = rows_of(r), rng.normal(size=(len(r), *features))
+    filled = [(x, factor) for x, factor in zip(rows, factors, strict=True) if len(x)]
+
+    def check(found, on_row):
+        expected = np.concatenate([on_row(*row) for row in filled])
+        assert_allclose(found[: len(expected)], expected, rtol=1e-10, atol=1e-10)
+        assert not np.any(found[len(expected) :])
+
+    check(r.cumsum(exclusive=True).values, lambda x, _: np.cumsum(x, 0) - x)
+    check(r.cumsum(reverse=True, exclusive=True).values, lambda x, _: x.sum(0) - np.cumsum(x, 0))
+    check(r.broadcast(factors).values, lambda x, factor: np.broadcast_to(factor, x.shape))
+    check(r.log_softmax().values, lambda x, _: log_softmax(x))
+    _, pull = jax.vjp(lambda x: r.with_values(x).logsumexp(), r.values)
+    check(pull(jnp.asarray(factors))[0], lambda x, factor: np.exp(log_softmax(x)) * factor[None])
+
+
+def test_wide_rows(native):
+    lengths = [3, 0, 64, 65, 1, 1500]
+    x = np.random.default_rng(0).integers(-99, 99, (sum(lengths), 128)).astype("f4")
+    r = Ragged.from_lengths(x, lengths)
+    assert_array_equal(r.sum(), [row.sum(0) for row in rows_of(r)])
+    assert_array_equal(r.max(), [row.max(0, initial=-np.inf) for row in rows_of(r)])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_half_precision_number_is_read_exactly(native, dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(jnp.dtype(dtype))
+    with np.errstate(invalid="ignore"):
+        x = x[~((x != 0) & (abs(x.astype("f4")) < np.finfo("f4").tiny))]  # XLA flushes these.
+        found = np.asarray(Ragged.from_padded(x[:, None]).max())
+        assert_array_equal(found.astype("f4"), x.astype("f4"))
+
+
+@pytest.mark.parametrize("name", ["sum", "logsumexp", "max", "argmax", "mean", "var", "prod"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32"])
+def test_a_reduction_makes_no_copy_of_its_input(native, name, dtype):
+    r = Ragged.from_lengths(jnp.ones(100_000, dtype), [1000] * 100)
+    use = jax.jit(getattr(Ragged, name)).lower(r).compile().memory_analysis()
+    assert use.temp_size_in_bytes < r.values.nbytes / 20
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -116,6 +193,7 @@ lengths = [300_000, *rng.integers(0, 100, 9000), *rng.poisson(2, 90_000), 70_000
 r = ragged.Ragged.from_lengths(rng.normal(size=sum(lengths)).astype("f4"), lengths)
 tiny = r.with_values(np.asarray(r.values) * np.float32(1e-38))
 parts = r.sum(), r.logsumexp(), r.cumsum().values, r.softmax().values, tiny.sum()
+parts += r.var(), r.sort().values, ragged.gather_sum(r.values, r.argsort(), r)
 print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in parts)).hexdigest())
 """
 
@@ -125,6 +203,30 @@ def test_same_bits_on_any_number_of_threads(native):
     env = os.environ | {"RAGGED_BACKEND": "native"}
     one, many = (subprocess.check_output([sys.executable, "-c", DIGEST, n], env=env) for n in "18")
     assert one == many
+
+
+def test_same_bits_from_several_python_threads(native):
+    lengths = _layouts()
+    r = Ragged.from_lengths(
+        np.random.default_rng(0).normal(size=lengths.sum()).astype("f4"), lengths
+    )
+
+    @jax.jit
+    def run(r):
+        lookups = ragged.gather_sum(r.values, r.argsort())
+        return r.logsumexp(), lookups, r.cumsum().values, r.softmax().values, r.sort().values
+
+    def digest(_):
+        with ragged.options(backend="native"):
+            return b"".join(np.asarray(x).tobytes() for x in run(r))
+
+    alone = digest(0)
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(digest, range(24))) == {alone}
+
+
+def test_arbitrary_offsets_and_indices_do_not_crash(native):
+    assert fuzz.run_all(rounds=2, seed=1) > 0
 
 
 def test_portable_has_no_loop_over_elements():

@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(ragged LANGUAGES CXX)
 
 option(RAGGED_WERROR "Treat compiler warnings as errors" OFF)
+option(RAGGED_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 # Locate XLA's headers without importing jaxlib.
 find_package(Python REQUIRED COMPONENTS Interpreter)
@@ -11,6 +12,13 @@ execute_process(
   OUTPUT_VARIABLE JAXLIB_DIR
   OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(Threads REQUIRED)
+
+# -O3 takes half as long again to compile, for no gain.
+set(OPTIMISE -O2 -ftree-vectorize)
+if(RAGGED_SANITIZE)
+  set(OPTIMISE -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 file(GLOB SOURCES CONFIGURE_DEPENDS *.cc)
 
@@ -28,7 +36,7 @@ function(add_kernels name)
                CXX_VISIBILITY_PRESET hidden
                VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${name} SYSTEM PRIVATE "${JAXLIB_DIR}/include")
-  target_compile_options(${name} PRIVATE -O2 -ftree-vectorize -Wall -Wextra -ffp-contract=fast
+  target_compile_options(${name} PRIVATE ${OPTIMISE} -Wall -Wextra -ffp-contract=fast
                                          $<$<BOOL:${RAGGED_WERROR}>:-Werror> ${ARGN})
   target_link_libraries(${name} PRIVATE Threads::Threads)
   install(TARGETS ${name} LIBRARY DESTINATION ragged/_kernels/lib)

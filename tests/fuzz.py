@@ -1,0 +1,210 @@
+"""Feeds every native kernel arbitrary offsets and indices. `make sanitize` runs it as a script.
+
+Each call is a program of its own, so each array is an allocation of its own, whose ends
+AddressSanitizer can see.
+"""
+
+import ctypes
+import functools
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import ragged
+from ragged._kernels import gathering, native, operations, primitives, sorting, sources
+
+FLOATS = ["float32", "float64"]
+NUMBERS = [*FLOATS, "int32", "int64"]
+BYTES = [*NUMBERS, "bool", "int16", "complex128"]
+NARROW = ["bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16", "int32"]
+OPS = ["sum", "prod", "max", "min"]
+# Around a vector, a batch of rows, a task, and a row that is cut into pieces.
+SIZES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 127, 128, 129, 257, 1000, 5000, 65_537]
+FEATURES = [(), (), (), (), (0,), (1,), (2,), (3,), (7,), (8,), (9,), (2, 3), (64,)]
+
+
+class Case:
+    """Random shapes and options, fixed by `seed`, for arrays that differ with `variant`."""
+
+    def __init__(self, seed, variant):
+        self._fixed, self._rng = np.random.default_rng(seed), np.random.default_rng([seed, variant])
+        self.features, self.batch = self.one(FEATURES), self.one([(), (), (0,), (1,), (3,)])
+        limit = None if np.prod(self.features) < 4 else -1
+        self.rows, self.table = self.one(SIZES[:limit]), self.one(SIZES[:-1])
+        self.capacity = self.one([*SIZES, 300_001][:limit])
+        self.shared, self.variant = self.one([False, True]), variant
+
+    def one(self, choices):
+        return choices[self._fixed.integers(len(choices))]
+
+    def flag(self):
+        return self.one([False, True])
+
+    def array(self, dtype, *shape):
+        x = 100 * self._rng.standard_normal((*self.batch, *shape), np.float32)
+        if jnp.issubdtype(dtype, jnp.floating):
+            x[x > 250], x[x < -250], x[abs(x) < 1] = np.inf, -np.inf, np.nan
+            return x.astype(jnp.dtype(dtype))
+        return (x * 1e5).astype(np.int64).astype(dtype)
+
+    def slots(self, dtype):
+        return self.array(dtype, self.capacity, *self.features)
+
+    def per_row(self, dtype):
+        return self.array(dtype, self.rows, *self.features)
+
+    def entries(self, dtype):
+        return self.array(dtype, self.table, *self.features)
+
+    def weights(self, dtype):
+        return self.array(dtype, self.one([0, self.capacity]))
+
+    def indices(self, limit, *shape):
+        """In range, with none, a few or all of them replaced by wild ones."""
+        shape = (*self.batch, *shape)
+        x = self._rng.integers(0, limit + 1, shape)
+        return self._spoil(x, limit)
+
+    def offsets(self):
+        shape, kind = (*self.batch, self.rows), self.variant // 3
+        mean = self.capacity / max(1, self.rows)
+        if kind == 0:  # Even rows that about fill the buffer.
+            ends = np.cumsum(self._rng.poisson(mean, shape), -1)
+        elif kind == 1:  # Runs of empty rows between long ones.
+            ends = np.sort(self._rng.choice(self._rng.integers(0, self.capacity + 1, 3), shape))
+        else:
+            ends = np.cumsum(self._rng.integers(0, self._rng.choice([4, 9, 130]), shape), -1)
+        return self._spoil(
+            np.concatenate([np.zeros((*self.batch, 1), int), ends], -1), self.capacity
+        )
+
+    def _spoil(self, x, limit):
+        wild = self._rng.choice([-(2**31), -1, 0, limit, limit + 1, 2**31 - 1], x.shape)
+        wild = np.where(
+            self._rng.random(x.shape) < 0.5, wild, self._rng.integers(-9, limit + 9, x.shape)
+        )
+        return np.where(self._rng.random(x.shape) < (0, 0.02, 1)[self.variant % 3], wild, x).astype(
+            np.int32
+        )
+
+
+def _reduce(c):
+    dtype = c.one(NUMBERS)
+    op = c.one([*OPS, "logsumexp"] if dtype in FLOATS else OPS)
+    narrow = [x for x in NARROW if dtype in FLOATS or "float" not in x]
+    return [c.slots(c.one([dtype, c.one(narrow)]))], dict(op=op, dtype=dtype)
+
+
+def _scan(c):
+    dtype = c.one(NUMBERS)
+    op = c.one([*OPS, "logsumexp"] if dtype in FLOATS else OPS)
+    return [c.slots(dtype)], dict(op=op, reverse=c.flag(), exclusive=c.flag())
+
+
+def _of(dtypes, *makers, **options):
+    def arguments(c):
+        dtype = c.one(dtypes)
+        return [make(c, dtype) for make in makers], {k: f(c) for k, f in options.items()}
+
+    return arguments
+
+
+def _lookup(c, dtype):
+    return c.indices(c.table, c.capacity)
+
+
+def _table(c, dtype):
+    return c.entries(c.one([dtype, "float16", "bfloat16"]) if dtype == "float32" else dtype)
+
+
+def _capacity(c):
+    return c.capacity
+
+
+slots, per_row, flag = Case.slots, Case.per_row, Case.flag
+KERNELS = {
+    "reduce": (operations._reduce, _reduce),
+    "deviation": (operations._deviation, _of(FLOATS, slots, per_row, squared=flag)),
+    "find": (operations._find, _of(NUMBERS, slots, per_row)),
+    "broadcast": (operations._broadcast, _of(BYTES, per_row, size=_capacity)),
+    "scan": (operations._scan, _scan),
+    "recurrence": (operations._recurrence, _of(FLOATS, slots, slots, reverse=flag)),
+    "softmax": (operations._softmax, _of(FLOATS, slots, log=flag)),
+    "expectation": (operations._expectation, _of(FLOATS, slots, slots)),
+    "apportion": (operations._apportion, _of(FLOATS, slots, per_row)),
+    "sort": (sorting._sort, _of([*NUMBERS, "uint32"], slots, descending=flag)),
+    "order": (sorting._order, _of([*NUMBERS, "uint64"], slots, descending=flag, positions=flag)),
+    "index_range": (gathering.index_range, _of(["int32"], _lookup)),
+    "gather_sum": (gathering._gather_sum, _of(NUMBERS, _lookup, _table, Case.weights)),
+    "gather_dot": (gathering._gather_dot, _of(FLOATS, _lookup, _table, per_row)),
+    "scatter_sum": (
+        gathering._scatter_sum,
+        _of(FLOATS, _lookup, Case.weights, per_row, size=lambda c: c.table),
+    ),
+    "kept_slots": (sources.kept_slots, _of(["bool"], lambda c, d: c.array(d, c.capacity))),
+    "combination_slots": (
+        sources.combination_slots,
+        _of(["int32"], lambda c, d: c.offsets(), size=lambda c: (c.one([1, 2, 3, 5]), c.capacity)),
+    ),
+    "copy_slots": (
+        sources.copy_slots,
+        _of(
+            BYTES,
+            lambda c, d: c.indices(c.table, 2, c.capacity),
+            Case.entries,
+            which=lambda c: c.one([0, 1]),
+        ),
+    ),
+    "check": (
+        lambda offsets, bad: primitives.runtime_check(bad, offsets[:3], "{0} {1} {2} {7}"),
+        _of(["bool"], lambda c, d: np.full(c.batch, c.variant % 2, bool)),
+    ),
+}
+
+
+def run(name, seed):
+    """Returns the number of calls. A kernel may not raise, whatever it is given."""
+    kernel, arguments = KERNELS[name]
+    jitted = None
+    for variant in range(9):
+        case = Case(seed, variant)
+        offsets, (arrays, options) = case.offsets(), arguments(case)
+        if jitted is None:
+            jitted = functools.partial(kernel, **options)
+            if case.batch:
+                jitted = jax.vmap(jitted, (None if case.shared else 0, *[0] * len(arrays)))
+            jitted = jax.jit(jitted)
+        if case.batch and case.shared:
+            offsets = offsets[0] if len(offsets) else np.zeros(case.rows + 1, np.int32)
+        try:
+            # Copies, because an array from NumPy may lie inside a larger allocation.
+            operands = [jnp.array(x) for x in (offsets, *arrays)]
+            jax.block_until_ready(jitted(*operands))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if name != "check" or "{7}" not in str(error):
+                raise
+    return variant + 1
+
+
+def run_all(rounds, seed):
+    assert {f"ragged_{name}" for name in KERNELS} == set(native._handlers), "A kernel is missing."
+    calls = 0
+    with ragged.options(backend="native", checks=False), jax.enable_x64():
+        for i in range(rounds):
+            for k, name in enumerate(KERNELS):
+                calls += run(name, (seed * rounds + i) * len(KERNELS) + k)
+            jax.clear_caches()
+    return calls
+
+
+if __name__ == "__main__":
+    rounds, seed, path = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+    baseline = ctypes.CDLL(str(path.with_name("libragged_baseline.so")))
+    if "avx2" in path.name and not baseline.ragged_cpu_has_avx2():
+        print(f"{path.name}: skipped, because this CPU has no AVX2")
+    else:
+        native._open = lambda: ctypes.CDLL(str(path))
+        print(f"{path.name}: {run_all(rounds, seed)} calls, and no finding")

@@ -1,0 +1,87 @@
+"""The public surface. Programs depend on it, so public.txt may only grow."""
+
+import inspect
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import equinox as eqx
+
+import ragged
+
+from .harness import ROOT
+
+
+def describe(name, value):
+    if not callable(value):
+        return name
+    signature = inspect.signature(value)
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return f"{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
+
+
+def surface():
+    inherited = {*dir(eqx.Module), *dir(tuple)}
+    for prefix, module in (("ragged", ragged), ("ragged.ops", ragged.ops)):
+        for name in module.__all__:
+            value = getattr(module, name)
+            yield describe(f"{prefix}.{name}", value)
+            if isinstance(value, type):
+                for member in sorted({*dir(value), *value.__annotations__} - inherited):
+                    if not member.startswith("_"):
+                        yield describe(f"{prefix}.{name}.{member}", getattr(value, member, None))
+
+
+def test_names_and_signatures_are_pinned():
+    assert list(surface()) == Path(__file__).with_name("public.txt").read_text().splitlines()
+
+
+def test_nothing_else_is_public():
+    for module in (ragged, ragged.ops):
+        assert {name for name in dir(module) if not name.startswith("_")} == set(module.__all__)
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    listed = re.findall(r"^::: ragged\.(\S+)", (ROOT / "docs/reference.md").read_text(), re.M)
+    assert sorted(listed) == sorted(ragged.__all__)
+
+
+def test_import_loads_no_optional_library():
+    code = "import sys, ragged; print(*{name.partition('.')[0] for name in sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "jax" in loaded
+    assert not {"pyarrow", "awkward", "scipy", "pandas", "polars", "matplotlib"} & set(loaded)
+
+
+USER = """
+from typing import assert_type
+import jax
+import jax.numpy as jnp
+import ragged
+from jaxtyping import Float
+from ragged import Ragged
+
+def leading(r: Float[Ragged, "rows _"]) -> jax.Array:
+    return r.filter(r > 0).sort(descending=True).cumsum().first(fill=0)
+
+r = Ragged.from_lengths(jnp.ones(3), [2, 1])
+assert_type((2 * r).map(jnp.exp).softmax().top_k(2).with_capacity(9), Ragged)
+assert_type(r[:, 1:][r > 0].flip(), Ragged)
+assert_type(ragged.concat([r, -r]).combinations(2)[0].num_rows, int)
+leading(r).sum()
+r.map_rows(lambda row, mask: row.sum()).max()
+r.softmax().cumsun()
+"""
+
+
+def test_a_users_file_passes_the_type_checker(tmp_path):
+    (tmp_path / "user.py").write_text(USER)
+    config = {"extraPaths": [str(Path(ragged.__file__).parents[1])]}
+    (tmp_path / "pyrightconfig.json").write_text(json.dumps(config))
+    command = [sys.executable, "-m", "pyright", "--outputjson", "--pythonpath", sys.executable]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    found = [d["message"] for d in json.loads(report)["generalDiagnostics"]]
+    # The one misspelt method shows that the chains are followed.
+    assert len(found) == 1 and "cumsun" in found[0], found

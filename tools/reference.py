@@ -1,0 +1,30 @@
+"""Teaches mkdocstrings two habits of this project's source."""
+
+import copy
+import re
+from typing import Any
+
+import griffe
+
+
+class Reference(griffe.Extension):
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        """A docstring's example has no heading, and Markdown would take it for a quotation."""
+        if obj.docstring:
+            fenced = r"```pycon\n\g<0>\n```"
+            obj.docstring.value = re.sub(r"(?m)^>>>.*(\n.+)*", fenced, obj.docstring.value)
+
+    def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        """A method is bound as `sum = _reduce.sum`, which would be shown as a bare attribute."""
+        cls = pkg["_ragged.Ragged"]
+        for name, member in list(cls.attributes.items()):
+            if found := re.fullmatch(r"(?:(\w+)\()?(_\w+\.\w+)\)?", str(member.value)):
+                function = pkg[found[2]]
+                if found[1] == "_property":
+                    member.docstring, member.annotation = function.docstring, function.returns
+                    member.value, member.labels = None, {"property"}
+                else:
+                    method = copy.copy(function)
+                    method.name, method.lineno = name, member.lineno
+                    method.labels = {found[1]} - {None}
+                    cls.set_member(name, method)
