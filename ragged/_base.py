@@ -22,7 +22,8 @@ class AbstractRagged(eqx.Module):
 
     # Module's own is written in Python, to make pytrees of bound methods. Every jitted call
     # would pay for it, which on small data takes half as long again.
-    __getattribute__ = object.__getattribute__
+    if not TYPE_CHECKING:  # A type checker would take it to mean that any attribute exists.
+        __getattribute__ = object.__getattribute__
 
 
 def is_ragged(x: object) -> TypeGuard[Ragged]:
