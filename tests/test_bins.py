@@ -127,3 +127,8 @@ def test_a_draw_depends_on_its_own_row_alone(backend):
     assert_array_equal(a[:, 1], b[:, 1])
     assert set(a[:, 1].tolist()) == {0, 1, 2}
     assert_array_equal(a[:, [0, 2, 3]], -1)
+
+
+def test_integers_with_no_common_dtype_are_refused():
+    with jax.enable_x64(False), pytest.raises(TypeError, match=r"(?s)holds both.*astype"):
+        Ragged.from_rows([[2**31]], dtype="uint32").searchsorted(-1)
