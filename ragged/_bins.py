@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int32, PyTree, Shaped
 
-from . import _counts, _dtypes, _layout
+from . import _counts, _dtypes, _layout, _offsets
 from . import _kernels as kernels
 from ._base import build, is_ragged, offsets_of, require_ragged, same_rows
 from ._checks import Checks, numpy_if_concrete
@@ -158,7 +158,7 @@ def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: PyTree[Slots]) 
     # several partial sums, which its row's elements take in turn.
     size = as_size(x.capacity // _TERMS + edges.capacity, "The number of partial sums")
     turns = jnp.diff(offsets) // _TERMS // jnp.maximum(jnp.diff(bins), 1) + 1
-    parts = _counts.accumulate(kernels.broadcast(bins, turns, edges.capacity))
+    parts = _offsets.accumulate(kernels.broadcast(bins, turns, edges.capacity))
     turn = _layout.slot_positions(offsets, x.capacity) % _counts.per_slot(
         offsets, turns, x.capacity
     )
@@ -197,5 +197,5 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
     if weights is not None:
         weights = _layout.aligned_values(self, require_ragged(weights, "weights"), checks)
     xp, bounds = numpy_if_concrete(edges.offsets)
-    bins = on_device(_counts.accumulate(xp.maximum(xp.diff(bounds) - 1, 0)))
+    bins = on_device(_offsets.accumulate(xp.maximum(xp.diff(bounds) - 1, 0)))
     return checks.guard(build(type(self), _fill_bins(self, edges, bins, weights), bins))

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int32
+from jaxtyping import Int32
 
 from . import _kernels as kernels
 from . import _offsets
@@ -14,17 +12,6 @@ from ._convert import AnyArray, as_size, on_device
 from ._kernels import Offsets
 
 TOO_MANY = -(2**31)  # 2**31, as int32 wraps it.
-
-
-@jax.jit
-def _accumulate(counts: Int32[Array, " rows"]) -> Offsets:
-    one_row = jnp.array([0, len(counts) + 1], jnp.int32)
-    return kernels.scan(one_row, jnp.pad(counts, (1, 0)))
-
-
-def accumulate(counts: Int32[AnyArray, " rows"]) -> Any:
-    """As `_offsets.accumulate`. On a CPU the scan kernel is much faster than XLA's cumsum."""
-    return _accumulate(counts) if kernels.is_traced(counts) else _offsets.accumulate(counts)
 
 
 def per_slot(offsets: AnyArray, per_row: Int32[AnyArray, " rows"], capacity: int) -> Any:
@@ -38,7 +25,7 @@ def sized(
     name: str, counts: Int32[AnyArray, " rows"], capacity: int | None, checks: Checks
 ) -> tuple[Offsets, int]:
     """The offsets and the capacity of a result. A count beyond int32 must be `TOO_MANY`."""
-    offsets = accumulate(counts)
+    offsets = _offsets.accumulate(counts)
     # No count is above 2**31, so the first sum to wrap is negative.
     checks.fail_if(
         (offsets < 0).any(),

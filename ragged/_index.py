@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -185,6 +185,10 @@ def _split(items: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
     return rows, positions, _read_features(items[count:])
 
 
+@overload
+def getitem(self: Ragged, index: str | slice | Ragged | tuple[slice, slice]) -> Ragged: ...
+@overload
+def getitem(self: Ragged, index: Any) -> Any: ...
 def getitem(self: Ragged, index: Any) -> Any:
     """Index the rows, the ragged axis and the features, in that order, or take a field.
 

@@ -20,7 +20,7 @@ def _accumulate(lengths: Int32[Array, " rows"]) -> Offsets:
     return scan(jnp.array([0, len(lengths) + 1], jnp.int32), jnp.pad(lengths, (1, 0)))
 
 
-def accumulate(lengths: Int32[AnyArray, " rows"]) -> AnyOffsets:
+def accumulate(lengths: Int32[AnyArray, " rows"]) -> Any:
     """The offsets of lengths that are known to be valid."""
     xp, lengths = numpy_if_concrete(lengths)
     if xp is np:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Int32, PyTree
 
-from . import _counts
+from . import _counts, _offsets
 from . import _kernels as kernels
 from ._base import INT32_MAX, build, offsets_of, require_ragged
 from ._checks import Checks, numpy_if_concrete
@@ -68,7 +68,7 @@ def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[
 def _pair(a: Ragged, b: Ragged, capacity: int) -> tuple[PyTree[Slots], PyTree[Slots], Offsets]:
     """The two members, and the offsets that give each slot of `a` its run of pairs."""
     theirs = lax.optimization_barrier(b.offsets)
-    runs = _counts.accumulate(kernels.broadcast(a.offsets, jnp.diff(theirs), a.capacity))
+    runs = _offsets.accumulate(kernels.broadcast(a.offsets, jnp.diff(theirs), a.capacity))
     starts = kernels.broadcast(a.offsets, theirs[:-1], a.capacity)
     values = lax.optimization_barrier(a.values)
     left = jax.tree.map(lambda x: kernels.broadcast(runs, x, capacity), values)
@@ -96,7 +96,7 @@ def cartesian(
     offsets, size = _counts.sized("cartesian", counts, capacity, checks)
     *columns, runs = _pair(a, b, size)
     if per_element and xp is not jnp and kernels.is_traced(runs):
-        runs = on_device(_counts.accumulate(_counts.per_slot(ours, n, a.capacity)))
+        runs = on_device(_offsets.accumulate(_counts.per_slot(ours, n, a.capacity)))
     # Guarded once, so that the members share their offsets and need no comparing.
     columns, offsets = checks.guard((columns, runs if per_element else offsets))
     return tuple(build(type(a), x, offsets) for x in columns)

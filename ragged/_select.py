@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, Int32, PyTree
 
-from . import _counts, _layout
+from . import _counts, _layout, _offsets
 from . import _kernels as kernels
 from ._base import INT32_MAX, build, is_ragged, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
@@ -37,7 +37,7 @@ def _copy_runs(
 
 def _from_runs(r: Ragged, starts: AnyArray, lengths: AnyArray, step: int = 1) -> Ragged:
     """For runs that do not overlap, and so fit in the capacity of `r`."""
-    offsets = on_device(_counts.accumulate(lengths))
+    offsets = on_device(_offsets.accumulate(lengths))
     return build(type(r), _copy_runs(offsets, r.values, starts, step, _layout.capacity(r)), offsets)
 
 
@@ -145,7 +145,7 @@ def flip(self: Ragged) -> Ragged:
 def _compact(
     offsets: Offsets, values: PyTree[Slots], keep: Bool[Array, " capacity"]
 ) -> tuple[PyTree[Slots], Offsets]:
-    kept = _counts.accumulate(kernels.reduce(offsets, kernels.cast(offsets, keep, jnp.int32)))
+    kept = _offsets.accumulate(kernels.reduce(offsets, keep, dtype=jnp.int32))
     return gather(kept, values, kept_slots(offsets, keep)), kept
 
 
@@ -173,7 +173,7 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
     values, kept = _compact(offsets, self.values, _layout.aligned_values(self, keep, checks))
     if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, keep.values):
         # A closed-over mask gives concrete offsets, even inside jit.
-        counts = _counts.accumulate(np.asarray(keep.values, np.int32))
+        counts = _offsets.accumulate(np.asarray(keep.values, np.int32))
         kept = on_device(counts[np.asarray(keep.offsets)])
     return checks.guard(build(type(self), values, kept))
 

@@ -18,6 +18,9 @@ import ragged
 from ragged import Ragged
 
 ROOT = Path(__file__).parents[1]
+portable_in_sweep = pytest.mark.parametrize(
+    "backend", ["native", pytest.param("portable", marks=pytest.mark.sweep)], indirect=True
+)
 
 
 def run_script(script, *args, cwd):

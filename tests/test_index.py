@@ -14,16 +14,13 @@ from numpy.testing import assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import layouts, padded_with_nan, random_rows, seeds
+from .harness import layouts, padded_with_nan, portable_in_sweep, random_rows, seeds
 
 ROWS = [[1, 2, 3], [], [4], [5, 6, 7, 8, 9], [10, 11]]
 BOUNDS = [None, -(2**70), -(2**31), -6, -5, -3, -1, 0, 1, 2, 5, 6, 2**31]
 STEPS = [None, 2, 3, -1, -2, 2**31, -(2**70)]
 
 # For tests that are slow to compile. The contract's tests cover both backends in every run.
-portable_in_sweep = pytest.mark.parametrize(
-    "backend", ["native", pytest.param("portable", marks=pytest.mark.sweep)], indirect=True
-)
 
 
 @pytest.fixture

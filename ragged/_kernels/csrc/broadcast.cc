@@ -43,6 +43,7 @@ ffi::Error Broadcast(Pool pool, Offsets offsets, Buffer per_row, Output out) {
     Layout layout = layout_of(offsets, *out, {}, &per_row);
     const int64_t bytes = layout.width * ffi::ByteWidth(per_row.element_type());
     require(bytes > 0, "dtype");
+    prefer_huge_pages(*out);
     auto as = [&](auto word) {
       using T = decltype(word);
       layout.width = bytes / sizeof(T);

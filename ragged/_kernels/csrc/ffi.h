@@ -1,6 +1,10 @@
 // What every FFI handler needs: checks of shapes and types, and the batch's layout.
 #pragma once
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -72,6 +76,18 @@ inline Layout layout_of(Offsets offsets, Buffer slots, std::initializer_list<Buf
   }
   if (layout.width == 0) layout = Layout{{}, 0, 0, 1};  // Nothing to read or write.
   return layout;
+}
+
+// XLA maps large buffers afresh for each call, and faulting them in page by page costs more
+// than filling them. NumPy gives the same hint for its arrays.
+inline void prefer_huge_pages([[maybe_unused]] const Buffer& out) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHuge = 2 << 20;
+  if (out.size_bytes() < 2 * kHuge) return;
+  const auto start = reinterpret_cast<uintptr_t>(out.untyped_data());
+  const uintptr_t low = (start + kHuge - 1) & -kHuge, high = (start + out.size_bytes()) & -kHuge;
+  madvise(reinterpret_cast<void*>(low), high - low, MADV_HUGEPAGE);
+#endif
 }
 
 template <class T>

@@ -140,6 +140,7 @@ ffi::Error Reduce(Pool pool, Offsets offsets, Buffer x, Output out, std::string_
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {});
     require_per_row(offsets, x, *out);
+    prefer_huge_pages(*out);
     with_op(op, *out, [&](auto operation, auto zero) {
       using T = decltype(zero);
       reduce(pool, layout, Fold<decltype(operation), T, std::nullptr_t>{}, Source<T>(x), data<T>(*out));

@@ -97,6 +97,7 @@ ffi::Error Scan(Pool pool, Offsets offsets, Buffer x, Output out, std::string_vi
                 bool exclusive) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {*out});
+    prefer_huge_pages(*out);
     with_op(op, x, [&](auto operation, auto zero) {
       using Op = decltype(operation);
       using T = decltype(zero);
@@ -110,6 +111,7 @@ ffi::Error Recurrence(Pool pool, Offsets offsets, Buffer decay, Buffer input, Ou
                       bool reverse) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, input, {decay, *out});
+    prefer_huge_pages(*out);
     with_float(input, [&](auto zero) {
       using T = decltype(zero);
       recurrence(pool, layout, reverse, data<const T>(decay), data<const T>(input), data<T>(*out));

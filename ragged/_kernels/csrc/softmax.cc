@@ -90,6 +90,7 @@ void softmax(Pool& pool, const Layout& layout, Softmax<kLog, T> kernel) {
 ffi::Error PlainSoftmax(Pool pool, Offsets offsets, Buffer x, Output out, bool log) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {*out});
+    prefer_huge_pages(*out);
     with_float(x, [&](auto zero) {
       using T = decltype(zero);
       if (log) return softmax<true, T>(pool, layout, {data<T>(x), nullptr, data<T>(*out)});
@@ -101,6 +102,7 @@ ffi::Error PlainSoftmax(Pool pool, Offsets offsets, Buffer x, Output out, bool l
 ffi::Error Apportion(Pool pool, Offsets offsets, Buffer x, Buffer per_row, Output out) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {*out}, &per_row);
+    prefer_huge_pages(*out);
     with_float(x, [&](auto zero) {
       using T = decltype(zero);
       softmax<false, T>(pool, layout, {data<T>(x), data<T>(per_row), data<T>(*out)});

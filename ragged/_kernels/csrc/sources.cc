@@ -1,9 +1,5 @@
 // Kernels that find the source of each slot of a result, and the one that copies from there.
 // Only `gather` follows a source, and it clamps each one.
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
 #include <cstring>
 #include <numeric>
 
@@ -14,19 +10,6 @@ namespace {
 
 // Unsigned, so that wrapping is defined whatever the bounds hold.
 using Slot = uint32_t;
-
-// XLA maps large buffers afresh for each call, and faulting them in page by page costs more
-// than filling them. NumPy gives the same hint for its arrays.
-void prefer_huge_pages([[maybe_unused]] const Buffer& out) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHuge = 2 << 20;
-  if (out.size_bytes() < 2 * kHuge) return;
-  // Rounded outwards, as XLA packs its buffers into one mapping. The hint changes no contents.
-  const auto start = reinterpret_cast<uintptr_t>(out.untyped_data());
-  const uintptr_t low = start & -kHuge, high = (start + out.size_bytes() + kHuge - 1) & -kHuge;
-  madvise(reinterpret_cast<void*>(low), high - low, MADV_HUGEPAGE);
-#endif
-}
 
 // How many slots of each member hold an element.
 std::vector<int64_t> totals_of(const Layout& layout) {
