@@ -251,7 +251,7 @@ ffi::Error IndexRange(Pool pool, Buffer offsets, Buffer indices, Output out) {
     require(out->element_type() == ffi::S32 && in.length(*out) * in.width(*out) == 2, "output");
     const std::vector<Task> tasks = plan_tasks(in.layout(1), false);
     std::vector<Range> parts(tasks.size()), ranges(in.indices.size());
-    parallel_for(pool, tasks.size(), ranges.size() * in.capacity / (4 * kGrain), [&](int64_t t) {
+    parallel_for(pool, tasks.size(), ranges.size() * in.capacity / (2 * kGrain), [&](int64_t t) {
       const Task task = tasks[t];
       const int32_t* from = in.indices[task.member];
       Range range;
