@@ -231,7 +231,8 @@ from ragged._kernels import native
 find = native._find
 native._find = lambda name: None if "avx2" in name else find(name)
 tests = "(every_size or every_half or hostile) and not portable"
-sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-m", "", "-k", tests, *sys.argv[1:]]))
+options = ["-q", "-p", "no:cacheprovider", "--assert=plain", "-m", "", "-k", tests]
+sys.exit(pytest.main([*options, *sys.argv[1:]]))
 """
 
 
@@ -240,7 +241,7 @@ def test_the_build_without_avx2_agrees(native):
     files = [ROOT / "tests" / name for name in ("test_sort.py", "test_gather_sum.py")]
     command = [sys.executable, "-c", WITHOUT_AVX2, *files]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
 
 
 R = Ragged.from_rows([[1.0, 2.0], [3.0]])
