@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
 from . import _dtypes
-from ._base import is_ragged, offsets_of
+from ._base import is_ragged
 from ._checks import Checks, numpy_if_concrete
-from ._convert import AnyArray, as_array, as_fills
+from ._convert import AnyArray, as_array
 from ._groups import Groups, reduction
 from ._kernels import PerRow, Slots, expand, masked, resize, sorting, wide
+from ._reduce import with_fill
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
@@ -79,10 +80,7 @@ def _quantile(groups: Groups, x: Slots, fill: Array, q: Array | None) -> PerRow:
 def _reduce(
     r: Ragged, q: AnyArray | None, axis: int | None, where: Ragged | None, keepdims: bool, fill: Any
 ) -> Any:
-    offsets_of(r)
-    if fill is None:
-        raise TypeError("fill must be a number, but it is None. Leave it out to get NaN.")
-    arguments = [(f, q) for f in as_fills(fill, r.values, "fill", _result_dtype)]
+    arguments = with_fill(r, fill, "fill", _result_dtype, q)
     return reduction(r, _quantile, axis, where, keepdims, arguments)
 
 

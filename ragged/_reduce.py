@@ -77,7 +77,7 @@ _argmax, _argmin = (functools.partial(_find, op) for op in ("max", "min"))
 _var, _std = (functools.partial(_spread, root) for root in (False, True))
 
 
-def _with_fill(r: Ragged, fill: Any, name: str, dtype: Any, *rest: Any) -> list[tuple[Any, ...]]:
+def with_fill(r: Ragged, fill: Any, name: str, dtype: Any, *rest: Any) -> list[tuple[Any, ...]]:
     offsets_of(r)
     if fill is None and name == "fill":
         raise TypeError("fill must be a number, but it is None. Leave it out to get NaN.")
@@ -151,7 +151,7 @@ def max(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).max().tolist()
     [3.0, -inf, 5.0]
     """
-    arguments = _with_fill(self, initial, "initial", _dtypes.of_max)
+    arguments = with_fill(self, initial, "initial", _dtypes.of_max)
     return reduction(self, _max, axis, where, keepdims, arguments)
 
 
@@ -170,7 +170,7 @@ def min(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).min(initial=4).tolist()
     [1.0, 4.0, 4.0]
     """
-    arguments = _with_fill(self, initial, "initial", _dtypes.of_max)
+    arguments = with_fill(self, initial, "initial", _dtypes.of_max)
     return reduction(self, _min, axis, where, keepdims, arguments)
 
 
@@ -209,7 +209,7 @@ def mean(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).mean(fill=0).tolist()
     [2.0, 0.0, 5.0]
     """
-    arguments = _with_fill(self, fill, "fill", _dtypes.of_mean)
+    arguments = with_fill(self, fill, "fill", _dtypes.of_mean)
     return reduction(self, _mean, axis, where, keepdims, arguments)
 
 
@@ -227,7 +227,7 @@ def var(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).var().tolist()
     [1.0, nan, 0.0]
     """
-    arguments = _with_fill(self, fill, "fill", _dtypes.of_var, ddof)
+    arguments = with_fill(self, fill, "fill", _dtypes.of_var, ddof)
     return reduction(self, _var, axis, where, keepdims, arguments)
 
 
@@ -245,7 +245,7 @@ def std(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).std().tolist()
     [1.0, nan, 0.0]
     """
-    arguments = _with_fill(self, fill, "fill", _dtypes.of_var, ddof)
+    arguments = with_fill(self, fill, "fill", _dtypes.of_var, ddof)
     return reduction(self, _std, axis, where, keepdims, arguments)
 
 

@@ -94,7 +94,7 @@ class Case:
 def _reduce(c):
     dtype = c.one(NUMBERS)
     op = c.one([*OPS, "logsumexp"] if dtype in FLOATS else OPS)
-    narrow = [x for x in NARROW if dtype in FLOATS or "float" not in x]
+    narrow = [x for x in NARROW if dtype == "float32" or "float" not in x]
     return [c.slots(c.one([dtype, c.one(narrow)]))], dict(op=op, dtype=dtype)
 
 

@@ -14,7 +14,7 @@ import ragged
 from ragged import Ragged
 
 from .harness import ROOT, padded_with_nan
-from .operations import OPERATIONS
+from .operations import OPERATIONS, on_backends
 
 
 def python(code, **env):
@@ -122,7 +122,7 @@ def test_exporting_a_check_names_the_option():
         jax.export.export(f)(np.array([1, 2]))
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+@on_backends()
 def test_a_closed_over_ragged_is_not_folded(backend, name):
     r = padded_with_nan([np.arange(50.0) + i for i in range(20)], capacity=1009)
     text = jax.jit(lambda: OPERATIONS[name].ours(r)).lower().compile().as_text()

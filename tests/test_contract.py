@@ -13,10 +13,7 @@ import ragged
 from ragged import Ragged
 
 from .harness import TRANSFORMS, assert_rows, layouts, padded_with_nan, random_rows, rows_of, seeds
-from .operations import OPERATIONS
-
-DIFFERENTIABLE = [name for name, op in OPERATIONS.items() if op.differentiable]
-pytestmark = pytest.mark.usefixtures("backend")
+from .operations import OPERATIONS, cases, on_backends
 
 
 def check(name, transform, num_rows, capacity, features):
@@ -33,26 +30,26 @@ def check(name, transform, num_rows, capacity, features):
     compare()
 
 
-def every_transform():
-    """The sweep has every case. Otherwise an operation gets `jit`, and the others in turn."""
-    for i, name in enumerate(OPERATIONS):
-        for j, transform in enumerate(TRANSFORMS):
-            quick = transform == "jit" or (i + j) % len(TRANSFORMS) == 0
-            yield pytest.param(name, transform, marks=[] if quick else pytest.mark.sweep)
+@pytest.mark.parametrize("name", cases())
+def test_matches_a_loop_over_rows_under_jit(name, backend):
+    check(name, "jit", num_rows=4, capacity=27, features=())
 
 
-@pytest.mark.parametrize(("name", "transform"), list(every_transform()))
-def test_matches_a_loop_over_rows(name, transform):
+WAYS = [(how, backend) for backend in ("native", "portable") for how in TRANSFORMS if how != "jit"]
+
+
+@pytest.mark.parametrize(("name", "transform", "backend"), cases(*WAYS), indirect=["backend"])
+def test_matches_a_loop_over_rows(name, transform, backend):
     check(name, transform, num_rows=4, capacity=27, features=())
 
 
-@pytest.mark.parametrize("name", [name for name, op in OPERATIONS.items() if op.takes_features])
-def test_matches_a_loop_over_rows_with_features(name):
+@on_backends(lambda op: op.takes_features)
+def test_matches_a_loop_over_rows_with_features(name, backend):
     check(name, "vmap", num_rows=3, capacity=70, features=(3, 3))
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_empty_is_ordinary(name):
+@on_backends()
+def test_empty_is_ordinary(name, backend):
     op = OPERATIONS[name]
     shapes = [(0, 0), (0, 4), (2, 0)]
     inputs = [Ragged(jnp.full(capacity, jnp.nan), [0] * (rows + 1)) for rows, capacity in shapes]
@@ -68,8 +65,8 @@ def finite_elements(out):
     return jnp.where(jnp.isfinite(x) & keep.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_derivatives_to_second_order(name, x64):
+@on_backends(lambda op: op.differentiable)
+def test_derivatives_to_second_order(name, backend, x64):
     rng = np.random.default_rng(0)
     r = padded_with_nan([rng.normal(size=n) for n in (3, 0, 1, 6, 0)], dtype=np.float64)
 
@@ -81,8 +78,8 @@ def test_derivatives_to_second_order(name, x64):
     check_grads(functools.partial(f, offsets=r.offsets), (r.values,), 2, ("fwd", "rev"), eps=1e-6)
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_gradient_ignores_padding_and_other_rows(name):
+@on_backends(lambda op: op.differentiable)
+def test_gradient_ignores_padding_and_other_rows(name, backend):
     def loss(values, offsets):
         out = OPERATIONS[name].ours(Ragged(values, offsets))
         return jnp.sum(jnp.sin(finite_elements(out))), out

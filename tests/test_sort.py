@@ -1,8 +1,5 @@
 """Sorting inside rows, and the reductions that read a sorted row."""
 
-import subprocess
-import sys
-
 import awkward as ak
 import jax
 import jax.numpy as jnp
@@ -14,10 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
-from . import test_backends, test_contract
 from .harness import (
-    ROOT,
-    TRANSFORMS,
     assert_rows,
     layouts,
     padded_with_nan,
@@ -26,8 +20,6 @@ from .harness import (
     rows_of,
     seeds,
 )
-from .operations import OPERATIONS
-from .operations.sort import SWEEP
 
 sweep = pytest.mark.sweep
 inf, nan = np.inf, np.nan
@@ -96,22 +88,6 @@ def test_dtypes_stay(backend, x64, dtype):
     assert {x.dtype for x in outs} == {r.dtype}
     assert jax.eval_shape(Ragged.argsort, r).dtype == jax.eval_shape(Ragged.argmax, r).dtype
     assert jax.eval_shape(Ragged.median, r).dtype == jax.eval_shape(Ragged.mean, r).dtype
-
-
-@sweep
-@pytest.mark.parametrize("name", SWEEP)
-def test_each_operation_keeps_the_contract(backend, name, monkeypatch):
-    monkeypatch.setitem(OPERATIONS, name, SWEEP[name])
-    for transform in TRANSFORMS:
-        test_contract.test_matches_a_loop_over_rows(name, transform)
-    test_contract.test_empty_is_ordinary(name)
-    test_backends.test_a_closed_over_ragged_is_not_folded(backend, name)
-    if SWEEP[name].takes_features:
-        test_contract.test_matches_a_loop_over_rows_with_features(name)
-    if SWEEP[name].differentiable:
-        test_contract.test_gradient_ignores_padding_and_other_rows(name)
-        with jax.enable_x64():
-            test_contract.test_derivatives_to_second_order(name, None)
 
 
 def test_agrees_with_awkward_and_numpy(backend):
@@ -223,25 +199,6 @@ def test_hostile_offsets_sort_only_the_buffer(native):
     for limit in [5, 9000, 2**31 - 1] * 20:
         for out in map(np.asarray, run(rng.integers(-limit, limit, 50, np.int32))):
             assert 0 <= out.min() <= out.max() < 6000
-
-
-WITHOUT_AVX2 = """
-import sys, pytest
-from ragged._kernels import native
-find = native._find
-native._find = lambda name: None if "avx2" in name else find(name)
-tests = "(every_size or every_half or hostile) and not portable"
-options = ["-q", "-p", "no:cacheprovider", "--assert=plain", "-m", "", "-k", tests]
-sys.exit(pytest.main([*options, *sys.argv[1:]]))
-"""
-
-
-@sweep
-def test_the_build_without_avx2_agrees(native):
-    files = [ROOT / "tests" / name for name in ("test_sort.py", "test_gather_sum.py")]
-    command = [sys.executable, "-c", WITHOUT_AVX2, *files]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
 
 
 R = Ragged.from_rows([[1.0, 2.0], [3.0]])

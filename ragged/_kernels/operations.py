@@ -50,7 +50,7 @@ def _accumulator(dtype: Any) -> Any:
 def _readable(offsets: Offsets, x: Slots, dtype: Any) -> Slots:
     """`x` in `dtype`, or as it is if a reduction can convert it on the way."""
     if jnp.issubdtype(x.dtype, jnp.floating):
-        converts = x.dtype.name in _NARROW and jnp.issubdtype(dtype, jnp.floating)
+        converts = x.dtype.name in _NARROW and dtype == "float32"
     else:
         converts = x.dtype.name in (*_NARROW, "int32") or (x.dtype, dtype) == ("int64", "float64")
     return x if converts and native.is_number(dtype) else cast(offsets, x, dtype)

@@ -25,8 +25,7 @@ TABLE = {
     "gather_sum": Operation(own_elements, lambda x: (x * x).sum(0)),
 }
 
-# Each on its own. test_sort.py puts them through the same tests, as a sweep.
-SWEEP = {
+SLOW = {
     "sort": Operation(lambda r: r.sort(descending=True), lambda x: np.sort(x, axis=0)[::-1]),
     "argsort": Operation(lambda r: r.argsort(), lambda x: x.argsort(axis=0, kind="stable"), False),
     "top_k": Operation(

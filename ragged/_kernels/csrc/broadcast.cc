@@ -24,15 +24,16 @@ RAGGED_INLINE void fill(Row row, int64_t width, const T* per_row, T* out) {
 template <class T>
 void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
   const int64_t width = layout.width;
-  const LongRows long_rows = for_each_batch(pool, layout, out, 1, [=](const Batch& batch) RAGGED_ONCE {
-    if (batch.slots() == 0) return;
-    if constexpr (sizeof(T) >= 4) {
-      if (width == 1 && is_roomy<T>(batch)) {
-        return TinyRows<T>{batch}.spread(per_row + batch.index, out + batch.slot);
-      }
-    }
-    for (int64_t i = 0; i < batch.count; ++i) fill(batch.row(i), width, per_row, out);
-  });
+  const LongRows long_rows =
+      for_each_batch(pool, layout, out, 1, [=](const Batch& batch) RAGGED_ONCE {
+        if (batch.slots() == 0) return;
+        if constexpr (sizeof(T) >= 4) {
+          if (width == 1 && is_roomy<T>(batch)) {
+            return TinyRows<T>{batch}.spread(per_row + batch.index, out + batch.slot);
+          }
+        }
+        for (int64_t i = 0; i < batch.count; ++i) fill(batch.row(i), width, per_row, out);
+      });
   long_rows.for_each_piece(pool, [=](const LongRows::Piece& piece) {
     fill({piece.whole.index, piece.part.slot, piece.part.size}, width, per_row, out);
   });

@@ -72,7 +72,8 @@ RAGGED_INLINE V log_at_least_one(V x) {
   using Bits = Vec<Unsigned<T>>;
   constexpr Unsigned<T> kUnit = Unsigned<T>{1} << kFractionBits<T>;
   // Converts the exponent by writing it into a float's low bits: AVX2 cannot convert int64.
-  V exponent = (V)((Bits)x >> kFractionBits<T> | (Bits)splat(T(kUnit))) - T(kUnit + kExponentBias<T>);
+  V exponent =
+      (V)((Bits)x >> kFractionBits<T> | (Bits)splat(T(kUnit))) - T(kUnit + kExponentBias<T>);
   V fraction = (V)(((Bits)x & (kUnit - 1)) | (Bits)splat(T(1))) - T(1);
   return x == x ? exponent * T(kLn2) + log1p_unit(fraction) : x;
 }

@@ -37,7 +37,8 @@ inline void require_shape(Offsets offsets, Buffer slots, Buffer other, int64_t s
   const auto dims = slots.dimensions();
   require(other.dimensions().size() == dims.size(), "rank");
   for (size_t d = 0; d < dims.size(); ++d) {
-    require(other.dimensions()[d] == (d + 1 == offsets.dimensions().size() ? size : dims[d]), "shape");
+    require(other.dimensions()[d] == (d + 1 == offsets.dimensions().size() ? size : dims[d]),
+            "shape");
   }
 }
 
@@ -49,7 +50,7 @@ inline void require_per_row(Offsets offsets, Buffer slots, Buffer per_row) {
 // the batch axes along which it is shared. Every buffer in `others` must be like `slots`,
 // and `per_row` too, but for its rows.
 inline Layout layout_of(Offsets offsets, Buffer slots, std::initializer_list<Buffer> others,
-                 const Buffer* per_row = nullptr) {
+                        const Buffer* per_row = nullptr) {
   const auto dims = slots.dimensions(), offset_dims = offsets.dimensions();
   require(offset_dims.size() >= 1 && offset_dims.size() <= dims.size(), "rank");
   const size_t axis = offset_dims.size() - 1;

@@ -1,10 +1,6 @@
 // The handlers of gather_sum and its two transposes. Any operand may be shared in a batch.
 #include "gather.h"
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
 #include "ffi.h"
 
 namespace ragged {
@@ -80,18 +76,6 @@ RAGGED_INLINE void visit_rows(const Layout& layout, const Task& task, F&& visit)
     const Row row = rows.next();
     visit(Row{row.index - first_row, row.slot - slot, row.size});
   }
-}
-
-// On short rows, faulting in a fresh output 4 KiB at a time takes longer than the sums do.
-// NumPy gives the same hint for its large arrays.
-void prefer_huge_pages([[maybe_unused]] const Buffer& out) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kPage = 1 << 21;
-  if (out.size_bytes() < 2 * kPage) return;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(out.untyped_data());
-  const uintptr_t first = (start + kPage - 1) & -kPage, end = (start + out.size_bytes()) & -kPage;
-  madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
-#endif
 }
 
 // A lookup costs about as much as this many scalars of a plain reduction.

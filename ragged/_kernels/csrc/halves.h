@@ -1,9 +1,9 @@
-// Reading half precision as float, so that a large table needs no widened copy.
+// Reading half precision as float, so that a large array needs no widened copy.
 #pragma once
 
 #include "simd.h"
 
-namespace ragged::gather {
+namespace ragged {
 
 struct Bfloat16 {
   uint16_t bits;
@@ -66,4 +66,4 @@ RAGGED_INLINE Vec<T> read(const S* from, int64_t n) {
   }
 }
 
-}  // namespace ragged::gather
+}  // namespace ragged

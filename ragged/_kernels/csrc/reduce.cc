@@ -30,7 +30,8 @@ struct Fold {
     return fold<Op>(span, terms(x, centres ? span.load_one(centres + cell) : Vec<T>{}, first));
   }
 
-  static constexpr bool kIsCheap = std::is_null_pointer_v<Term> && !ScalarSpan<T>::template kInOrder<Op>;
+  static constexpr bool kIsCheap =
+      std::is_null_pointer_v<Term> && !ScalarSpan<T>::template kInOrder<Op>;
 
   template <class Rows>
   RAGGED_INLINE void side_by_side(Rows rows, const T* x, ValueOf<Op>* out) const {
@@ -87,7 +88,7 @@ RAGGED_ONCE void fold_wide(const T* x, int64_t size, int64_t width, T* out) {
 // `x` starts at slot `base`. The result of a piece goes to a cell other than its row's.
 template <class Reducer, class T, class U>
 RAGGED_ONCE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width, bool roomy,
-                              const T* x, int64_t base, U* out) {
+                            const T* x, int64_t base, U* out) {
   if constexpr (Reducer::kIsCheap) {
     if (constexpr int64_t kWide = kVectors * kLanes<T>; width % kWide == 0) {
       for (int64_t feature = 0; feature < width; feature += kWide) {
@@ -97,34 +98,36 @@ RAGGED_ONCE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width,
       return;
     }
   }
-  for_each_span<T>({part.index, part.slot - base, part.size}, width, roomy, [=](auto span, int64_t cell) {
-    const int64_t own = cell + (whole.index - part.index) * width;
-    span.store_one(out + cell, reducer.of_span(span, x, own, whole.slot - base));
-  });
+  for_each_span<T>({part.index, part.slot - base, part.size}, width, roomy,
+                   [=](auto span, int64_t cell) {
+                     const int64_t own = cell + (whole.index - part.index) * width;
+                     span.store_one(out + cell, reducer.of_span(span, x, own, whole.slot - base));
+                   });
 }
 
 template <class Reducer, class T, class U>
 void reduce(Pool& pool, const Layout& layout, Reducer reducer, Source<T> source, U* out) {
   const int64_t width = layout.width;
-  const LongRows long_rows = for_each_batch<T>(pool, layout, nullptr, 1, [=](Batch& batch) RAGGED_ONCE {
-    if (batch.slots() == 0) {
-      return void(std::fill_n(out + batch.index * width, batch.count * width, Reducer::kEmpty));
-    }
-    const auto x = source.read(batch.slot * width, batch.slots() * width);
-    batch.room = x.room;
-    if (TinyRows<T>::suits(batch, width)) {
-      return reducer.side_by_side(TinyRows<T>{batch}, x.data, out + batch.index);
-    }
-    if constexpr (Reducer::kIsCheap) {
-      if (const EvenRows<T> rows(batch); width == 1 && rows.suit()) {
-        return reducer.side_by_side(rows, x.data, out + batch.index);
-      }
-    }
-    const bool roomy = is_roomy<T>(batch);
-    for (int64_t i = 0; i < batch.count; ++i) {
-      reduce_row(reducer, batch.row(i), batch.row(i), width, roomy, x.data, batch.slot, out);
-    }
-  });
+  const LongRows long_rows =
+      for_each_batch<T>(pool, layout, nullptr, 1, [=](Batch& batch) RAGGED_ONCE {
+        if (batch.slots() == 0) {
+          return void(std::fill_n(out + batch.index * width, batch.count * width, Reducer::kEmpty));
+        }
+        const auto x = source.read(batch.slot * width, batch.slots() * width);
+        batch.room = x.room;
+        if (TinyRows<T>::suits(batch, width)) {
+          return reducer.side_by_side(TinyRows<T>{batch}, x.data, out + batch.index);
+        }
+        if constexpr (Reducer::kIsCheap) {
+          if (const EvenRows<T> rows(batch); width == 1 && rows.suit()) {
+            return reducer.side_by_side(rows, x.data, out + batch.index);
+          }
+        }
+        const bool roomy = is_roomy<T>(batch);
+        for (int64_t i = 0; i < batch.count; ++i) {
+          reduce_row(reducer, batch.row(i), batch.row(i), width, roomy, x.data, batch.slot, out);
+        }
+      });
   std::vector<U> partial(long_rows.pieces.size() * width);
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
     const Row part = piece.part;
@@ -136,20 +139,23 @@ void reduce(Pool& pool, const Layout& layout, Reducer reducer, Source<T> source,
   }
 }
 
-ffi::Error Reduce(Pool pool, Offsets offsets, Buffer x, Output out, std::string_view op, std::string_view) {
+ffi::Error Reduce(Pool pool, Offsets offsets, Buffer x, Output out, std::string_view op,
+                  std::string_view) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {});
     require_per_row(offsets, x, *out);
     prefer_huge_pages(*out);
     with_op(op, *out, [&](auto operation, auto zero) {
       using T = decltype(zero);
-      reduce(pool, layout, Fold<decltype(operation), T, std::nullptr_t>{}, Source<T>(x), data<T>(*out));
+      reduce(pool, layout, Fold<decltype(operation), T, std::nullptr_t>{}, Source<T>(x),
+             data<T>(*out));
     });
   });
 }
 
 // The sum of x - centre, or of its square.
-ffi::Error Deviation(Pool pool, Offsets offsets, Buffer x, Buffer centres, Output out, bool squared) {
+ffi::Error Deviation(Pool pool, Offsets offsets, Buffer x, Buffer centres, Output out,
+                     bool squared) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {});
     require_per_row(offsets, x, centres), require_per_row(offsets, x, *out);
@@ -187,8 +193,9 @@ ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_reduce, Reduce,
-                              bind_rows().Ret<Buffer>().Attr<std::string_view>("op").Attr<std::string_view>("dtype"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    ragged_reduce, Reduce,
+    bind_rows().Ret<Buffer>().Attr<std::string_view>("op").Attr<std::string_view>("dtype"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_deviation, Deviation,
                               bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("squared"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_find, Find, bind_rows().Arg<Buffer>().Ret<Buffer>());

@@ -124,8 +124,9 @@ class RowReader {
   // Only the last row of a task can be longer than the grain.
   Row take_long_row(int64_t limit) {
     const int64_t row = rest_.end_row - 1, end = rest_.end_slot;
-    const int64_t start = rows_left() == 1 ? rest_.first_slot
-                                           : std::clamp<int64_t>(offsets_[row], rest_.first_slot, end);
+    const int64_t start = rows_left() == 1
+                              ? rest_.first_slot
+                              : std::clamp<int64_t>(offsets_[row], rest_.first_slot, end);
     if (end - start <= limit) return {};
     rest_.end_row = row, rest_.end_slot = start;
     return {row_base_ + row, slot_base_ + start, end - start};

@@ -29,8 +29,8 @@ RAGGED_INLINE void scan_span(Span span, bool exclusive, const T* x, T* y, const 
 }
 
 template <class Op, bool kReverse, class T>
-RAGGED_ONCE void scan_row(Row row, int64_t width, bool exclusive, const T* x,
-                                                 T* out, const T* carries) {
+RAGGED_ONCE void scan_row(Row row, int64_t width, bool exclusive, const T* x, T* out,
+                          const T* carries) {
   for_each_span<T>(row, width, false, [=](auto span, int64_t cell) {
     scan_span<Op, kReverse, false>(span, exclusive, x, out, carries ? carries + cell : nullptr);
   });
@@ -47,18 +47,20 @@ template <class Op, bool kReverse, class T>
 void scan(Pool& pool, const Layout& layout, bool exclusive, const T* x, T* out) {
   const int64_t width = layout.width;
   const T* const none = nullptr;
-  const LongRows long_rows = for_each_batch(pool, layout, out, kMostPieces, [=](const Batch& batch) RAGGED_ONCE {
-    if (batch.slots() == 0) return;
-    const bool quick = width == 1 && is_roomy<T>(batch);
-    for (int64_t i = 0; i < batch.count; ++i) {
-      const Row row = batch.row(i);
-      if (quick) {
-        scan_span<Op, kReverse, true>(ScalarSpan<T>{row.slot, row.size, true}, exclusive, x, out, none);
-      } else {
-        scan_row<Op, kReverse>(row, width, exclusive, x, out, none);
-      }
-    }
-  });
+  const LongRows long_rows =
+      for_each_batch(pool, layout, out, kMostPieces, [=](const Batch& batch) RAGGED_ONCE {
+        if (batch.slots() == 0) return;
+        const bool quick = width == 1 && is_roomy<T>(batch);
+        for (int64_t i = 0; i < batch.count; ++i) {
+          const Row row = batch.row(i);
+          if (quick) {
+            scan_span<Op, kReverse, true>(ScalarSpan<T>{row.slot, row.size, true}, exclusive, x,
+                                          out, none);
+          } else {
+            scan_row<Op, kReverse>(row, width, exclusive, x, out, none);
+          }
+        }
+      });
   std::vector<T> totals(long_rows.pieces.size() * width), carries(totals.size());
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
     total_of<Op>(piece.part, width, x, totals.data());
@@ -123,12 +125,10 @@ ffi::Error Recurrence(Pool pool, Offsets offsets, Buffer decay, Buffer input, Ou
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_scan, Scan,
-                              bind_rows()
-                                  .Ret<Buffer>()
-                                  .Attr<std::string_view>("op")
-                                  .Attr<bool>("reverse")
-                                  .Attr<bool>("exclusive"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    ragged_scan, Scan,
+    bind_rows().Ret<Buffer>().Attr<std::string_view>("op").Attr<bool>("reverse").Attr<bool>(
+        "exclusive"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_recurrence, Recurrence,
                               bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("reverse"));
 

@@ -158,7 +158,8 @@ template <class Op, bool kLast, class V, int... I>
 RAGGED_INLINE V fold_pairs(V a, V b, std::integer_sequence<int, I...>) {
   constexpr int n = sizeof...(I), g = 16 / sizeof(Scalar<V>), h = g / 2;
   if constexpr (kLast && n > g) {
-    return Op::combine(shuffle<(I / g * n + I % g)...>(a, b), shuffle<(I / g * n + I % g + g)...>(a, b));
+    return Op::combine(shuffle<(I / g * n + I % g)...>(a, b),
+                       shuffle<(I / g * n + I % g + g)...>(a, b));
   } else {
     return Op::combine(shuffle<(I % g / h * n + I / g * g + I % h * 2)...>(a, b),
                        shuffle<(I % g / h * n + I / g * g + I % h * 2 + 1)...>(a, b));

@@ -57,11 +57,13 @@ struct Softmax {
 template <bool kLog, class T>
 void softmax(Pool& pool, const Layout& layout, Softmax<kLog, T> kernel) {
   const int64_t width = layout.width;
-  const LongRows long_rows = for_each_batch(pool, layout, kernel.out, kMostPieces, [=](const Batch& batch) RAGGED_ONCE {
-    if (batch.slots() == 0) return;
-    if (TinyRows<T>::suits(batch, width)) return kernel.of_tiny({batch});
-    for_each_span<T>(batch, width, [=](auto span, int64_t cell) { kernel.of_span(span, cell); });
-  });
+  const LongRows long_rows =
+      for_each_batch(pool, layout, kernel.out, kMostPieces, [=](const Batch& batch) RAGGED_ONCE {
+        if (batch.slots() == 0) return;
+        if (TinyRows<T>::suits(batch, width)) return kernel.of_tiny({batch});
+        for_each_span<T>(batch, width,
+                         [=](auto span, int64_t cell) { kernel.of_span(span, cell); });
+      });
   std::vector<T> peaks(long_rows.pieces.size() * width), totals(peaks.size());
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
     for_each_span<T>(piece.part, width, false, [&](auto span, int64_t cell) {
@@ -117,15 +119,16 @@ ffi::Error Expectation(Pool pool, Offsets offsets, Buffer logits, Buffer values,
     with_float(logits, [&](auto zero) {
       using T = decltype(zero);
       const T *x = data<T>(logits), *y = data<T>(values);
-      for_each_row<T>(pool, layout, nullptr, [=, width = layout.width, to = data<T>(*out)](Row row) {
-        for_each_span<T>(row, width, false, [=](auto span, int64_t cell) {
-          const auto weights = Weights<T>::of(span, x);
-          auto term = [=, peak = weights.peak, scale = weights.scale()](auto at) {
-            return relative_weight(at(x), peak) * scale * at(y);
-          };
-          span.store_one(to + cell, fold<Sum<T>>(span, term));
-        });
-      });
+      for_each_row<T>(pool, layout, nullptr,
+                      [=, width = layout.width, to = data<T>(*out)](Row row) {
+                        for_each_span<T>(row, width, false, [=](auto span, int64_t cell) {
+                          const auto weights = Weights<T>::of(span, x);
+                          auto term = [=, peak = weights.peak, scale = weights.scale()](auto at) {
+                            return relative_weight(at(x), peak) * scale * at(y);
+                          };
+                          span.store_one(to + cell, fold<Sum<T>>(span, term));
+                        });
+                      });
     });
   });
 }

@@ -86,26 +86,20 @@ void for_each_column(Pool& pool, const Layout& layout, Encoding encoding, const 
   using K = typename Encoding::Key;
   const K* x = data<const K>(buffer);
   const int64_t width = layout.width;
-  std::atomic<bool> out_of_memory{false};
-  for_each_task(pool, layout, out, [=, &out_of_memory](RowReader rows) {
+  for_each_task(pool, layout, out, [=](RowReader rows) {
     const int64_t size = rows.slots_left(), first_slot = RowReader(rows).next().slot;
     if (size == 0) return;
-    try {
-      const auto keys = scratch<K>(size);
-      const auto result = scratch<int32_t>(size);
-      for (int64_t start = first_slot * width; start < (first_slot + 1) * width; ++start) {
-        K lost = 0;
-        for (int64_t i = 0; i < size; ++i) {
-          const K bits = x[start + i * width];
-          keys[i] = encoding.encode(bits), lost |= encoding.loses(bits);
-        }
-        visit(Column<K>{rows, first_slot, size, start, width, keys.get(), result.get(), !lost});
+    const auto keys = scratch<K>(size);
+    const auto result = scratch<int32_t>(size);
+    for (int64_t start = first_slot * width; start < (first_slot + 1) * width; ++start) {
+      K lost = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        const K bits = x[start + i * width];
+        keys[i] = encoding.encode(bits), lost |= encoding.loses(bits);
       }
-    } catch (const std::bad_alloc&) {
-      out_of_memory = true;
+      visit(Column<K>{rows, first_slot, size, start, width, keys.get(), result.get(), !lost});
     }
   });
-  if (out_of_memory) throw std::runtime_error("ragged kernel: out of memory while sorting");
 }
 
 ffi::Error Sort(Pool pool, Offsets offsets, Buffer x, Output out, bool descending) {
