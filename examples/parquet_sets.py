@@ -66,6 +66,7 @@ def epoch(
         # A little to spare, because whole rows do not always split evenly.
         rows, slots = NUM_ROWS // DEVICES, CAPACITY // DEVICES + CAPACITY // 32
         stack, in_batch = ragged.shard(batch, mesh, "data", num_rows=rows, capacity=slots)
+        # Every place holds a row of the batch, so in_batch has no NO_ROW.
         chosen = np.asarray(in_file)[np.asarray(in_batch)]
         found = np.where(chosen == ragged.NO_ROW, -1, labels.take(chosen, mode="clip"))
         yield stack, jax.device_put(found, in_batch.sharding)
