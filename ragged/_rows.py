@@ -53,20 +53,25 @@ def _as_row(row: Any, name: str) -> AnyArray:
     return row
 
 
-def _join_plain(rows: list[Any]) -> np.ndarray | None:
-    """The common case, with little Python work for each row: NumPy arrays of numbers."""
+def _lengths(rows: list[Any]) -> np.ndarray:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
+
+
+def _join_plain(rows: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The common case, with no Python work for each row: NumPy arrays of numbers, and `[]`."""
     kinds = set(map(type, rows))
-    if kinds == {np.ndarray, list}:  # An empty row is often written as [].
-        rows = [row for row in rows if type(row) is np.ndarray or row]
-        kinds = set(map(type, rows))
-    if kinds != {np.ndarray}:
+    if not kinds <= {np.ndarray, list}:
         return None
     try:
-        # Empty rows have no say in the dtype or the features.
-        values = np.concatenate(list(filter(len, rows)))
+        lengths = _lengths(rows)
+        if not lengths.all():  # Empty rows have no say in the dtype or the features.
+            rows = list(filter(len, rows))
+        if list in kinds and list in set(map(type, rows)):
+            return None
+        values = np.concatenate(rows)
     except (TypeError, ValueError):
         return None
-    return values if values.dtype.kind in "biufc" else None
+    return (values, lengths) if values.dtype.kind in "biufc" else None
 
 
 def _join_any(rows: list[AnyArray], field: str, dtype: DTypeLike | None) -> AnyArray:
@@ -95,12 +100,12 @@ def _cast(x: AnyArray, dtype: DTypeLike | None, name: str) -> AnyArray:
 def _join(
     rows: list[Any], field: str, dtype: DTypeLike | None
 ) -> tuple[AnyArray, Int32[AnyArray, " rows"]]:
-    values: AnyArray | None = _join_plain(rows)
-    if values is None:
+    if plain := _join_plain(rows):
+        values, lengths = plain
+    else:
         rows = [_as_row(row, f"rows[{i}]{field}") for i, row in enumerate(rows)]
-        values = _join_any(rows, field, dtype) if rows else np.zeros(0)
-    lengths = as_integers(np.fromiter(map(len, rows), np.int64, len(rows)), "lengths")
-    return _cast(values, dtype, f"rows{field}"), lengths
+        values, lengths = _join_any(rows, field, dtype) if rows else np.zeros(0), _lengths(rows)
+    return _cast(values, dtype, f"rows{field}"), as_integers(lengths, "lengths")
 
 
 def _join_records(rows: list[Any], dtype: DTypeLike | None) -> tuple[PyTree[AnyArray], AnyArray]:
