@@ -59,8 +59,9 @@ class Checks:
             arrays = {k: x for k, x in numbers.items() if not isinstance(x, int | str)}
             fields = {k: f"{{{i}}}" for i, k in enumerate(["index", *arrays])}
             message = message.format(**(numbers | fields))
+            failed, reported = _first_bad(self._ok, bad, list(arrays.values()))
             # Not jitted: in shard_map, the devices cannot fail together from a nested function.
-            self._ok = runtime_check(*_first_bad(self._ok, bad, list(arrays.values())), message)
+            self._ok = runtime_check(failed, reported, message)
 
     def guard(self, result: _Tree) -> _Tree:
         """Makes each array depend on the run-time checks, which would otherwise be dead code."""
