@@ -13,7 +13,7 @@ from jaxtyping import Array, Int32, PyTree
 from . import _kernels as kernels
 from ._associative import Operation
 from ._base import NO_ROW, build
-from ._convert import AnyArray, as_integers, as_numbers, as_size, as_values
+from ._convert import AnyArray, as_integers, as_numbers, as_size, as_values, on_device
 from ._functions import conform, fills_like, one_of, require_function
 from ._kernels import Slots
 from ._ragged import Ragged
@@ -24,14 +24,18 @@ def _as_index(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice):
         return item
     item = as_numbers(item, "indices")
-    return item if item.dtype == bool else as_integers(item, "indices")
+    # XLA would check the bounds of closed-over indices while it compiles, very slowly.
+    return item if item.dtype == bool else kernels.opaque(on_device(as_integers(item, "indices")))
 
 
 def _axes_indexed(index: tuple[Any, ...], ndim: int) -> int:
     if any(item is ... for item in index):
         return ndim
-    masks = [item for item in index if getattr(item, "dtype", None) == np.bool_]
-    return sum(item is not None for item in index) + sum(mask.ndim - 1 for mask in masks)
+    return sum(item.ndim if _is_mask(item) else item is not None for item in index)
+
+
+def _is_mask(item: Any) -> bool:
+    return getattr(item, "dtype", None) == np.bool_
 
 
 def _targets(fields: list[Array], indices: Any) -> tuple[Int32[Array, "..."], int]:
@@ -46,7 +50,9 @@ def _targets(fields: list[Array], indices: Any) -> tuple[Int32[Array, "..."], in
         )
     size = as_size(math.prod(shape), "The number of places in operand")
     places = lax.optimization_barrier(jnp.arange(size, dtype=jnp.int32)).reshape(shape)
-    return places.at[index].get(mode="fill", fill_value=NO_ROW), axes
+    # Masks and slices are never out of range, and XLA would fold their bounds check too.
+    mode = "fill" if any(isinstance(x, jax.Array) and not _is_mask(x) for x in index) else "clip"
+    return places.at[index].get(mode=mode, fill_value=NO_ROW), axes
 
 
 def _per_target(update: AnyArray, targets: Array, features: tuple[int, ...]) -> Slots:

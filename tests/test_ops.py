@@ -1,6 +1,7 @@
 """`ragged.ops`."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -114,6 +115,13 @@ def test_scatter_reduce_indexes_as_at_does(index):
         return ops.scatter_reduce(jnp.add, x, index, updates), x.at[index].add(updates)
 
     np.testing.assert_array_equal(*jax.jit(both)(jnp.arange(12).reshape(3, 4)))
+
+
+def test_closed_over_indices_are_not_folded():
+    index = np.random.default_rng(0).integers(-9, 9, 77), 0
+    run = jax.jit(lambda x: ops.scatter_reduce(jnp.add, x, index, 1))
+    program = run.lower(jnp.zeros((5, 2))).compile().as_text()
+    assert len(re.findall(r"\[77(,\d)*\]\S* constant", program)) == 1  # The indices themselves.
 
 
 def test_scatter_reduce_starts_from_the_operand_and_keeps_the_order():
