@@ -68,7 +68,7 @@ def _mlp(race: Race) -> Iterator[Result]:
     yield race_with(f"{name}, max_length, gradient", data, ours, {"plan": planned}, 1 / 3)
 
 
-def _compile_ms(race: Race, *programs: tuple[Any, ...]) -> list[float]:
+def _compile_ms(rounds: int, *programs: tuple[Any, ...]) -> list[float]:
     """The least time to trace, lower and compile each `(function, *args)` from cold caches."""
 
     def once(function: Callable[..., Any], *args: Any) -> float:
@@ -77,11 +77,10 @@ def _compile_ms(race: Race, *programs: tuple[Any, ...]) -> list[float]:
         jax.jit(function).lower(*args).compile()
         return 1e3 * (time.perf_counter() - start)
 
-    rounds = [[once(*program) for program in programs] for _ in range(2 if race.seconds else 1)]
-    return np.min(rounds, axis=0).tolist()
+    return np.min([[once(*p) for p in programs] for _ in range(rounds)], axis=0).tolist()
 
 
-def _constant_groups(race: Race, count: int, backend: Any) -> Iterator[Result]:
+def _constant_groups(count: int, rounds: int, backend: Any) -> Iterator[Result]:
     ids = np.random.default_rng(0).integers(0, 10, 30 * count)
     groups, x = Ragged.from_lengths(ids, np.full(count, 30)), jnp.arange(10.0)
 
@@ -95,7 +94,7 @@ def _constant_groups(race: Race, count: int, backend: Any) -> Iterator[Result]:
     }
     trivial = (lambda x: (x[groups.values], x[groups.offsets]), x)
     with ragged.options(backend=backend):
-        floor, *times = _compile_ms(race, trivial, *((f, x) for f in programs.values()))
+        floor, *times = _compile_ms(rounds, trivial, *((f, x) for f in programs.values()))
         data = f"{count:,} groups of 30, {ragged.backend()}"
     for name, ours in zip(programs, times, strict=True):
         yield Result(f"compile, closed over: {name}", data, "trivial program", floor, ours, 1 / 3)
@@ -136,7 +135,7 @@ def _histograms(race: Race) -> Iterator[Result]:
         return counts.map(lambda n: strength - n * jnp.log(strength + n)).sum().sum()
 
     programs = [(jax.value_and_grad(loss), 1.0, Ragged.from_rows(x)) for x in (rows[:100], rows)]
-    yield Result("compile a likelihood", data, "100 histograms", *_compile_ms(race, *programs))
+    yield Result("compile a likelihood", data, "100 histograms", *_compile_ms(2, *programs))
 
 
 def _segments(race: Race) -> Iterator[Result]:
@@ -156,9 +155,9 @@ def _segments(race: Race) -> Iterator[Result]:
 
 def run(race: Race) -> Iterator[Result]:
     yield from _mlp(race)
-    for count in (11_544, 115_440):
+    for count, rounds in ((11_544, 2), (115_440, 1)):
         for backend in ("auto", "portable"):
-            yield from _constant_groups(race, race.size(count), backend)
+            yield from _constant_groups(race.size(count), rounds, backend)
     yield from _unwrap(race)
     yield from _histograms(race)
     yield from _segments(race)
