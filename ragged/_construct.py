@@ -17,6 +17,7 @@ from ._base import build, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
 from ._convert import AnyArray, as_integers, as_size, as_values, as_vector, on_device
 from ._kernels import Offsets, Slots
+from ._kernels.sources import gather  # noqa
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
@@ -107,14 +108,6 @@ def from_offsets(
     checks, offsets = Checks(), as_vector(offsets, "offsets")
     _offsets.check_order(offsets, checks)
     return _from_flat(cls, values, offsets, capacity, "offsets end at", checks)
-
-
-@jax.jit
-def gather(offsets: Offsets, values: PyTree, sources: Int[Array, " capacity"]) -> PyTree[Slots]:
-    """`values[sources]` in the slots that hold an element, and zero in the padding."""
-    real = kernels.valid(offsets, len(sources))
-    sources = kernels.masked(real, sources)
-    return jax.tree.map(lambda x: kernels.masked(real, kernels.take(x, sources)), values)
 
 
 def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) -> Ragged:

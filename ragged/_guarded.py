@@ -10,7 +10,8 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array, Bool, PyTree
 
-from ._kernels import branch, is_traced, varying_axes
+from ._kernels.branch import cast_first, may_have_gradient
+from ._kernels.primitives import vary, varying_axes
 
 # Parts of the names of the primitives that may hang or raise on made-up input.
 _RISKY = ("while", "callback", "ffi", "check")
@@ -31,19 +32,24 @@ def run_if(needed: Bool[Array, ""], f: Callable[[Any], Any], x: PyTree[Array]) -
     `lax.cond` alone would do, but XLA fuses nothing across it, and it stores every
     intermediate of `f` for the gradient. That takes several times as long.
     """
-
-    def skip(x: PyTree[Array]) -> PyTree[Array]:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(f, x))
+    if axes := varying_axes(needed):
+        x = jax.tree.map(lambda x: vary(x, axes), x)
+        if (safe := cast_first(f, axes, x)) is None:
+            return f(x)  # Every device must reach the psum in its gradient.
+        f = safe
+    traced, shapes = jax.make_jaxpr(f, return_shape=True)(x)
 
     def gate(c: Any) -> Any:
-        differentiable = is_traced(c) and jnp.issubdtype(c.dtype, jnp.inexact)
-        return jnp.where(needed, c, lax.stop_gradient(c)) if differentiable else c
+        return jnp.where(needed, c, lax.stop_gradient(c)) if may_have_gradient(c) else c
 
-    # In shard_map, a gate would change the type that the function was traced for.
-    if not varying_axes(needed):
-        traced, shapes = jax.make_jaxpr(f, return_shape=True)(x)
-        if _is_harmless(traced.jaxpr):
-            consts = map(gate, traced.consts)
-            out = jax.core.eval_jaxpr(traced.jaxpr, list(consts), *jax.tree.leaves(x))
-            return jax.tree.unflatten(jax.tree.structure(shapes), out)
-    return branch.cond(needed, f, skip, x)
+    def run(consts: list[Any]) -> list[Array]:
+        return jax.core.eval_jaxpr(traced.jaxpr, consts, *jax.tree.leaves(x))
+
+    def skip(consts: list[Any]) -> list[Array]:
+        return [jnp.zeros_like(y) for y in jax.eval_shape(run, consts)]
+
+    if _is_harmless(traced.jaxpr):
+        out = run([gate(c) for c in traced.consts])
+    else:
+        out = lax.cond(needed, run, skip, traced.consts)
+    return jax.tree.unflatten(jax.tree.structure(shapes), out)

@@ -14,7 +14,7 @@ from ._base import INT32_MAX, is_ragged, offsets_of, same_rows
 from ._checks import Checks
 from ._convert import as_integers, as_numbers
 from ._kernels import is_traced, opaque
-from ._rows import _slices
+from ._rows import cut_at
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
@@ -159,7 +159,7 @@ def _in_one_row(r: Ragged, row: Any, positions: Any) -> Any:
         raise IndexError(
             f"Position {positions} is out of range for row {row}, which has length {end - start}."
         )
-    (elements,) = _slices(r, [start, end])
+    (elements,) = cut_at(r, [start, end])
     return elements if positions == _ALL else jax.tree.map(lambda x: x[positions], elements)
 
 

@@ -13,10 +13,10 @@ from . import _kernels as kernels
 from . import _offsets
 from ._base import build, offsets_of
 from ._checks import Checks, numpy_if_concrete
-from ._construct import gather
 from ._convert import as_array, as_fills, as_size, as_values, as_vector, on_device
 from ._kernels import Offsets, Slots
 from ._restructure import run_sources
+from ._kernels.sources import gather, kept_slots
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
@@ -49,9 +49,7 @@ def _as_lengths(lengths: Any, rows: int, width: int, checks: Checks) -> Any:
 @functools.partial(jax.jit, static_argnums=1)
 def _true_places(mask: Bool[Array, "rows width"], capacity: int) -> Int32[Array, " capacity"]:
     flat = jax.lax.optimization_barrier(mask).ravel()
-    slots = jnp.where(flat, jnp.cumsum(flat, dtype=jnp.int32) - 1, capacity)
-    places = jnp.arange(len(flat), dtype=jnp.int32)
-    return jnp.zeros(capacity, jnp.int32).at[slots].set(places, mode="drop")
+    return kernels.resize(kept_slots(jnp.array([0, len(flat)], jnp.int32), flat), capacity)
 
 
 def from_padded(

@@ -14,9 +14,9 @@ from . import _kernels as kernels
 from . import _layout, _offsets
 from ._base import build, offsets_of, require_alike
 from ._checks import Checks, numpy_if_concrete
-from ._construct import gather
 from ._convert import as_fills, as_integers, as_size, on_device
 from ._kernels import Offsets, PerRow, Slots
+from ._kernels.sources import gather
 
 if TYPE_CHECKING:
     from ._ragged import Ragged

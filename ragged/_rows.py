@@ -202,7 +202,7 @@ def to_list(self: Ragged) -> list[Any]:
     return [structure.unflatten([x[a:b] for x in fields]) for a, b in itertools.pairwise(offsets)]
 
 
-def _slices(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
+def cut_at(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
     # Slicing on the device would compile once for each length.
     values = jax.tree.map(_on_host_if_possible, r.values)
     for start, end in itertools.pairwise(bounds):
@@ -211,7 +211,7 @@ def _slices(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
 
 def iterate(self: Ragged) -> Iterator[PyTree[Array]]:
     """One array or record a row. Needs concrete offsets."""
-    return _slices(self, _host_offsets(self, "Iterating over a Ragged").tolist())
+    return cut_at(self, _host_offsets(self, "Iterating over a Ragged").tolist())
 
 
 def flatten(self: Ragged) -> PyTree[Array]:

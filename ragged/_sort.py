@@ -13,10 +13,10 @@ from . import _dtypes, _layout, _offsets
 from . import _kernels as kernels
 from ._base import build, is_ragged, is_record, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
-from ._construct import gather
 from ._convert import as_integers, on_device
 from ._kernels import Offsets, Slots, sorting
 from ._restructure import run_sources
+from ._kernels.sources import gather
 
 if TYPE_CHECKING:
     from ._ragged import Ragged

@@ -187,6 +187,20 @@ def test_a_device_can_skip_a_branch_with_replicated_parameters(entangled, vmappe
     assert_allclose(jax.jit(jax.value_and_grad(loss))(np.float32(3), x), [9, 6], rtol=1e-6)
 
 
+@pytest.mark.parametrize("vmapped", [False, True])
+def test_map_closes_over_replicated_parameters_on_an_empty_device(vmapped):
+    @jax.shard_map(mesh=make_mesh(), in_specs=(P(), P("d")), out_specs=P())
+    def loss(w, stack):
+        def own(r):
+            return r.map(lambda x: jax.nn.relu(w * jnp.log(x))).sum(None)
+
+        return lax.psum(jax.vmap(own)(stack)[0] if vmapped else own(*ragged.unstack(stack)), "d")
+
+    stack, _ = ragged.shard(Ragged.from_rows([[2.0, 3.0]], dtype="f4"), make_mesh(), "d")
+    found = jax.jit(jax.value_and_grad(loss))(np.float32(2), stack)
+    assert_allclose(found, [np.log(36), np.log(6)], rtol=1e-6)
+
+
 @pytest.mark.parametrize("way", ["auto", "explicit", "shard_map", "replicated"])
 def test_a_check_that_fails_on_one_device_raises_on_all(way, backend):
     mesh = make_mesh(AxisType.Auto if way == "auto" else AxisType.Explicit)

@@ -19,7 +19,7 @@ from .arrays import (
 from .config import backend, checks_enabled, options
 from .operations import broadcast, deviation, find, reduce, scan, softmax
 from .portable import identity
-from .primitives import runtime_check, varying_axes
+from .primitives import runtime_check
 
 __all__ = [
     "Offsets",
@@ -46,6 +46,5 @@ __all__ = [
     "take",
     "through_wide",
     "valid",
-    "varying_axes",
     "wide",
 ]

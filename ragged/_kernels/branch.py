@@ -15,11 +15,12 @@ from jax.extend.core import Literal
 from jax.extend.core.primitives import jit_p
 from jaxtyping import Array, Bool, PyTree
 
+from .arrays import is_traced
 from .primitives import vary, varying_axes
 
 
 class _Early(NamedTuple):
-    """A value that is known before the branch. If `outer`, it is not made of literals alone."""
+    """A value that is known before the branch. If `outer`, it may have a gradient."""
 
     value: Any
     outer: bool
@@ -27,6 +28,10 @@ class _Early(NamedTuple):
 
 class _Entangled(Exception):
     """A loop, a branch or a custom derivative takes both replicated and varying values."""
+
+
+def may_have_gradient(x: Any) -> bool:
+    return is_traced(x) and jnp.issubdtype(x.dtype, jnp.inexact)
 
 
 def _apply(eqn: Any, *operands: Any) -> list[Any]:
@@ -44,7 +49,7 @@ def _hoist(
 ) -> tuple[list[_Early | None], Callable[..., list[Any]]]:
     """Computes all that needs no varying value. Returns such results, and the whole function."""
     jaxpr = closed.jaxpr
-    consts = [None if axes <= varying_axes(x) else _Early(x, True) for x in closed.consts]
+    consts = [None if axes <= varying_axes(x) else _Early(x, may_have_gradient(x)) for x in closed.consts]
     early = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *arguments], strict=True))
 
     def known(variables: Sequence[Any]) -> list[_Early | None]:

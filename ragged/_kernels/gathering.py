@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.interpreters import ad
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
@@ -57,22 +56,17 @@ class _Bilinear(Kernel):
 
         `arrange(b, cotangent)` gives the weights and the rows to scatter.
         """
-        by_member = ad.primitive_transposes[self._primitive]
 
-        def transpose(cotangent: Any, *operands: Any, backend: config.Backend) -> Any:
-            offsets, indices, table, b, like = operands
-            if isinstance(cotangent, ad.Zero) or not ad.is_undefined_primal(table):
-                return by_member(cotangent, *operands, backend=backend)
-            batch, shape = like.shape[:-1], table.aval.shape
+        def transpose(by_member: Callable[[], Array], table: Any, cotangent: Array, *known: Any) -> Array:
+            offsets, indices, _, b, like = known
+            batch, shape = like.shape[:-1], table.shape
             if shape[: len(batch)] != batch and _can_join(batch, offsets, indices):
-                with config.options(backend=backend):
-                    out = _scatter_shared(batch, shape, offsets, indices, *arrange(b, cotangent))
+                out = _scatter_shared(batch, shape, offsets, indices, *arrange(b, cotangent))
             else:
-                out = by_member(cotangent, *operands, backend=backend)[2]
-            out = _respread(out.astype(table.aval.dtype), table.aval.sharding.spec)
-            return None, None, out, None, None
+                out = by_member()
+            return _respread(out.astype(table.dtype), table.sharding.spec)
 
-        ad.primitive_transposes[self._primitive] = transpose
+        self.def_batch_transpose(2, transpose)
 
 
 _gather_sum = _Bilinear(

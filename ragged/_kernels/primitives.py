@@ -220,6 +220,25 @@ class Kernel:
         ad.primitive_transposes[self._primitive] = transpose
         return rule
 
+    def def_batch_transpose(self, position: int, rule: Callable[..., Array]) -> None:
+        """Wraps the transpose for one operand with a rule that sees the whole batch.
+
+        It is `rule(by_member, linear_type, cotangent, *operands)`, where `by_member()` gives
+        what the rule of `def_transpose` would.
+        """
+        inner = ad.primitive_transposes[self._primitive]
+
+        def transpose(cotangent: Any, *operands: Any, backend: config.Backend) -> Any:
+            by_member = functools.partial(inner, cotangent, *operands, backend=backend)
+            linear = operands[position]
+            if isinstance(cotangent, ad.Zero) or not ad.is_undefined_primal(linear):
+                return by_member()
+            with config.options(backend=backend):
+                out = rule(lambda: by_member()[position], linear.aval, cotangent, *operands)
+            return [out if i == position else None for i in range(len(operands))]
+
+        ad.primitive_transposes[self._primitive] = transpose
+
 
 def _lower_portable_check(ctx: Any, *operands: Any, message: str) -> Any:
     if ctx.module_context.lowering_parameters.for_export:

@@ -58,6 +58,7 @@ def copy_slots(offsets: Offsets, sources: Sources, x: Slots, *, which: int) -> S
     return masked(valid(offsets, sources.shape[1]), take(x, sources[which]))
 
 
+@functools.partial(jax.jit, static_argnums=3)
 def gather(
     offsets: Offsets, values: PyTree, sources: Int32[Array, "*lists capacity"], which: int = 0
 ) -> PyTree[Slots]:
