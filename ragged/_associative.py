@@ -12,10 +12,10 @@ from jaxtyping import Array, Bool, PyTree
 from . import _kernels as kernels
 from ._base import offsets_of, same_rows
 from ._checks import Checks
-from ._construct import gather
 from ._functions import conform, require_function, row_fills, specialise
 from ._groups import as_where
 from ._kernels import Offsets, PerRow, Slots, associative
+from ._kernels.sources import gather
 
 if TYPE_CHECKING:
     from ._ragged import Ragged

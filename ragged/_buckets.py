@@ -16,8 +16,8 @@ from . import _kernels as kernels
 from . import _layout
 from ._base import NO_ROW, build, offsets_of
 from ._checks import Checks
-from ._construct import gather
 from ._kernels import Offsets, Slots, masked, take
+from ._kernels.sources import gather
 from ._plan import BucketPlan, buckets_of, check_plan, plan_buckets
 from ._restructure import run_sources
 

@@ -15,8 +15,9 @@ from jaxtyping import Array
 
 from ._buckets import RowVector, Sorting, join_places, read_rows, sort_rows, unpad
 from ._convert import as_size
-from ._kernels import Offsets, broadcast, masked, resize, take
+from ._kernels import Offsets, branch, broadcast, masked, resize, take
 from ._kernels.associative import ceil_div
+from ._kernels.primitives import varying_axes
 from ._plan import BucketPlan
 from ._planned import Data, Function, by_plan, mute, read_places, zeros_from
 
@@ -109,6 +110,21 @@ def _on_chunk(
     return Data(jax.tree.map(join, out.per_slot), per_row)
 
 
+def _skippable(
+    function: Callable[..., Data], chunks: tuple[Array, Data, Array]
+) -> Callable[..., Data]:
+    """In shard_map each device takes its own branches, so no gradient's psum may lie in one."""
+    if not (axes := varying_axes(chunks[0])):
+        return function
+    if safe := branch.cast_first(function, axes, *jax.tree.map(lambda x: x[0], chunks[1:])):
+        return safe
+    raise ValueError(
+        "In shard_map, max_length alone cannot serve a function that uses a replicated array in a "
+        "loop, a branch or a custom derivative.\nPass plan=, or first convert the arrays that it "
+        f"closes over with jax.lax.pcast(x, {tuple(axes)}, to='varying')."
+    )
+
+
 def in_chunks(
     function: Function, offsets: Offsets, data: Data, max_length: int, skip_empty: bool
 ) -> Data:
@@ -124,12 +140,14 @@ def in_chunks(
         # Without the inner checkpoints, each step would fill in residuals for every width. Without
         # the outer one, the loop would store a copy of the function's parameters for each step.
         checkpoint = functools.partial(jax.checkpoint, prevent_cse=False)
+        filled, places, starts = _fill(offsets, data, sorting, layout)
         branches: list[Callable[..., Data]] = [
-            checkpoint(functools.partial(_on_chunk, function, layout, kind, max_length))
+            checkpoint(
+                _skippable(functools.partial(_on_chunk, function, layout, kind, max_length), filled)
+            )
             for kind in range(len(layout.strides))
         ]
         branches.append(functools.partial(zeros_from, branches[0]))
-        filled, places, starts = _fill(offsets, data, sorting, layout)
         step = checkpoint(lambda chunk: lax.switch(chunk[0], branches, *chunk[1:]))
         per_slot, per_row = join_places([lax.map(step, filled)], 2)
         return Data(unpad(offsets, per_slot, starts, capacity), read_places(per_row, places))
@@ -150,4 +168,4 @@ def in_chunks(
             jax.tree.map(functools.partial(masked, chosen), per_row, out.per_row),
         )
 
-    return lax.cond(jnp.any(sorting.sizes[:long]), add_long_rows, lambda: out)
+    return branch.cond(jnp.any(sorting.sizes[:long]), add_long_rows, lambda: out)

@@ -9,15 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, PyTree
 
 from . import _kernels as kernels
 from . import _layout, _offsets
 from ._base import build, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
 from ._convert import AnyArray, as_integers, as_size, as_values, as_vector, on_device
-from ._kernels import Offsets, Slots
-from ._kernels.sources import gather  # noqa
+from ._kernels.sources import gather
 
 if TYPE_CHECKING:
     from ._ragged import Ragged

@@ -1,5 +1,6 @@
 """Turns what users pass into arrays and sizes, or says why it cannot."""
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -164,6 +165,17 @@ def as_values(values: Any, name: str = "values", ndim: int = 1, derived: bool = 
     return values
 
 
+def as_per_row(x: Any, rows: int, name: str) -> AnyArray:
+    x = as_array(x, name)
+    if x.shape[:1] != (rows,):
+        raise ValueError(
+            f"{name} must have one value a row, so a first axis of {rows}, but its shape is "
+            f"{x.shape}.\nFor one value a slot, use r.with_values(x). A value that all rows "
+            "share can be closed over, or used as an operand."
+        )
+    return x
+
+
 def as_integers(x: Any, name: str) -> Int32[AnyArray, "..."]:
     """An int32 array: a new NumPy one, unless it is traced."""
     x = as_numbers(x, name)
@@ -234,6 +246,9 @@ def _as_fill(fill: Any, dtype: Any, name: str) -> AnyArray:
 def for_each_field(argument: Any, values: PyTree, name: str) -> list[Any]:
     """One `argument` for each leaf of `values`, from a single one or from a like record."""
     structure = jax.tree.structure(values)
+    if is_record(values) and isinstance(argument, tuple | list):
+        with contextlib.suppress(ValueError):  # Beside a tuple record, (1, 0) is one too.
+            return structure.flatten_up_to(argument)
     if is_array_data(argument):
         return [argument] * structure.num_leaves
     try:

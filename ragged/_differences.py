@@ -15,9 +15,9 @@ from . import _dtypes, _offsets
 from . import _kernels as kernels
 from ._base import build, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
-from ._construct import gather
 from ._convert import as_array, on_device
 from ._kernels import Offsets, Slots, masked
+from ._kernels.sources import gather
 from ._restructure import run_sources
 
 if TYPE_CHECKING:

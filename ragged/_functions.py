@@ -1,6 +1,5 @@
 """Calling a user's function: checking what it returns, and compiling eager calls once."""
 
-import contextlib
 import dataclasses
 import functools
 import weakref
@@ -58,19 +57,11 @@ def conform(out: Any, like: PyTree[Array], name: str, advice: str) -> PyTree[Arr
 
 
 def fills_like(fill: Any, values: PyTree[Array], name: str) -> PyTree[AnyArray]:
-    """One fill for each field. Beside a record that is a tuple, a tuple of numbers is one too."""
-    fields, structure = jax.tree.flatten(values)
-    fills = None
-    if is_record(values) and isinstance(fill, tuple | list):
-        with contextlib.suppress(ValueError):
-            fills = structure.flatten_up_to(fill)
-    if fills is None:
-        fills = as_fills(fill, values, name)
-    else:
-        fills = [as_fills(f, x, name)[0] for f, x in zip(fills, fields, strict=True)]
+    """One fill for each field, none of which may be missing."""
+    fills = as_fills(fill, values, name)
     if any(f is None for f in fills):
         raise TypeError(f"{name} needs a value for each field, but it is {fill!r}.")
-    return structure.unflatten(fills)
+    return jax.tree.structure(values).unflatten(fills)
 
 
 def row_fills(fill: Any, values: PyTree[Array], name: str) -> PyTree[AnyArray]:

@@ -17,7 +17,16 @@ from . import _kernels as kernels
 from . import _layout, _offsets
 from ._base import build, is_ragged, offsets_of, same_rows
 from ._checks import Checks
-from ._convert import as_array, as_size, as_values, as_vector, field_name, is_array_data, on_device
+from ._convert import (
+    as_per_row,
+    as_size,
+    as_values,
+    as_vector,
+    field_name,
+    is_array_data,
+    on_device,
+)
+from ._functions import as_result, require_function
 from ._guarded import run_if
 from ._kernels import Offsets, PerRow, Slots
 
@@ -25,17 +34,6 @@ if TYPE_CHECKING:
     from ._ragged import Ragged
 
 _broadcast = jax.jit(kernels.broadcast, static_argnums=2)
-
-
-def _as_per_row(r: Ragged, per_row: Any, name: str) -> Any:
-    per_row, rows = as_array(per_row, name), _layout.num_rows(r)
-    if per_row.shape[:1] != (rows,):
-        raise ValueError(
-            f"{name} must have one value a row, so a first axis of {rows}, but its shape is "
-            f"{per_row.shape}.\nFor one value a slot, use r.with_values(x). A value that all rows "
-            "share can be closed over, or used as an operand."
-        )
-    return per_row
 
 
 def broadcast(self: Ragged, per_row: PyTree[PerRow]) -> Ragged:
@@ -46,7 +44,7 @@ def broadcast(self: Ragged, per_row: PyTree[PerRow]) -> Ragged:
     """
     offsets, capacity = offsets_of(self), _layout.capacity(self)
     per_row = as_values(per_row, "per_row", ndim=0, derived=True)
-    per_row = jax.tree.map(lambda x: _as_per_row(self, x, "per_row"), per_row)
+    per_row = jax.tree.map(lambda x: as_per_row(x, len(self), "per_row"), per_row)
     return same_rows(self, jax.tree.map(lambda x: _broadcast(offsets, x, capacity), per_row))
 
 
@@ -78,17 +76,6 @@ def _pad_with_zeros(offsets: Offsets, slots: PyTree[Slots]) -> PyTree[Slots]:
     return jax.tree.map(lambda x: kernels.masked(kernels.valid(offsets, len(x)), x), slots)
 
 
-def _call(f: Callable[..., Any], static: PyTree, arrays: PyTree[Array]) -> PyTree[Array]:
-    out = f(*eqx.combine(arrays, static))
-    leaves = jax.tree.leaves(out, is_leaf=is_ragged)
-    if not leaves or not all(eqx.is_array_like(x) for x in leaves):
-        found = [type(x).__name__ for x in leaves or [out]]
-        raise TypeError(
-            f"The function must return an array or a record of arrays, but it returned {found}."
-        )
-    return out
-
-
 def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     """Call `f(element, *args)` on each element. It returns an array or a record.
 
@@ -100,15 +87,14 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     [[10, 20], [], [90]]
     """
     offsets, checks = offsets_of(self), Checks()
-    if not callable(f):
-        raise TypeError(f"map takes a function first, but got {type(f).__name__}.")
+    require_function(f, "map")
 
     def per_slot(path: Any, x: Any) -> Any:
         if is_ragged(x):
             return _pad_with_first(offsets, _layout.aligned_values(self, x, checks))
         if x is None or callable(x):  # A Module's missing bias, or its activation.
             return x
-        per_row = _as_per_row(self, x, field_name("args", path))
+        per_row = as_per_row(x, len(self), field_name("args", path))
         return _repeat_with_first(offsets, per_row, _layout.capacity(self))
 
     slots = jax.tree.map_with_path(
@@ -117,7 +103,7 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     arrays, static = eqx.partition((_pad_with_first(offsets, self.values), *slots), eqx.is_array)
 
     def run(arrays: PyTree[Slots]) -> PyTree[Slots]:
-        return jax.vmap(functools.partial(_call, f, static))(arrays)
+        return jax.vmap(lambda x: as_result(f(*eqx.combine(x, static)), "The function"))(arrays)
 
     if kernels.is_traced(offsets):
         out = run_if(offsets[-1] > 0, run, arrays)

@@ -15,8 +15,8 @@ from ._base import build, offsets_of
 from ._checks import Checks, numpy_if_concrete
 from ._convert import as_array, as_fills, as_size, as_values, as_vector, on_device
 from ._kernels import Offsets, Slots
-from ._restructure import run_sources
 from ._kernels.sources import gather, kept_slots
+from ._restructure import run_sources
 
 if TYPE_CHECKING:
     from ._ragged import Ragged

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Int32, PyTree
 
 from ._buckets import RowVector, deal, join_places, pad_rows, sort_rows, unpad
 from ._checks import numpy_if_concrete
-from ._kernels import Offsets, is_traced, masked, take
+from ._kernels import Offsets, branch, is_traced, masked, take
 from ._plan import BucketPlan, buckets_of
 
 
@@ -94,7 +94,7 @@ def by_plan(
     results, before, skip = [], 0, functools.partial(zeros_from, function)
     for bucket, mask in buckets:
         if is_traced(busy) and len(mask):
-            results.append(lax.cond(busy > before, function, skip, bucket, mask))
+            results.append(branch.cond(busy > before, function, skip, bucket, mask))
         else:
             results.append((function if len(mask) and busy > before else skip)(bucket, mask))
         before += len(mask)

@@ -15,8 +15,8 @@ from ._base import build, is_ragged, is_record, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
 from ._convert import as_integers, on_device
 from ._kernels import Offsets, Slots, sorting
-from ._restructure import run_sources
 from ._kernels.sources import gather
+from ._restructure import run_sources
 
 if TYPE_CHECKING:
     from ._ragged import Ragged

@@ -14,7 +14,7 @@ from . import _layout
 from ._base import is_ragged, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
 from ._chunks import in_chunks
-from ._convert import AnyArray, as_array, as_size, as_values, field_name, is_array_data
+from ._convert import as_per_row, as_size, as_values, field_name, is_array_data
 from ._functions import (
     as_result,
     conform,
@@ -24,7 +24,7 @@ from ._functions import (
     row_fills,
     specialise,
 )
-from ._kernels import Offsets, PerRow, is_traced, masked
+from ._kernels import Offsets, PerRow, branch, is_traced, masked
 from ._plan import BucketPlan, check_plan, check_size, plan_buckets
 from ._planned import Data, Function, by_plan
 
@@ -71,17 +71,6 @@ def _run(
     return by_plan(function, offsets, data, plan, skip_empty)
 
 
-def _as_per_row(x: Any, rows: int, name: str) -> AnyArray:
-    x = as_array(x, name)
-    if x.shape[:1] != (rows,):
-        raise ValueError(
-            f"{name} must have one value a row, so a first axis of {rows}, but its shape is "
-            f"{x.shape}.\nBroadcast a value that all rows share, or close over it. For one value "
-            "a slot, use r.with_values(x)."
-        )
-    return x
-
-
 def _prepare(
     name: str, r: Ragged, f: Callable[..., Any], args: tuple[Any, ...], checks: Checks
 ) -> tuple[Data, Callable[[Data, Array], PyTree[Array]]]:
@@ -97,7 +86,7 @@ def _prepare(
         elif x is None or callable(x):  # A Module's missing bias, or its activation.
             static[i] = x
         else:
-            per_row[i] = _as_per_row(x, _layout.num_rows(r), field_name("args", path))
+            per_row[i] = as_per_row(x, _layout.num_rows(r), field_name("args", path))
 
     def call(row: Data, mask: Bool[Array, " width"]) -> PyTree[Array]:
         values, others = row.per_slot
@@ -214,6 +203,7 @@ def _scan_row(
     # domain of `step`, and give its parameters a gradient of 0 * NaN.
     first = jax.tree.map(lambda x: x[-1 if reverse else 0], row.per_slot)
     repeat = lax.stop_gradient((row.per_row, first))
+    step = branch.for_loops(step, *repeat)
 
     def choose(real: Array, a: PyTree[Array], b: PyTree[Array]) -> PyTree[Array]:
         return jax.tree.map(lambda x, y: jnp.where(real, x, y), a, b)
@@ -256,7 +246,7 @@ def scan_rows(
     offsets, checks, rows = offsets_of(self), Checks(), _layout.num_rows(self)
     require_function(step, "scan_rows")
     init = jax.tree.map_with_path(
-        lambda path, x: _as_per_row(x, rows, field_name("init", path)),
+        lambda path, x: as_per_row(x, rows, field_name("init", path)),
         as_values(init, "init", ndim=0, derived=True),
     )
     function = specialise(_scan_bucket, step, bool(reverse), init, self.values)

@@ -201,6 +201,59 @@ def test_map_closes_over_replicated_parameters_on_an_empty_device(vmapped):
     assert_allclose(found, [np.log(36), np.log(6)], rtol=1e-6)
 
 
+def _pooled(w, r, **how):
+    return r.map_rows(lambda row, mask: jnp.sum(mask * w * jnp.log(row)), fill=0, **how)
+
+
+def _scanned(w, r, **how):
+    return r.scan_rows(lambda h, x: (h + w * jnp.log(x), None), jnp.zeros(len(r), "f4"), **how)[0]
+
+
+PLAN = ragged.BucketPlan([2, 4], [2, 2])
+WITH_PARAMETERS = {
+    "map_rows, plan": functools.partial(_pooled, plan=PLAN),
+    "map_rows, max_length": functools.partial(_pooled, max_length=4),
+    "scan_rows, plan": functools.partial(_scanned, plan=PLAN),
+    "scan_rows, max_length": functools.partial(_scanned, max_length=4),
+    "reduce": lambda w, r: r.reduce(lambda a, b: a + b + w * jnp.log(a * b) / jnp.log(a * b), 0),
+}
+
+
+@pytest.mark.parametrize("name", WITH_PARAMETERS)
+def test_devices_with_different_rows_share_a_users_parameters(name):
+    def own(w, r):
+        with jax.numpy_dtype_promotion("standard"):
+            return WITH_PARAMETERS[name](w, r).sum()
+
+    @jax.jit
+    @jax.value_and_grad
+    @jax.shard_map(mesh=make_mesh(), in_specs=(P(), P("d")), out_specs=P())
+    def loss(w, stack):
+        return lax.psum(own(w, *ragged.unstack(stack)), "d")
+
+    # The value is linear in w: a sum of logarithms, or the number of pairs that were combined.
+    for other in ([[], [], []], [[7.0], [], []]):
+        rows = [[2.0, 3.0, 4.0], [], [5.0]], other
+        members = [Ragged.from_rows(x, dtype="f4", capacity=6) for x in rows]
+        flat = [x for member in rows for row in member for x in row]
+        base, slope = (sum(flat), 2) if name == "reduce" else (0, np.log(flat).sum())
+        found = loss(np.float32(2), spread(ragged.stack(members), make_mesh()))
+        assert_allclose(found, [base + 2 * slope, slope], rtol=1e-5)
+
+
+def test_max_length_refuses_a_gradient_that_would_hang():
+    @jax.shard_map(mesh=make_mesh(), in_specs=(P(), P("d")), out_specs=P("d"))
+    def powers(w, stack):
+        def f(row, mask):
+            return lax.fori_loop(0, 2, lambda _, x: w * x, row[0])
+
+        return ragged.unstack(stack)[0].map_rows(f, max_length=2)
+
+    stack, _ = ragged.shard(Ragged.from_rows([[1.0], [2.0]], dtype="f4"), make_mesh(), "d")
+    with pytest.raises(ValueError, match="Pass plan=, or first convert"):
+        jax.jit(powers)(np.float32(2), stack)
+
+
 @pytest.mark.parametrize("way", ["auto", "explicit", "shard_map", "replicated"])
 def test_a_check_that_fails_on_one_device_raises_on_all(way, backend):
     mesh = make_mesh(AxisType.Auto if way == "auto" else AxisType.Explicit)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int32, PyTree
 
+from . import branch
 from .arrays import Offsets, PerRow, Slots, masked, resize, take, valid
 
 Combine = Callable[[PyTree[Array], PyTree[Array]], PyTree[Array]]
@@ -101,14 +102,15 @@ def _with_pair(
 
     def combine_rows(xs: PyTree[Slots]) -> PyTree[Array]:
         pair = lax.stop_gradient((_take(xs, second - 1), _take(xs, second)))
+        safe = branch.for_loops(combine, *pair)
 
         def extend(before: PyTree[Array], x: PyTree[Array], alone: Array) -> PyTree[Array]:
-            return _choose(alone, x, jax.vmap(combine)(*_choose(~alone, (before, x), pair)))
+            return _choose(alone, x, jax.vmap(safe)(*_choose(~alone, (before, x), pair)))
 
         width = max(_MIN_WIDTH, math.floor(capacity ** (1 / _LEVELS)) + 1)
         return run(extend, xs, starts, width)
 
-    return lax.cond(starts[second], trivial, combine_rows, xs)
+    return branch.cond(~starts[second], combine_rows, trivial, xs)
 
 
 def scan(combine: Combine, offsets: Offsets, xs: PyTree[Slots], reverse: bool) -> PyTree[Slots]:

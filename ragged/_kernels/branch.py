@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 from jax.extend.core.primitives import jit_p
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, ArrayLike, Bool, PyTree
 
 from .arrays import is_traced
 from .primitives import vary, varying_axes
@@ -49,7 +49,9 @@ def _hoist(
 ) -> tuple[list[_Early | None], Callable[..., list[Any]]]:
     """Computes all that needs no varying value. Returns such results, and the whole function."""
     jaxpr = closed.jaxpr
-    consts = [None if axes <= varying_axes(x) else _Early(x, may_have_gradient(x)) for x in closed.consts]
+    consts = [
+        None if axes <= varying_axes(x) else _Early(x, may_have_gradient(x)) for x in closed.consts
+    ]
     early = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *arguments], strict=True))
 
     def known(variables: Sequence[Any]) -> list[_Early | None]:
@@ -103,8 +105,23 @@ def cast_first(
     return lambda *xs: jax.tree.unflatten(jax.tree.structure(shapes), resume(*jax.tree.leaves(xs)))
 
 
+def for_loops(f: Callable[..., PyTree], *operands: Any) -> Callable[..., PyTree]:
+    """`f`, to be called in a loop on operands like these. A cast inside a loop cannot be moved."""
+    if not (axes := frozenset().union(*map(varying_axes, jax.tree.leaves(operands)))):
+        return f
+
+    def varied(xs: Any) -> Any:
+        return jax.tree.map(lambda x: vary(x, axes), xs)
+
+    safe = cast_first(f, axes, *varied(operands))
+    return f if safe is None else lambda *xs: safe(*varied(xs))
+
+
 def cond(
-    taken: Bool[Array, ""], run: Callable[..., PyTree], skip: Callable[..., PyTree], *operands: Any
+    taken: Bool[ArrayLike, ""],
+    run: Callable[..., PyTree],
+    skip: Callable[..., PyTree],
+    *operands: Any,
 ) -> PyTree[Array]:
     """`lax.cond`, where `run` may close over parameters that `shard_map` replicates.
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
-from . import config, native, portable_gather
+from . import native, portable_gather
 from .arrays import Offsets, PerRow, masked, valid, wide
 from .portable_gather import Empty, Indices, Table, Weights
 from .primitives import Kernel
@@ -57,7 +57,9 @@ class _Bilinear(Kernel):
         `arrange(b, cotangent)` gives the weights and the rows to scatter.
         """
 
-        def transpose(by_member: Callable[[], Array], table: Any, cotangent: Array, *known: Any) -> Array:
+        def transpose(
+            by_member: Callable[[], Array], table: Any, cotangent: Array, *known: Any
+        ) -> Array:
             offsets, indices, _, b, like = known
             batch, shape = like.shape[:-1], table.shape
             if shape[: len(batch)] != batch and _can_join(batch, offsets, indices):

@@ -53,7 +53,7 @@ def _readable(offsets: Offsets, x: Slots, dtype: Any) -> Slots:
         converts = x.dtype.name in _NARROW and dtype == "float32"
     else:
         converts = x.dtype.name in (*_NARROW, "int32") or (x.dtype, dtype) == ("int64", "float64")
-    return x if converts and native.is_number(dtype) else cast(offsets, x, dtype)
+    return x if converts and native.is_number(jnp.dtype(dtype)) else cast(offsets, x, dtype)
 
 
 def reduce(offsets: Offsets, x: Slots, op: Op = "sum", dtype: Any = None) -> PerRow:

@@ -21,7 +21,7 @@ from . import config, native, partition, portable
 from .arrays import Offsets
 
 
-def varying_axes(x: Array) -> frozenset[Any]:
+def varying_axes(x: Any) -> frozenset[Any]:
     """The mesh axes along which `x` may differ between the devices of a `shard_map`."""
     return jax.typeof(x).manual_axis_type.varying
 
