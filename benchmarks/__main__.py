@@ -12,10 +12,10 @@ import jax
 
 import ragged
 
-from . import suites
+from . import chart, suites
 from .timing import Race, Result
 
-SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+SUITES = sorted((m.name for m in pkgutil.iter_modules(suites.__path__)), key=lambda x: x != "core")
 
 
 def hardware() -> str:
@@ -42,19 +42,24 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each size of data")
     parser.add_argument("--seconds", type=float, default=1.0, help="time for each line")
     parser.add_argument("--only", default="", help='a pattern for "operation, data"')
+    parser.add_argument("--chart", metavar="PATH", help="where to draw the core suite")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no suite named {', '.join(sorted(unknown))}: choose from {SUITES}")
 
-    print(f"{hardware()}; JAX {jax.__version__}; {ragged.backend()} backend")
+    print(title := f"{hardware()}; JAX {jax.__version__}; {ragged.backend()} backend")
     for name in args.suites or SUITES:
         suite = importlib.import_module(f"{suites.__name__}.{name}")
         print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n")
         print("| Operation | Data | Best peer | Peer | ragged | Ratio | Goal |")
         print("|---|---|---|--:|--:|--:|--:|")
+        results = []
         for result in suite.run(Race(args.scale, args.seconds, args.only)):
             if not math.isnan(result.ours):
                 print(line(result), flush=True)
+                results.append(result)
+        if args.chart and name == "core":
+            chart.draw(results, title, args.chart)
         jax.clear_caches()
 
 

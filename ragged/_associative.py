@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, PyTree
 
-from . import _kernels as kernels
 from ._base import offsets_of, same_rows
 from ._checks import Checks
 from ._functions import conform, require_function, row_fills, specialise
 from ._groups import as_where
 from ._kernels import Offsets, PerRow, Slots, associative
-from ._kernels.sources import gather
+from ._select import compact
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
@@ -38,20 +37,6 @@ def _scan_rows(
     op: Operation, reverse: bool, offsets: Offsets, values: PyTree[Slots]
 ) -> PyTree[Slots]:
     return associative.scan(_checked(op), offsets, values, reverse)
-
-
-@jax.jit
-def _compact(
-    offsets: Offsets, values: PyTree[Slots], where: Bool[Array, " capacity"]
-) -> tuple[Offsets, PyTree[Slots]]:
-    size = len(where)
-    keep = kernels.valid(offsets, size) & where
-    before = jnp.cumulative_sum(keep, dtype=jnp.int32, include_initial=True)
-    targets, offsets = jnp.where(keep, before[:-1], size), kernels.take(before, offsets)
-    sources = (
-        jnp.zeros_like(targets).at[targets].set(jnp.arange(size, dtype=jnp.int32), mode="drop")
-    )
-    return offsets, gather(offsets, values, sources)
 
 
 def reduce(
@@ -88,7 +73,7 @@ def reduce(
                 f"reduce combines whole elements, but where= has feature shape {flags.shape[1:]}."
                 "\nPass one flag an element."
             )
-        offsets, values = _compact(offsets, values, flags)
+        values, offsets = compact(offsets, values, flags)
     if axis is None:
         offsets = jnp.stack([offsets[0], offsets[-1]])
     out = specialise(_reduce_rows, op, None, values, values)(offsets, values, empty)

@@ -17,7 +17,9 @@ AnyOffsets = Int32[AnyArray, " rows+1"]
 @jax.jit
 def _accumulate(lengths: Int32[Array, " rows"]) -> Offsets:
     # On a CPU, the scan kernel is many times as fast as jnp.cumsum.
-    return scan(jnp.array([0, len(lengths) + 1], jnp.int32), jnp.pad(lengths, (1, 0)))
+    return scan(
+        jnp.array([0, len(lengths) + 1], jnp.int32), jnp.pad(lengths.astype("int32"), (1, 0))
+    )
 
 
 def accumulate(lengths: Int32[AnyArray, " rows"]) -> Any:

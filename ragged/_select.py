@@ -142,7 +142,7 @@ def flip(self: Ragged) -> Ragged:
 
 
 @jax.jit
-def _compact(
+def compact(
     offsets: Offsets, values: PyTree[Slots], keep: Bool[Array, " capacity"]
 ) -> tuple[PyTree[Slots], Offsets]:
     kept = _offsets.accumulate(kernels.reduce(offsets, keep, dtype=jnp.int32))
@@ -170,7 +170,7 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
             f"keep needs one flag an element, but its shape is {keep.shape}.\n"
             "Combine the features with keep.all(axis=-1) or keep.any(axis=-1)."
         )
-    values, kept = _compact(offsets, self.values, _layout.aligned_values(self, keep, checks))
+    values, kept = compact(offsets, self.values, _layout.aligned_values(self, keep, checks))
     if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, keep.values):
         # A closed-over mask gives concrete offsets, even inside jit.
         counts = _offsets.accumulate(np.asarray(keep.values, np.int32))

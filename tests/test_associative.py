@@ -14,7 +14,6 @@ from ragged import Ragged
 
 from .harness import assert_rows, layouts, mesh, padded_with_nan, raises_at_run_time
 from .operations.rows import compose
-from .test_contract import _compile_quickly  # noqa: F401
 
 
 def test_matrix_products_across_three_levels_of_blocks():

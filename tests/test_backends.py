@@ -33,9 +33,9 @@ def test_options_are_part_of_the_cache_key(native):
         text = slope.lower(jnp.ones(3), np.array([1, 2])).as_text()
         return set(re.findall(r"custom_call @ragged_(\w+)", text))
 
-    assert calls() == {"check", "softmax", "broadcast"}
+    assert calls() == {"check", "scan", "apportion"}
     with ragged.options(checks=False):
-        assert calls() == {"softmax", "broadcast"}
+        assert calls() == {"scan", "apportion"}
     with ragged.options(backend="portable"), ragged.options(checks=True):
         assert (ragged.backend(), calls()) == ("portable", set())
     assert ragged.backend() == "native"

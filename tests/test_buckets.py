@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from ragged import NO_ROW, BucketPlan, Ragged, plan_buckets
 
 from .harness import padded_with_nan, raises_at_run_time
-from .test_contract import _compile_quickly  # noqa: F401
 
 
 def slots(plan):

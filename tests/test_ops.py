@@ -13,7 +13,6 @@ from ragged import NO_ROW, ops
 
 from .harness import raises_at_run_time
 from .operations.rows import compose
-from .test_contract import _compile_quickly  # noqa: F401
 
 NAMESAKES = ["segment_sum", "segment_prod", "segment_max", "segment_min"]
 INF = np.inf

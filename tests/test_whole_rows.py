@@ -11,7 +11,6 @@ import ragged
 from ragged import BucketPlan, Ragged
 
 from .harness import assert_rows, layouts, padded_with_nan, random_rows, rows_of
-from .test_contract import _compile_quickly  # noqa: F401
 
 LENGTHS = [3, 0, 1, 4]
 SPANS = [slice(0, 3), slice(3, 3), slice(3, 4), slice(4, 8)]
