@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from ._kernels import checks_enabled, is_traced, masked, opaque, runtime_check
+from ._kernels import checks_enabled, find, is_traced, masked, opaque, runtime_check
 
 _Tree = TypeVar("_Tree")
+# From this many flags on, the search kernel is quicker than XLA's minimum.
+_MANY = 1024
 
 
 def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
@@ -27,7 +29,10 @@ def _first_bad(
     ok: Bool[ArrayLike, ""], bad: Bool[Array, "..."], numbers: list[Int[Array, "..."]]
 ) -> tuple[Bool[Array, ""], Int[Array, " count"]]:
     bad = bad.ravel()
-    first = jnp.min(jnp.where(bad, jnp.arange(len(bad), dtype=jnp.int32), len(bad)))
+    if len(bad) < _MANY:
+        first = jnp.min(jnp.where(bad, jnp.arange(len(bad), dtype=jnp.int32), len(bad)))
+    else:
+        first = find(jnp.array([0, len(bad)], jnp.int32), bad, jnp.ones(1, bool))[0]
     found = [x[first] if x.ndim else x for x in numbers]
     # Depending on the earlier checks runs them first, so the root cause is the one reported.
     return (first < len(bad)) & ok, jnp.stack([first, *found], dtype="int32")

@@ -82,6 +82,9 @@ def _below_peak(
 def reduce(offsets: Offsets, x: Slots, *, op: Op = "sum", dtype: Any = None) -> PerRow:
     x = resize(x, max(1, len(x)))  # So that the result depends on the offsets and their checks.
     x = x.astype(dtype or x.dtype)
+    if len(offsets) == 2 and op != "logsumexp":  # One row needs no ids and no scatter.
+        empty = identity(op, x.dtype)
+        return lax.reduce(masked(valid(offsets, len(x)), x, empty), empty, _COMBINE[op], [0])[None]
     num_rows, row_ids = len(offsets) - 1, _row_ids(offsets, len(x))
     if op != "logsumexp":
         return _fold(x, row_ids, num_rows, op)
@@ -90,7 +93,8 @@ def reduce(offsets: Offsets, x: Slots, *, op: Op = "sum", dtype: Any = None) -> 
 
 
 def broadcast(offsets: Offsets, per_row: PerRow, *, size: int) -> Slots:
-    return masked(valid(offsets, size), take(per_row, _row_ids(offsets, size)))
+    row_ids = jnp.zeros(size, jnp.int32) if len(offsets) == 2 else _row_ids(offsets, size)
+    return masked(valid(offsets, size), take(per_row, row_ids))
 
 
 def deviation(offsets: Offsets, x: Slots, centre: PerRow, *, squared: bool) -> PerRow:
