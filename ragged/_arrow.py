@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from . import _interop
+from ._convert import as_numbers
 from ._interop import Column, HostOffsets
 
 if TYPE_CHECKING:
@@ -18,13 +19,23 @@ if TYPE_CHECKING:
 # Below, `pa` is the pyarrow module, and each `array` is a ChunkedArray unless it is a `chunk`.
 
 
+def _tidy_row(row: Any, name: str) -> Any:
+    """Arrow would drop an array's mask, refuse its byte order, and heed an empty one's dtype."""
+    if not isinstance(row, np.ndarray) or row.dtype == object:
+        return row
+    return np.asarray(as_numbers(row, f"A row of {name}")) if row.size else []
+
+
 def _from_pandas(pa: Any, series: Any, name: str) -> Any:
     try:
         if series.dtype != object:
             return pa.array(series)
+        rows = series.to_numpy()
+        if any(isinstance(row, np.ndarray) and row.size for row in rows):
+            rows = [_tidy_row(row, name) for row in rows]
         # By default Arrow would take each NaN inside a list for a null.
-        return pa.array(series.to_numpy(), mask=series.isna().to_numpy(), from_pandas=False)
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        return pa.array(rows, mask=series.isna().to_numpy(), from_pandas=False)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
         raise TypeError(
             f"{name} does not convert to Arrow: {error}.\nGive every row the same type. For rows "
             "that are arrays with feature axes, use Ragged.from_rows."
@@ -63,7 +74,7 @@ def _plain(pa: Any, array: Any) -> Any:
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         chunks, kind = [chunk.storage for chunk in array.chunks], kind.storage_type
-    elif isinstance(kind, pa.DictionaryType):
+    elif isinstance(kind, pa.DictionaryType) and not pa.types.is_string_view(kind.value_type):
         chunks, kind = [chunk.dictionary_decode() for chunk in array.chunks], kind.value_type
     else:
         return array

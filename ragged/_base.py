@@ -72,6 +72,11 @@ def offsets_of(r: Ragged, *, stack_ok: bool = False) -> Array:
             "jax.grad has treated them as data.\nWork on the values alone, and rebuild it with "
             "`original.with_values(new.values)`."
         )
+    if not all(type(n) is int for n in (offsets.shape[-1], leaves[0].shape[offsets.ndim - 1])):
+        raise TypeError(
+            "A Ragged's capacity and number of rows must be static, but one is a symbolic "
+            "dimension.\nExport one function for each size that you need."
+        )
     if offsets.ndim > 1 and not stack_ok:
         raise ValueError(
             f"This is a stack of Ragged with batch_shape={offsets.shape[:-1]}, and the operation "

@@ -97,9 +97,9 @@ class _Packer:
             settled |= size > 0
             waiting.append(rows)
             count, total = count + len(rows.ids), total + size
-            if count > window * self.num_rows or total > window * self.capacity:
+            if settled and (count > window * self.num_rows or total > window * self.capacity):
                 rest = yield from self._emit(form, _join(waiting, like), last=False)
-                waiting, count, total, settled = [rest], len(rest.ids), len(rest.fields[0]), True
+                waiting, count, total = [rest], len(rest.ids), len(rest.fields[0])
         if form is not None and count:
             yield from self._emit(form, _join(waiting, like), last=True)
 

@@ -16,7 +16,8 @@ from . import _kernels as kernels
 from ._base import build, is_ragged, offsets_of, require_ragged, same_rows
 from ._checks import Checks, numpy_if_concrete
 from ._convert import as_array, as_size, on_device
-from ._kernels import Offsets, Slots, take
+from ._kernels import Offsets, Slots
+from ._kernels.sources import look_up
 from ._select import require_same_num_rows
 
 if TYPE_CHECKING:
@@ -63,7 +64,8 @@ def _comparable(edges: Array, x: Array) -> tuple[Array, Array]:
     dtypes = [kernels.wide(_dtypes.of_max(a.dtype)) for a in (edges, x)]
     with jax.numpy_dtype_promotion("standard"):
         dtype = jnp.result_type(*dtypes)
-    if jnp.issubdtype(dtype, jnp.integer) and not all(np.can_cast(d, dtype) for d in dtypes):
+    integers = all(jnp.issubdtype(d, jnp.integer) for d in dtypes)
+    if integers and not (dtype.kind in "iu" and all(np.can_cast(d, dtype) for d in dtypes)):
         raise TypeError(
             f"The edges are {edges.dtype} and the values are {x.dtype}, and no integer dtype "
             "holds both.\nConvert one of them with .astype."
@@ -81,7 +83,7 @@ def _bisect(
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         count, bit = state
-        edge = take(edges, starts + count + bit - 1)
+        edge = look_up(edges, starts + count + bit - 1)
         passes = ~_before(x, edge) if right else _before(edge, x)
         return jnp.where(passes & (count + bit <= lengths), count + bit, count), bit >> 1
 
@@ -99,6 +101,15 @@ def _search(edges: Ragged, x: Array, offsets: Offsets | None, right: bool) -> In
         runs = [kernels.broadcast(offsets, a, len(x)) for a in runs]
     values, x = _comparable(edges.values, x)
     return _bisect(values, runs[0], runs[1], x, right)
+
+
+def _weakly_typed(x: Any, dtype: Any) -> Any:
+    """A Python number takes the edges' dtype if it can, as in `jnp.searchsorted`."""
+    if dtype.kind in "iu":
+        fits = type(x) is int and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
+    else:
+        fits = type(x) in (int, float) and jnp.issubdtype(dtype, jnp.floating)
+    return np.asarray(x, dtype) if fits else x
 
 
 def searchsorted(self: Ragged, x: Any, side: Literal["left", "right"] = "left") -> Any:
@@ -119,7 +130,7 @@ def searchsorted(self: Ragged, x: Any, side: Literal["left", "right"] = "left") 
         require_same_num_rows(self, x, "The edges and the values")
         found = _search(self, _layout.plain_values(x, "searchsorted"), x.offsets, side == "right")
         return checks.guard(same_rows(x, found))
-    x = as_array(x, "x")
+    x = as_array(_weakly_typed(x, self.values.dtype), "x")
     if x.shape[:1] not in ((), (rows,)):
         raise ValueError(
             f"x must have one value a row, so a first axis of {rows}, but its shape is {x.shape}."
@@ -140,7 +151,7 @@ def _find_bins(
     limits, values = _comparable(edges.values, x.values)
     # The search leaves out the last edge, which closes the last bin.
     count = _bisect(limits, starts, lengths, values, right=True)
-    return first_bins + count - 1, (count > 0) & ~_before(take(limits, starts + lengths), values)
+    return first_bins + count - 1, (count > 0) & ~_before(look_up(limits, starts + lengths), values)
 
 
 def _scatter(x: Slots, targets: Int32[Array, " capacity"], size: int) -> Array:
@@ -162,7 +173,7 @@ def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: PyTree[Slots]) 
     turn = _layout.slot_positions(offsets, x.capacity) % _counts.per_slot(
         offsets, turns, x.capacity
     )
-    targets = jnp.where(inside, take(parts, slots) + turn, size)
+    targets = jnp.where(inside, look_up(parts, slots) + turn, size)
 
     def total(w: Slots) -> Slots:
         dtype = _dtypes.of_sum(w.dtype)

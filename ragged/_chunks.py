@@ -105,7 +105,14 @@ def _on_chunk(
         return resize(lax.collapse(x, 0, 2), layout.slots)
 
     per_row = jax.tree.map(lambda x: x[:count], chunk.per_row)
-    out = function(Data(jax.tree.map(split, chunk.per_slot), per_row), split(mask))
+    try:
+        out = function(Data(jax.tree.map(split, chunk.per_slot), per_row), split(mask))
+    except (IndexError, TypeError, ValueError) as error:
+        error.add_note(
+            f"The width was {min(stride, max_length)}. With max_length alone, the function must "
+            "accept every width from 1 up. To choose the widths, pass plan=."
+        )
+        raise
     per_row = jax.tree.map(lambda x: resize(x, layout.counts[-1]), out.per_row)
     return Data(jax.tree.map(join, out.per_slot), per_row)
 

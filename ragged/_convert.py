@@ -16,18 +16,30 @@ from ._kernels import is_traced
 
 AnyArray = Array | np.ndarray
 PYTHON_SCALARS = (bool, int, float, complex)
+_ALIGNMENT = 64
 
 
 def is_key(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
+def private_copy(x: np.ndarray) -> np.ndarray:
+    """A CPU device shares an aligned buffer, and would see the user's later writes to it.
+
+    This copy is aligned, so that it is the only one.
+    """
+    raw = np.empty(x.nbytes + _ALIGNMENT, np.uint8)
+    out = np.ndarray(x.shape, x.dtype, raw, -raw.ctypes.data % _ALIGNMENT)
+    np.copyto(out, x)
+    return out
+
+
 def on_device(x: AnyArray) -> Array:
-    """As `jnp.asarray`, but a host array stays concrete inside `jit`."""
+    """As `jnp.array`, but a host array stays concrete inside `jit`."""
     if isinstance(x, jax.Array):
         return x
     with jax.core.eval_context():
-        return jax.device_put(x)
+        return jax.device_put(private_copy(np.asarray(x)))
 
 
 def cast_on_host(x: np.ndarray, dtype: Any, name: str) -> np.ndarray:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from . import _interop
+from . import _counts, _interop
 from ._base import is_record
-from ._construct import from_offsets
+from ._checks import numpy_if_concrete
+from ._construct import from_offsets, from_row_ids, with_capacity
 from ._convert import as_integers, as_size
 
 if TYPE_CHECKING:
@@ -24,16 +25,29 @@ def _from_jax(cls: type[Ragged], sparse: Any, matrix: Any, capacity: int | None)
             "For a batch of matrices, use jax.vmap."
         )
     if isinstance(matrix, sparse.BCOO):
-        matrix = sparse.BCSR.from_bcoo(matrix)
-    if not isinstance(matrix, sparse.BCSR | sparse.CSR):
+        rows, columns = as_integers(matrix.indices, "matrix.indices").T
+    elif isinstance(matrix, sparse.BCSR | sparse.CSR):
+        columns = as_integers(matrix.indices, "matrix.indices")
+        slots = from_offsets(cls, columns, matrix.indptr, capacity=len(columns))
+        rows = _counts.per_slot(
+            slots.offsets, np.arange(1, len(slots) + 1, dtype="int32"), len(columns)
+        )
+        rows = numpy_if_concrete(rows)[0].where(rows > 0, rows - 1, len(slots))
+    else:
         raise TypeError(
             f"from_csr takes JAX's BCSR, CSR and BCOO, but got {type(matrix).__name__}.\n"
             "Convert it to one of them first."
         )
-    values = {"column": as_integers(matrix.indices, "matrix.indices"), "value": matrix.data}
-    # The entries that no row owns are padding there too.
-    size = len(matrix.data) if capacity is None else capacity
-    return from_offsets(cls, values, matrix.indptr, capacity=size)
+    # As in JAX, a negative index wraps, and an entry out of range is padding.
+    xp, rows, columns = numpy_if_concrete(rows, columns)
+    height, width = matrix.shape[:2]
+    rows, columns = (
+        xp.where(rows < 0, rows + height, rows),
+        xp.where(columns < 0, columns + width, columns),
+    )
+    rows = xp.where((columns >= 0) & (columns < width), rows, height)
+    r = from_row_ids(cls, {"column": columns, "value": matrix.data}, rows, height)
+    return r if capacity is None else with_capacity(r, capacity)
 
 
 def from_csr(cls: type[Ragged], matrix: Any, *, capacity: int | None = None) -> Ragged:
@@ -58,10 +72,9 @@ def from_csr(cls: type[Ragged], matrix: Any, *, capacity: int | None = None) -> 
         raise ValueError(f"from_csr needs a matrix, but the shape is {matrix.shape}. Reshape it.")
     matrix = matrix.tocsr()
     total = as_size(matrix.indptr[-1], "The number of stored entries")
-    # Copied, because SciPy changes its buffers in place, and a CPU device may share them.
     values = {
         "column": as_integers(matrix.indices[:total], "matrix.indices"),
-        "value": matrix.data[:total].copy(),
+        "value": matrix.data[:total],
     }
     return from_offsets(cls, values, matrix.indptr, capacity=capacity)
 

@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
+from jax.extend import core
 from jaxtyping import Array, PyTree
 
 from ._base import is_ragged, is_record
@@ -111,6 +112,22 @@ def _replay(
     return worker(function, option, *args)
 
 
+def _hides_data(jaxpr: Any) -> bool:
+    """Whether its text leaves something out: an inner function's constants, or a callback."""
+
+    def hides(eqn: Any) -> bool:
+        return (
+            "callback" in eqn.primitive.name
+            or any(isinstance(x, core.Literal) and jnp.ndim(x.val) for x in eqn.invars)
+            or any(
+                len(getattr(x, "consts", ())) for x in jax.tree.leaves(list(eqn.params.values()))
+            )
+            or any(map(_hides_data, core.jaxprs_in_params(eqn.params)))
+        )
+
+    return any(map(hides, jaxpr.eqns))
+
+
 def specialise(
     worker: Callable[..., Any], f: Callable[..., Any], option: Hashable, *operands: PyTree[Array]
 ) -> Callable[..., Any]:
@@ -128,7 +145,7 @@ def specialise(
         return direct
     # A new lambda, because JAX would reuse its last trace of `f`.
     closed, out = jax.make_jaxpr(lambda *xs: f(*xs), return_shape=True)(*one_of(operands))
-    if is_traced(*closed.consts):
+    if is_traced(*closed.consts) or _hides_data(closed.jaxpr):
         return direct
     trace = _Trace(source, str(closed.jaxpr), closed.jaxpr, jax.tree.structure(out))
     replay = functools.partial(_replay, worker, option, trace, closed.consts)

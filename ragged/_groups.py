@@ -35,7 +35,8 @@ class Groups:
     def reduce(self, x: Slots, op: Op = "sum", dtype: Any = None) -> PerRow:
         """Combines each group's members, as `dtype`."""
         if self.where is not None:
-            x = self.cast(x, dtype or x.dtype)
+            dtype = jnp.dtype(dtype or x.dtype)
+            x = self.cast(x, kernels.wide(dtype))  # Some 8-bit floats have no infinity.
             x = kernels.masked(self.members(), x, kernels.identity(op, x.dtype))
         return self._combine(x, op, dtype or x.dtype)
 
@@ -119,7 +120,7 @@ def _run(
     return jnp.expand_dims(out, axis - 1) if keepdims else out
 
 
-def _normalise_axis(axis: Any, ndim: int) -> int | None:
+def normalise_axis(axis: Any, ndim: int) -> int | None:
     if axis is None:
         return None
     choices = "axis=1 for one result a row, axis=None for one in all, or a feature axis"
@@ -177,7 +178,7 @@ def reduction(
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)
     fields, structure = jax.tree.flatten(r.values)
-    axes = [_normalise_axis(axis, x.ndim + 1) for x in fields]
+    axes = [normalise_axis(axis, x.ndim + 1) for x in fields]
     keeps_rows = {a is not None and a > 1 for a in axes}
     if len(keeps_rows) > 1:
         raise ValueError(

@@ -11,7 +11,7 @@ from jax.extend import core
 from jaxtyping import Array, Bool, PyTree
 
 from ._kernels.branch import cast_first, may_have_gradient
-from ._kernels.primitives import vary, varying_axes
+from ._kernels.primitives import frozen, vary, varying_axes
 
 # Parts of the names of the primitives that may hang or raise on made-up input.
 _RISKY = ("while", "callback", "ffi", "check")
@@ -40,7 +40,7 @@ def run_if(needed: Bool[Array, ""], f: Callable[[Any], Any], x: PyTree[Array]) -
     traced, shapes = jax.make_jaxpr(f, return_shape=True)(x)
 
     def gate(c: Any) -> Any:
-        return jnp.where(needed, c, lax.stop_gradient(c)) if may_have_gradient(c) else c
+        return jnp.where(needed, c, frozen(c)) if may_have_gradient(c) else c
 
     def run(consts: list[Any]) -> list[Array]:
         return jax.core.eval_jaxpr(traced.jaxpr, consts, *jax.tree.leaves(x))

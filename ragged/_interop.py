@@ -15,7 +15,7 @@ from . import _offsets
 from ._base import build
 from ._checks import Checks
 from ._construct import assemble
-from ._convert import as_array, as_size, field_name, is_key
+from ._convert import as_array, as_size, field_name, is_key, private_copy
 from ._rows import concrete_fields
 
 if TYPE_CHECKING:
@@ -137,8 +137,12 @@ def from_column(cls: type[Ragged], column: Column, capacity: int | None) -> Ragg
     values = jax.tree.map_with_path(lambda path, x: as_array(x, field_name(name, path)), values)
     offsets = offsets.astype(np.int32, copy=False)
     if capacity is None:
+        # Arrow's buffers are immutable, so a CPU device may share them.
+        fields = jax.tree.map(
+            lambda x: private_copy(x) if x.flags.writeable else x, (values, offsets)
+        )
         with jax.core.eval_context():  # As `on_device`, in one call: on a CPU it is all the cost.
-            return build(cls, *jax.device_put((values, offsets)))
+            return build(cls, *jax.device_put(fields))
     capacity = as_size(capacity, "capacity")
     _offsets.check_fits(offsets[-1], capacity, Checks())
     return assemble(cls, values, offsets, capacity, Checks())

@@ -56,7 +56,7 @@ def _pad_with_first(offsets: Offsets, slots: PyTree[Slots]) -> PyTree[Slots]:
     """
 
     def pad(x: Slots) -> Slots:
-        return kernels.masked(kernels.valid(offsets, len(x)), x, lax.stop_gradient(x[:1]))
+        return kernels.masked(kernels.valid(offsets, len(x)), x, kernels.frozen(x[:1]))
 
     return jax.tree.map(pad, slots)
 
@@ -66,7 +66,7 @@ def _repeat_with_first(offsets: Offsets, per_row: PerRow, capacity: int) -> Slot
     """The padding gets the first element's row, to go with `_pad_with_first`."""
     # Reading that from the repeated array would stop XLA from reusing its buffer.
     row = jnp.sum(lax.optimization_barrier(offsets)[1:] == 0, dtype=jnp.int32)
-    first = lax.stop_gradient(kernels.take(per_row, row[None]))
+    first = kernels.frozen(kernels.take(per_row, row[None]))
     slots = kernels.broadcast(offsets, per_row, capacity)
     return kernels.masked(kernels.valid(offsets, capacity), slots, first)
 

@@ -16,7 +16,7 @@ from ._base import build, offsets_of, require_alike
 from ._checks import Checks, numpy_if_concrete
 from ._convert import as_fills, as_integers, as_size, on_device
 from ._kernels import Offsets, PerRow, Slots
-from ._kernels.sources import gather
+from ._kernels.sources import gather, look_up
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
@@ -77,7 +77,7 @@ def concat(parts: Iterable[Ragged], axis: int = 0) -> Ragged:
 def _pick(offsets: Offsets, x: Slots, positions: Int32[Array, " rows"], fill: Any) -> PerRow:
     offsets = jax.lax.optimization_barrier(offsets)
     inside = (positions >= 0) & (positions < jnp.diff(offsets))
-    return kernels.masked(inside, kernels.take(x, offsets[:-1] + positions), fill)
+    return kernels.masked(inside, look_up(x, offsets[:-1] + positions), fill)
 
 
 def pick(self: Ragged, positions: Any, *, fill: Any = None) -> PyTree[PerRow]:

@@ -71,7 +71,8 @@ def _join_plain(rows: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
         values = np.concatenate(rows)
     except (TypeError, ValueError):
         return None
-    return (values, lengths) if values.dtype.kind in "biufc" else None
+    mixed = values.dtype.kind != rows[0].dtype.kind  # It may have rounded large integers.
+    return (values, lengths) if values.dtype.kind in "biufc" and not mixed else None
 
 
 def _join_any(rows: list[AnyArray], field: str, dtype: DTypeLike | None) -> AnyArray:
@@ -87,6 +88,12 @@ def _join_any(rows: list[AnyArray], field: str, dtype: DTypeLike | None) -> AnyA
                 "Only a row's first axis may vary: pad or flatten the others."
             )
     if all(isinstance(row, np.ndarray) for _, row in filled):
+        dtypes = {row.dtype for _, row in filled}
+        if np.dtype("uint64") in dtypes and all(x.kind in "biu" for x in dtypes):
+            # NumPy would join these with signed integers as floats.
+            filled = [
+                (i, cast_on_host(np.asarray(x), "uint64", f"rows[{i}]{field}")) for i, x in filled
+            ]
         return np.concatenate([row for _, row in filled])
     return jnp.concatenate([_cast(row, dtype, f"rows[{i}]{field}") for i, row in filled])
 

@@ -13,7 +13,7 @@ from . import _dtypes
 from . import _kernels as kernels
 from ._base import offsets_of, same_rows
 from ._checks import Checks
-from ._groups import as_where
+from ._groups import as_where, normalise_axis
 from ._kernels import Offsets, Op, Slots, masked
 
 if TYPE_CHECKING:
@@ -34,17 +34,30 @@ def _scan_field(offsets: Offsets, x: Slots, op: Op, reverse: bool, exclusive: bo
     return kernels.scan(offsets, x, op, reverse, exclusive)
 
 
-def _scan(r: Ragged, op: Op, reverse: bool, exclusive: bool) -> Ragged:
+def _require_ragged_axis(r: Ragged, axis: int) -> None:
+    offsets_of(r)
+    if any(normalise_axis(axis, x.ndim + 1) != 1 for x in jax.tree.leaves(r.values)):
+        raise ValueError(
+            f"This operation runs along each row, which is axis=1, but it got axis={axis}.\n"
+            "For a feature axis, map the dense function, as in r.map(jax.nn.softmax)."
+        )
+
+
+def _scan(r: Ragged, op: Op, axis: int, reverse: bool, exclusive: bool) -> Ragged:
+    _require_ragged_axis(r, axis)
     offsets, flags = offsets_of(r), (bool(reverse), bool(exclusive))
     return same_rows(r, jax.tree.map(lambda x: _scan_field(offsets, x, op, *flags), r.values))
 
 
-def cumsum(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+def cumsum(
+    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+) -> Ragged:
     """The running sum along each row.
 
     Every scan works on a record field by field, and takes these static arguments:
 
     Args:
+        axis: Must be the ragged axis.
         reverse: Runs from the end of the row.
         exclusive: Leaves each element out of its own result, so that a row starts with what
             the reduction gives an empty row.
@@ -52,43 +65,51 @@ def cumsum(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> R
     >>> Ragged.from_rows([[1, 2, 3], [], [4]]).cumsum().to_list()
     [[1, 3, 6], [], [4]]
     """
-    return _scan(self, "sum", reverse, exclusive)
+    return _scan(self, "sum", axis, reverse, exclusive)
 
 
-def cumprod(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+def cumprod(
+    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+) -> Ragged:
     """The running product along each row, differentiable at zeros.
 
     >>> Ragged.from_rows([[2, 3, 4], [5]]).cumprod(exclusive=True).to_list()
     [[1, 2, 6], [1]]
     """
-    return _scan(self, "prod", reverse, exclusive)
+    return _scan(self, "prod", axis, reverse, exclusive)
 
 
-def cummax(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+def cummax(
+    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+) -> Ragged:
     """The running maximum along each row. Ties share the gradient equally.
 
     >>> Ragged.from_rows([[1, 3, 2], [0]]).cummax().to_list()
     [[1, 3, 3], [0]]
     """
-    return _scan(self, "max", reverse, exclusive)
+    return _scan(self, "max", axis, reverse, exclusive)
 
 
-def cummin(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+def cummin(
+    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+) -> Ragged:
     """The running minimum along each row. Ties share the gradient equally.
 
     >>> Ragged.from_rows([[1, 3, 2], [0]]).cummin(reverse=True).to_list()
     [[1, 2, 2], [0]]
     """
-    return _scan(self, "min", reverse, exclusive)
+    return _scan(self, "min", axis, reverse, exclusive)
 
 
-def cumlogsumexp(self: Ragged, *, reverse: bool = False, exclusive: bool = False) -> Ragged:
+def cumlogsumexp(
+    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+) -> Ragged:
     """The running `logsumexp` along each row.
 
     >>> Ragged.from_rows([[-jnp.inf, 1000.0, 0.0]]).cumlogsumexp().to_list()
     [[-inf, 1000.0, 1000.0]]
     """
-    return _scan(self, "logsumexp", reverse, exclusive)
+    return _scan(self, "logsumexp", axis, reverse, exclusive)
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -98,19 +119,20 @@ def _softmax_field(offsets: Offsets, x: Slots, where: Array | None, log: bool) -
         return kernels.softmax(offsets, x, log)
     real = kernels.valid(offsets, len(x))
     where = masked(real, where)
-    out = kernels.softmax(offsets, masked(where, x, -jnp.inf), log)
+    out = kernels.softmax(offsets, masked(where, x.astype(kernels.wide(x.dtype)), -jnp.inf), log)
     # Masked again, because a NaN among the other elements spreads over the whole row.
-    return masked(real, masked(where, out, -jnp.inf if log else 0))
+    return masked(real, masked(where, out, -jnp.inf if log else 0)).astype(x.dtype)
 
 
-def _softmax(r: Ragged, where: Ragged | None, log: bool) -> Ragged:
+def _softmax(r: Ragged, axis: int, where: Ragged | None, log: bool) -> Ragged:
+    _require_ragged_axis(r, axis)
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)
     values = jax.tree.map(lambda x: _softmax_field(offsets, x, flags, log), r.values)
     return checks.guard(same_rows(r, values))
 
 
-def softmax(self: Ragged, *, where: Ragged | None = None) -> Ragged:
+def softmax(self: Ragged, axis: int = 1, *, where: Ragged | None = None) -> Ragged:
     """`exp(row) / sum(exp(row))` for each row, without overflow.
 
     Elements that `where` leaves out give 0, and so does a row of -inf. In a row with +inf,
@@ -119,13 +141,13 @@ def softmax(self: Ragged, *, where: Ragged | None = None) -> Ragged:
     >>> Ragged.from_rows([[-200.0, -200.0], [7.0]]).softmax().to_list()
     [[0.5, 0.5], [1.0]]
     """
-    return _softmax(self, where, log=False)
+    return _softmax(self, axis, where, log=False)
 
 
-def log_softmax(self: Ragged, *, where: Ragged | None = None) -> Ragged:
+def log_softmax(self: Ragged, axis: int = 1, *, where: Ragged | None = None) -> Ragged:
     """The logarithm of `softmax`, accurate where that underflows.
 
     >>> Ragged.from_rows([[0.0, -1000.0], [-jnp.inf]]).log_softmax().to_list()
     [[0.0, -1000.0], [-inf]]
     """
-    return _softmax(self, where, log=True)
+    return _softmax(self, axis, where, log=True)

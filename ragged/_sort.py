@@ -15,7 +15,7 @@ from ._base import build, is_ragged, is_record, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
 from ._convert import as_integers, on_device
 from ._kernels import Offsets, Slots, sorting
-from ._kernels.sources import gather
+from ._kernels.sources import gather, look_up
 from ._restructure import run_sources
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _largest(
 ) -> PyTree[Slots]:
     heads = run_sources(kept, jax.lax.optimization_barrier(offsets)[:-1], len(keys))
     if by_keys:
-        return gather(kept, values, kernels.take(sorting.order(offsets, keys, True), heads))
+        return gather(kept, values, look_up(sorting.order(offsets, keys, True), heads))
     return gather(kept, sorting.sort(offsets, keys, True), heads)
 
 

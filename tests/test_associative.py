@@ -97,7 +97,7 @@ def test_eager_calls_compile_once_and_see_changes_in_the_closure(caplog):
     def op(a, b):
         return a + b + offset
 
-    r, offset = Ragged.from_rows([[[1, 1], [2, 2]]]), np.array([0, 10], np.int32)
+    r, offset = Ragged.from_rows([[[1, 1], [2, 2]]], dtype="int32"), np.array([0, 10], np.int32)
     assert r.reduce(op, 0).tolist() == [[3, 13]]
     offset = offset + 1
     with jax.log_compiles():
@@ -123,7 +123,7 @@ def test_eager_calls_compile_once_and_see_changes_in_the_closure(caplog):
 )
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
-        jax.eval_shape(call, Ragged.from_rows([[[1, 2], [3, 4]]]))
+        jax.eval_shape(call, Ragged.from_rows([[[1, 2], [3, 4]]], dtype="int32"))
 
 
 def test_a_traced_period_is_checked():
@@ -150,3 +150,12 @@ def test_unwrap_keeps_nan_and_infinity_to_the_rest_of_their_row():
 def test_diff_of_a_record_with_booleans():
     r = Ragged.from_lengths({"a": [1, 4, 9, 7], "b": [True, True, False, True]}, [3, 1])
     assert r.diff().to_list() == [{"a": [3, 5], "b": [False, True]}, {"a": [], "b": []}]
+
+
+def test_eager_calls_see_the_constants_of_an_inner_jit():
+    def op(a, b):
+        return inner(a, b)
+
+    for w in (jnp.array([1.0]), jnp.array([100.0])):
+        inner = jax.jit(lambda a, b, w=w: a + b + w[0])
+        assert Ragged.from_rows([[1.0, 2.0]]).reduce(op, 0)[0] == 3 + w[0]

@@ -129,7 +129,7 @@ def test_errors_name_the_cause():
         ragged.batches(r, num_rows=2, capacity=2)
     with pytest.raises(ValueError, match="row 3 has 4 elements"):
         list(ragged.batches([r, Ragged.from_rows([[], [1] * 4])], **shape))
-    with pytest.raises(ValueError, match=r"item 1 holds float32\[\] after int32\[\]"):
+    with pytest.raises(ValueError, match=r"item 1 holds float\d+\[\] after int\d+\[\]"):
         list(ragged.batches([r, r.astype(float)], **shape))
     with pytest.raises(TypeError, match="item 0 has type list"):
         list(ragged.batches([[1, 2]], **shape))
@@ -144,3 +144,10 @@ def test_errors_name_the_cause():
     for key in (0, jax.random.split(KEY), np.random.default_rng(0)):
         with pytest.raises(TypeError, match="random key"):
             ragged.batches(r, **shape, key=key)
+
+
+def test_leading_empty_rows_have_no_say_in_the_type():
+    source = [Ragged.from_rows([[], [], []]), Ragged.from_rows([[1, 2]])]
+    found = [batch for batch, _ in ragged.batches(source, num_rows=2, capacity=4)]
+    assert [x.to_list() for x in found] == [[[], []], [[], [1, 2]]]
+    assert found[0].dtype == found[1].dtype == source[1].dtype

@@ -132,3 +132,10 @@ def test_a_draw_depends_on_its_own_row_alone(backend):
 def test_integers_with_no_common_dtype_are_refused():
     with jax.enable_x64(False), pytest.raises(TypeError, match=r"(?s)holds both.*astype"):
         Ragged.from_rows([[2**31]], dtype="uint32").searchsorted(-1)
+
+
+def test_mixed_dtypes_compare_exactly_or_raise(x64):
+    assert Ragged.from_rows([[0.1, 0.2]], dtype="f4").searchsorted(0.1, "right")[0] == 1
+    assert Ragged.from_rows([[1, 9]], dtype="uint64").searchsorted(5)[0] == 1
+    with pytest.raises(TypeError, match="no integer dtype"):
+        Ragged.from_rows([[2**60 + 2]], dtype="uint64").histogram(Ragged.from_rows([[0, 2**60]]))

@@ -100,7 +100,8 @@ def test_empty_mean():
 
 
 def test_variance_does_not_cancel():
-    assert_allclose(Ragged.from_rows([[10000.1, 10000.2, 10000.3]]).var(), [0.00668], atol=1e-5)
+    r = Ragged.from_rows([[10000.1, 10000.2, 10000.3]], dtype="float32")
+    assert_allclose(r.var(), [0.00668], atol=1e-5)
 
 
 def test_no_spread_has_gradient_zero():

@@ -279,7 +279,10 @@ def test_a_check_in_a_branch_waits_for_no_other_device(backend):
         (r,) = ragged.unstack(stack)
         return lax.psum(lax.cond(r.total > 0, lambda: r.pick(0)[0], lambda: r.total), "d")
 
-    assert jax.jit(total)(ragged.shard(Ragged.from_rows([[7]]), make_mesh(), "d")[0]) == 7
+    assert (
+        jax.jit(total)(ragged.shard(Ragged.from_rows([[7]], dtype="int32"), make_mesh(), "d")[0])
+        == 7
+    )
 
 
 def test_two_processes_get_the_loss_and_gradient_of_one(tmp_path):
@@ -319,3 +322,25 @@ def test_the_example_trains_with_one_compilation(tmp_path):
     out = run_script("examples/parquet_sets.py", "--sets=4500", "--epochs=4", cwd=tmp_path)
     assert out.endswith("2 devices; compilations of the step: 1\n")
     assert float(re.findall(r"epoch 4: 4500 sets, .* accuracy (.*)", out)[0]) > 0.9
+
+
+@KINDS
+def test_members_share_a_closed_over_ragged_and_a_table(kind):
+    mesh, edges = make_mesh(kind), Ragged.from_rows([[0, 2, 9]] * 2)
+    members = [Ragged.from_rows([[1, 2], [0]]), Ragged.from_rows([[], [2, 2]])]
+
+    def own(r):
+        pairs = ragged.cartesian(r, edges, capacity=9)[1]
+        return r.histogram(edges), edges.searchsorted(r), edges.pick(r.lengths), pairs.sum()
+
+    def loss(table, stack):
+        return jax.vmap(lambda r: ragged.gather_sum(table, r))(stack).sum()
+
+    stack = spread(ragged.stack(members), mesh)
+    with jax.set_mesh(mesh):
+        (counts, places, picked, sums), _ = run_locally(jax.vmap(own), stack)
+        slope, _ = run_locally(jax.grad(loss), np.ones(3, "f4"), stack)
+    assert counts.to_list() == [[[1, 1], [1, 0]], [[0, 0], [0, 2]]]
+    assert places.to_list() == [[[1, 1], [0]], [[], [1, 1]]]
+    assert (picked.tolist(), sums.tolist()) == ([[9, 2], [0, 9]], [[22, 11], [0, 22]])
+    assert slope.tolist() == [1, 1, 3]

@@ -119,3 +119,17 @@ def test_map_is_harmless_when_traced_rows_are_all_empty(f):
     r = Ragged(jnp.zeros(4, "float32"), [0, 0, 0])
     loss = jax.value_and_grad(lambda w, r: r.map(lambda x: f(w, x)).sum(axis=None))
     assert jax.jit(loss)(2.0, r) == (0, 0)
+
+
+def test_a_linear_map_can_be_transposed():
+    def product(matrix, x):
+        values = matrix["value"].map(jnp.multiply, x)  # A per-row argument, then mapped values.
+        closed_over = matrix.map(lambda entry: entry["value"] * x[entry["column"]])
+        return closed_over.sum() + values.map(jnp.negative).sum()
+
+    matrix = ragged.zip(
+        value=Ragged.from_rows([[4, 1], [], [2]], dtype=float, capacity=5),
+        column=Ragged.from_rows([[0, 2], [], [1]]),
+    )
+    transposed = jax.jit(lambda m, y: jax.linear_transpose(lambda x: product(m, x), y)(y)[0])
+    assert transposed(matrix, jnp.array([1.0, 10.0, 100.0])).tolist() == [-1, 200, -199]

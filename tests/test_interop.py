@@ -180,7 +180,7 @@ REFUSED_ARROW = [
 @pytest.mark.parametrize("case", range(len(REFUSED_ARROW)))
 def test_from_arrow_names_the_cause(case):
     data, error, match = REFUSED_ARROW[case]
-    with pytest.raises(error, match=match):
+    with pytest.raises(error, match=match), jax.enable_x64(False):
         Ragged.from_arrow(data, nulls="empty")
 
 
@@ -411,3 +411,28 @@ def test_the_manual_on_other_frameworks(library):
     names = {"np": np, "jnp": jnp, "Ragged": Ragged, "r": Ragged.from_rows(VECTORS, capacity=9)}
     exec(code, names)
     same(names["back"], VECTORS)
+
+
+def test_pandas_rows_that_are_untidy_arrays(x64):
+    rows = [np.array([]), np.array([2**53 + 1, 2], ">i8")]
+    assert Ragged.from_arrow(pd.Series(rows)).to_list() == [[], [2**53 + 1, 2]]
+    with pytest.raises(ValueError, match="mask would be lost"):
+        Ragged.from_arrow(pd.Series([np.ma.array([1.0, 99.0], mask=[0, 1]), np.ones(1)]))
+    with pytest.raises(TypeError, match="numbers only"):
+        Ragged.from_arrow(pl.Series([["a"]], dtype=pl.List(pl.Categorical)))
+
+
+def test_later_writes_to_an_awkward_array_do_not_show():
+    for shift in range(16):
+        x = np.zeros(5000, np.float32)[shift : shift + 4096]
+        r = Ragged.from_awkward(ak.unflatten(x, [len(x)]))
+        x[:] = 1
+        assert r.sum()[0] == 0
+
+
+def test_the_padding_of_a_jax_matrix_is_no_element():
+    from jax.experimental.sparse import BCOO
+
+    matrix = BCOO((jnp.arange(4), jnp.int16([[1, 2], [-1, 0], [0, -1], [2, 0]])), shape=(2, 2))
+    for r in (Ragged.from_csr(matrix), jax.jit(Ragged.from_csr)(matrix)):
+        assert r.to_csr(2).toarray().tolist() == [[0, 2], [1, 0]]

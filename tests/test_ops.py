@@ -43,7 +43,7 @@ def test_infinities_and_dropped_nan_reach_no_other_value_or_gradient(order):
         totals, pull = jax.vjp(lambda x: ops.segment_logsumexp(x, ids, 4), x)
         return (
             totals,
-            pull(jnp.ones(4))[0],
+            pull(jnp.ones_like(totals))[0],
             ops.segment_softmax(x, ids, 4),
             ops.segment_mean(x, ids, 4),
         )
@@ -66,7 +66,7 @@ def test_dtypes_are_those_of_jnp_sum():
     data = {t: np.full(6000, 1, t) for t in ("bool", "int8", "float16")}
     found = ops.segment_sum(data, np.arange(6000) % 2)
     assert [(x.dtype, x.tolist()) for x in found.values()] == [
-        (t, [3000, 3000]) for t in ("int32", "float16", "int32")
+        (t, [3000, 3000]) for t in (jnp.sum(x).dtype for x in map(data.get, sorted(data)))
     ]
 
 

@@ -141,3 +141,18 @@ def test_nan_propagates_from_any_position(name):
 def test_product_of_alternating_scales_does_not_overflow():
     r = Ragged.from_rows([[2.0**20, 2.0**-20] * 500], dtype="float32")
     assert_array_equal(r.prod(), [1])
+
+
+def test_where_on_a_dtype_with_no_infinity():
+    r = Ragged.from_rows([[1, 2, 2]])
+    narrow, keep = r.astype("float8_e4m3fn"), r > 1
+    assert float(narrow.max(where=keep)[0]) == 2 and narrow.argmax(where=keep)[0] == 1
+    assert narrow.softmax(where=keep).astype(float).to_list() == [[0, 0.5, 0.5]]
+
+
+def test_scans_take_the_ragged_axis_alone():
+    r = Ragged.from_rows([[1, 2]])
+    assert r.cumsum(axis=-1).to_list() == r.cumsum(1).to_list() == [[1, 3]]
+    for axis in (-1, None):
+        with pytest.raises(ValueError, match="runs along each row"):
+            r[..., None].softmax(axis)

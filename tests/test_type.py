@@ -193,3 +193,26 @@ def test_saving(r, tmp_path):
     eqx.tree_serialise_leaves(tmp_path / "r.eqx", r)
     like = Ragged.from_rows([[], [], []], dtype="float32", capacity=7)
     assert_array_equal(eqx.tree_deserialise_leaves(tmp_path / "r.eqx", like).sum(), r.sum())
+
+
+@pytest.mark.parametrize("shift", range(16))
+def test_later_writes_to_a_numpy_array_do_not_show(shift):
+    x = np.zeros(5000, np.float32)[shift : shift + 4096]  # One of the shifts aligns it.
+    made = Ragged.from_lengths(x, [len(x)]), Ragged(x, [0, len(x)])
+    made += (made[0].with_values(x),)
+    x[:] = 1
+    assert [r.sum()[0] for r in made] == [0, 0, 0]
+
+
+def test_rows_of_large_unsigned_integers_stay_exact(x64):
+    for rows in ([[2**63 + 1], [1]], [np.int64([1]), np.uint64([2**63 + 1])]):
+        assert Ragged.from_rows(rows).to_list() == [list(row) for row in rows]
+    with pytest.raises(OverflowError, match="holds -1"):
+        Ragged.from_rows([[2**63 + 1], [-1]])
+
+
+def test_symbolic_sizes_are_refused():
+    (size,) = jax.export.symbolic_shape("n")
+    spec = Ragged.axes(jax.ShapeDtypeStruct((size,), "f4"), jax.ShapeDtypeStruct((3,), "i4"))
+    with pytest.raises(TypeError, match="symbolic"):
+        jax.export.export(jax.jit(Ragged.sum))(spec)

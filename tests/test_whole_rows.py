@@ -10,7 +10,8 @@ from hypothesis import example, given
 import ragged
 from ragged import BucketPlan, Ragged
 
-from .harness import assert_rows, layouts, padded_with_nan, random_rows, rows_of
+from . import harness
+from .harness import assert_rows, layouts, random_rows, rows_of
 
 LENGTHS = [3, 0, 1, 4]
 SPANS = [slice(0, 3), slice(3, 3), slice(3, 4), slice(4, 8)]
@@ -19,6 +20,11 @@ HOW = [
     pytest.param({"plan": PLAN}, id="plan"),
     pytest.param({"max_length": 4}, id="max_length", marks=pytest.mark.sweep),
 ]
+
+
+def padded_with_nan(rows, capacity=None):
+    """In the default dtype, which the models' parameters have too."""
+    return harness.padded_with_nan(rows, capacity, jnp.result_type(float))
 
 
 def assert_same_values_and_gradients(ours, loop, parameters):
@@ -88,7 +94,7 @@ def test_a_cholesky_matches_a_loop(how):
         kernels = [scale * x @ x.T + noise[i] * jnp.eye(len(x)) for i, x in enumerate(rows)]
         return [jnp.stack([2 * jnp.log(jnp.diag(jnp.linalg.cholesky(k))).sum() for k in kernels])]
 
-    assert_same_values_and_gradients(ours, loop, (jnp.float32(0.7), jnp.arange(1.0, 5.0)))
+    assert_same_values_and_gradients(ours, loop, (jnp.array(0.7, float), jnp.arange(1.0, 5.0)))
 
 
 def test_one_compilation_serves_any_lengths():

@@ -19,7 +19,7 @@ from .arrays import (
 from .config import backend, checks_enabled, options
 from .operations import broadcast, deviation, find, reduce, scan, softmax
 from .portable import identity
-from .primitives import runtime_check
+from .primitives import frozen, runtime_check
 
 __all__ = [
     "Offsets",
@@ -33,6 +33,7 @@ __all__ = [
     "deviation",
     "expand",
     "find",
+    "frozen",
     "identity",
     "is_traced",
     "masked",

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
-from . import native, portable_gather
+from . import native, partition, portable_gather
 from .arrays import Offsets, PerRow, masked, valid, wide
 from .portable_gather import Empty, Indices, Table, Weights
 from .primitives import Kernel
@@ -156,6 +156,9 @@ def _respread(x: Array, spec: PartitionSpec) -> Array:
 
 
 def _can_join(batch: tuple[int, ...], offsets: Array, indices: Array) -> bool:
+    mesh = partition.mesh_of([jax.typeof(offsets), jax.typeof(indices)])
+    if any(size > 1 for axis, size in mesh.shape.items() if axis not in mesh.manual_axes):
+        return False  # Joining the members would gather them on every device.
     return 0 < math.prod(batch) * max(offsets.shape[-1], indices.shape[-1]) < 2**31
 
 
@@ -178,7 +181,7 @@ def _scatter_shared(batch: tuple[int, ...], shape: tuple[int, ...], *arrays: Arr
     tables = math.prod(shape[:rank])
 
     def by_table(x: Array) -> Array:
-        x = jnp.broadcast_to(_respread(x, PartitionSpec()), batch + x.shape[rank:])
+        x = jnp.broadcast_to(x, batch + x.shape[rank:])
         x = jnp.moveaxis(x, own, range(len(own)))
         return x.reshape(tables, math.prod(batch) // tables, *x.shape[rank:])
 

@@ -141,6 +141,8 @@ class Kernel:
     ) -> None:
         def output_type(*operands: Any, backend: str, **params: Any) -> Any:
             x, axis = operands[-1], operands[0].ndim - 1
+            if x.sharding.mesh.empty:  # A constant joins the mesh of the other operands.
+                x = x.update(sharding=NamedSharding(partition.mesh_of(operands), x.sharding.spec))
             if output is None:
                 return x
             members = (jax.ShapeDtypeStruct(a.shape[axis:], a.dtype) for a in operands)
@@ -277,3 +279,22 @@ def runtime_check(
     The check runs only if something depends on its result.
     """
     return _bind(_joint_check_p, bad, numbers, message=message, backend=config.requested_backend())
+
+
+_frozen_p = Primitive("ragged_frozen")
+_frozen_p.def_impl(lambda x: x)
+_frozen_p.def_abstract_eval(lambda x: x)
+ad.primitive_jvps[_frozen_p] = lambda xs, _: (
+    _frozen_p.bind(*xs),
+    ad.Zero(jax.typeof(*xs).to_tangent_aval()),
+)
+ad.primitive_transposes[_frozen_p] = lambda cotangent, x: [None]
+batching.defvectorized(_frozen_p)
+mlir.register_lowering(_frozen_p, lambda ctx, x: [x])
+
+
+def frozen(x: Array) -> Array:
+    """`stop_gradient`, for a copy that no result depends on. Unlike that, it can be transposed,
+    as the linear solvers need.
+    """
+    return _frozen_p.bind(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x

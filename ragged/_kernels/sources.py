@@ -74,6 +74,12 @@ def gather(
     return jax.tree.map(field, values)
 
 
+def look_up(x: Slots, indices: Int32[Array, "..."]) -> Array:
+    """As `take`. On an explicit mesh, that refuses a shared `x` beside sharded indices."""
+    out = gather(jnp.array([0, indices.size], jnp.int32), x, indices.ravel())
+    return out.reshape(indices.shape + x.shape[1:])
+
+
 @copy_slots.def_tangent
 def _copy_tangent(
     offsets: Offsets, out: Slots, sources: Sources, x: Slots, _: None, dx: Slots, *, which: int

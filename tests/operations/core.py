@@ -78,7 +78,7 @@ TABLE = {
         lambda x: x.sum(0, where=x > 0.2) / np.maximum((x > 0.2).sum(0), 1),
     ),
     "logsumexp of features": Operation(
-        lambda r: (r[..., None] * jnp.array([1.0, -2.0])).logsumexp(axis=-1),
+        lambda r: (r[..., None] * jnp.array([1.0, -2.0], r.dtype)).logsumexp(axis=-1),
         lambda x: np.logaddexp(x, -2 * x),
     ),
     "softmax": Operation(Ragged.softmax, lambda x: np.exp(log_softmax(x))),
@@ -96,7 +96,7 @@ TABLE = {
         lambda r: ragged.where(r > 0.2, r * r, -1), lambda x: np.where(x > 0.2, x * x, -1)
     ),
     "matmul": Operation(
-        lambda r: r[..., None] @ jnp.array([[1.0, -2.0]]), lambda x: x[..., None] * [1, -2]
+        lambda r: r[..., None] @ jnp.array([[1.0, -2.0]], r.dtype), lambda x: x[..., None] * [1, -2]
     ),
     "broadcast": Operation(lambda r: r.broadcast(r.sum()), lambda x: 0 * x + x.sum(0)),
     "map": Operation(
