@@ -114,22 +114,18 @@ def _unwrap(race: Race) -> Iterator[Result]:
 
         peers = {"np.unwrap": lambda rows=rows: [np.unwrap(row) for row in rows]}
         yield race("unwrap", f"{size:,} samples, {data}", ours[data], peers, 1, agree)
-    tenth = Ragged.from_rows([phase[: size // 10]])
-    times = race.milliseconds({"all": ours["one row"], "tenth": compiled(Ragged.unwrap, tenth)})
-    yield Result(
-        "unwrap", f"{size:,} samples", "10 times a tenth", 10 * times["tenth"], times["all"]
-    )
+    # Both sizes exceed the cache.
+    more = compiled(Ragged.unwrap, Ragged.from_rows([np.tile(phase, 4)]))
+    times = race.milliseconds({"one": ours["one row"], "four": more})
+    data, peer = f"{4 * size:,} samples", "4 calls on a quarter"
+    yield Result("unwrap", data, peer, 4 * times["one"], times["four"])
 
 
 def _histograms(race: Race) -> Iterator[Result]:
     rng = np.random.default_rng(0)
     ends = np.cumsum(rng.integers(1, 101, race.size(100_000)))
     rows = np.split(rng.uniform(1, 9, ends[-1]).astype(np.float32), ends[:-1])
-    data, peers = (
-        f"{len(rows):,} histograms",
-        {"concatenate, transfer": lambda: jax.device_put(np.concatenate(rows))},
-    )
-    yield race("from_rows", data, lambda: Ragged.from_rows(rows).values, peers, 1 / 3)
+    data = f"{len(rows):,} histograms"
 
     def loss(strength: Array, counts: Ragged) -> Array:
         return counts.map(lambda n: strength - n * jnp.log(strength + n)).sum().sum()

@@ -60,7 +60,9 @@ def _fold(x: Slots, row_ids: Int32[Array, " capacity"], num_rows: int, op: Op) -
         levels.append((x, jnp.where(moves_up, num_rows, row_ids)))
         x = x[:end].reshape(blocks, _BLOCK, *x.shape[1:])
         while x.shape[1] > 1:
-            x = _COMBINE[op](x[:, ::2], x[:, 1::2])
+            half = x.shape[1] // 2  # Halves are quicker, but could overflow 10 * 0.1 * 10 * ...
+            pair = (x[:, ::2], x[:, 1::2]) if op == "prod" else (x[:, :half], x[:, half:])
+            x = _COMBINE[op](*pair)
         x = x[:, 0]
         row_ids = jnp.where(whole, first, num_rows)
     out = jnp.full((num_rows, *x.shape[1:]), empty)

@@ -85,8 +85,9 @@ inline void prefer_huge_pages([[maybe_unused]] const Buffer& out) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 2 << 20;
   if (out.size_bytes() < 2 * kHuge) return;
+  // Rounded outwards, as XLA packs its buffers into one mapping. The hint changes no contents.
   const auto start = reinterpret_cast<uintptr_t>(out.untyped_data());
-  const uintptr_t low = (start + kHuge - 1) & -kHuge, high = (start + out.size_bytes()) & -kHuge;
+  const uintptr_t low = start & -kHuge, high = (start + out.size_bytes() + kHuge - 1) & -kHuge;
   madvise(reinterpret_cast<void*>(low), high - low, MADV_HUGEPAGE);
 #endif
 }

@@ -12,6 +12,7 @@ constexpr int64_t kAhead = 24;
 
 template <class T>
 RAGGED_INLINE void prefetch(const T* from, int64_t count) {
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(from + i);
 }
 
@@ -111,6 +112,7 @@ struct FeatureSums {
       prefetch(lookup.entry_ahead(i) + feature, kVectors * kLanes<T>);
       const S* from = lookup.entry(i) + feature;
       const Vec<T> weight = splat(lookup.weight(i));
+#pragma GCC unroll 8
       for (int k = 0; k < kVectors; ++k, from += kLanes<T>) {
         out.sums[k] += weight * (kCount ? read<T>(from) : read<T>(from, lookup.width - feature));
       }
@@ -124,6 +126,7 @@ struct FeatureSums {
     const int64_t half = (size / 2 + kLeaf - 1) / kLeaf * kLeaf;  // Full leaves predict well.
     FeatureSums out = of(lookup, feature, slot, half);
     const FeatureSums rest = of(lookup, feature, slot + half, size - half);
+#pragma GCC unroll 8
     for (int k = 0; k < kVectors; ++k) out.sums[k] += rest.sums[k];
     return out;
   }

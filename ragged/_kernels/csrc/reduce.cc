@@ -12,6 +12,7 @@ struct Fold {
   using Operation = Op;
   using Merge = Fold<Op, ValueOf<Op>, std::nullptr_t>;
   static constexpr auto kEmpty = Op::kIdentity;
+  static constexpr bool kBuffers = false;
   const T* centres = nullptr;
   Term term = {};
 
@@ -49,7 +50,7 @@ template <class T>
 struct Fold<LogSumExp<T>, T, std::nullptr_t> {
   using Merge = Fold;
   static constexpr T kEmpty = kLowest<T>;
-  static constexpr bool kIsCheap = false;
+  static constexpr bool kIsCheap = false, kBuffers = true;
 
   template <class Span>
   RAGGED_INLINE Vec<T> of_span(Span span, const T* x, int64_t, int64_t) const {
@@ -115,13 +116,17 @@ void reduce(Pool& pool, const Layout& layout, Reducer reducer, Source<T> source,
         }
         const auto x = source.read(batch.slot * width, batch.slots() * width);
         batch.room = x.room;
-        if (TinyRows<T>::suits(batch, width)) {
-          return reducer.side_by_side(TinyRows<T>{batch}, x.data, out + batch.index);
-        }
         if constexpr (Reducer::kIsCheap) {
-          if (const EvenRows<T> rows(batch); width == 1 && rows.suit()) {
-            return reducer.side_by_side(rows, x.data, out + batch.index);
+          if (width == 1 && batch.count >= kLanes<T> && !TinyRows<T>::suits(batch, width)) {
+            if (const EvenRows<T> rows(batch); rows.suit()) {
+              return reducer.side_by_side(rows, x.data, out + batch.index);
+            }
           }
+        }
+        // Without a buffer to overflow, a few long rows among the tiny ones do no harm.
+        if (Reducer::kBuffers ? TinyRows<T>::suits(batch, width)
+                              : width == 1 && is_roomy<T>(batch) && batch.count > 1) {
+          return reducer.side_by_side(TinyRows<T>{batch}, x.data, out + batch.index);
         }
         const bool roomy = is_roomy<T>(batch);
         for (int64_t i = 0; i < batch.count; ++i) {

@@ -31,7 +31,8 @@ struct Softmax {
 
   template <class Span>
   RAGGED_INLINE void of_span(Span span, int64_t cell) const {
-    if constexpr (kLog) return write(span, cell, Weights<T>::of(span, x));
+    // Reading back what was stored in parts would stall for longer than a second exp takes.
+    if (kLog || span.stores_in_parts()) return write(span, cell, Weights<T>::of(span, x));
     const V peak = fold<Peak<T>>(span, elements(x));  // Keeping the weights saves a second exp.
     span.write(out, [=, x = x](auto at) { return relative_weight(at(x), peak); });
     const V by = scale(span, cell, {peak, fold<Sum<T>>(span, elements(out))});

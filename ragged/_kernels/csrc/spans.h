@@ -77,6 +77,7 @@ struct ScalarSpan {
   bool roomy = false;
 
   ScalarSpan slice(int64_t from, int64_t to) const { return {start + from, to - from}; }
+  static bool stores_in_parts() { return false; }
   static RAGGED_INLINE V load_one(const T* from) { return splat(*from); }
   template <class U>
   static RAGGED_INLINE void store_one(U* to, Vec<U> v) {
@@ -158,6 +159,7 @@ struct FeatureSpan {
     return {at(from).index, to - from, stride, lanes, slot + from};
   }
   RAGGED_INLINE Step<T, false> at(int64_t i) const { return {start + i * stride, slot + i, lanes}; }
+  bool stores_in_parts() const { return lanes < kLanes<T>; }
   RAGGED_INLINE V load_one(const T* from) const { return load(from, lanes); }
   template <class U>
   RAGGED_INLINE void store_one(U* to, Vec<U> v) const {
