@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from . import _counts, _interop
+from . import _interop, _select
 from ._base import is_record
 from ._checks import numpy_if_concrete
-from ._construct import from_offsets, from_row_ids, with_capacity
+from ._construct import from_offsets, from_row_ids, with_capacity, with_values
 from ._convert import as_integers, as_size
 
 if TYPE_CHECKING:
@@ -24,29 +24,26 @@ def _from_jax(cls: type[Ragged], sparse: Any, matrix: Any, capacity: int | None)
             f"from_csr needs one matrix with two sparse axes, but got {matrix!r}.\n"
             "For a batch of matrices, use jax.vmap."
         )
-    if isinstance(matrix, sparse.BCOO):
-        rows, columns = as_integers(matrix.indices, "matrix.indices").T
-    elif isinstance(matrix, sparse.BCSR | sparse.CSR):
-        columns = as_integers(matrix.indices, "matrix.indices")
-        slots = from_offsets(cls, columns, matrix.indptr, capacity=len(columns))
-        rows = _counts.per_slot(
-            slots.offsets, np.arange(1, len(slots) + 1, dtype="int32"), len(columns)
-        )
-        rows = numpy_if_concrete(rows)[0].where(rows > 0, rows - 1, len(slots))
-    else:
+    if not isinstance(matrix, sparse.BCOO | sparse.BCSR | sparse.CSR):
         raise TypeError(
             f"from_csr takes JAX's BCSR, CSR and BCOO, but got {type(matrix).__name__}.\n"
             "Convert it to one of them first."
         )
     # As in JAX, a negative index wraps, and an entry out of range is padding.
-    xp, rows, columns = numpy_if_concrete(rows, columns)
+    xp, indices = numpy_if_concrete(as_integers(matrix.indices, "matrix.indices"))
     height, width = matrix.shape[:2]
-    rows, columns = (
-        xp.where(rows < 0, rows + height, rows),
-        xp.where(columns < 0, columns + width, columns),
-    )
-    rows = xp.where((columns >= 0) & (columns < width), rows, height)
-    r = from_row_ids(cls, {"column": columns, "value": matrix.data}, rows, height)
+
+    def wrapped(x: Any, size: int) -> Any:
+        return xp.where(x < 0, x + size, x)
+
+    columns = wrapped(indices[:, 1] if indices.ndim == 2 else indices, width)
+    values, inside = {"column": columns, "value": matrix.data}, (columns >= 0) & (columns < width)
+    if indices.ndim == 2:
+        r = from_row_ids(cls, values, xp.where(inside, wrapped(indices[:, 0], height), -1), height)
+    else:
+        r = from_offsets(cls, values, matrix.indptr, capacity=len(columns))
+        if xp is not np or not inside.all():
+            r = _select.filter(r, with_values(r, inside))
     return r if capacity is None else with_capacity(r, capacity)
 
 

@@ -431,8 +431,11 @@ def test_later_writes_to_an_awkward_array_do_not_show():
 
 
 def test_the_padding_of_a_jax_matrix_is_no_element():
-    from jax.experimental.sparse import BCOO
+    from jax.experimental.sparse import BCOO, BCSR
 
     matrix = BCOO((jnp.arange(4), jnp.int16([[1, 2], [-1, 0], [0, -1], [2, 0]])), shape=(2, 2))
     for r in (Ragged.from_csr(matrix), jax.jit(Ragged.from_csr)(matrix)):
         assert r.to_csr(2).toarray().tolist() == [[0, 2], [1, 0]]
+    matrix = BCSR((jnp.arange(3), jnp.array([2, -1, 0]), jnp.array([0, 2, 3])), shape=(2, 2))
+    for r in (Ragged.from_csr(matrix), jax.jit(Ragged.from_csr)(matrix)):
+        assert r["column"].to_list() == [[1], [0]]

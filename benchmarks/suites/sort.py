@@ -1,6 +1,5 @@
 """Sorting inside rows, and gather_sum, on float32."""
 
-import dataclasses
 import functools
 import importlib.util
 from collections.abc import Iterator
@@ -20,7 +19,6 @@ from ..data import SHAPES, draw_lengths
 from ..timing import Call, Race, Result, compiled
 
 ENTRIES, FEATURES = 100_000, 64
-BURST = 4
 
 
 def _lexsort(x: Float[Array, " size"], ids: Int[Array, " size"]) -> Float[Array, " size"]:
@@ -87,21 +85,6 @@ def _gradients(table: Array, weights: Array, indices: Ragged) -> Array:
     return jnp.square(ragged.gather_sum(table, indices, indices.with_values(weights))).sum()
 
 
-def _race_in_bursts(race: Race, name: str, data: str, ours: Call, peers: dict[str, Call]) -> Result:
-    """A turn is several calls. Otherwise the order would decide: the table takes a few passes to
-    settle in the cache, and torch's threads go on spinning after its turn.
-    """
-
-    def burst(call: Call) -> Any:
-        for _ in range(BURST - 1):
-            jax.block_until_ready(call())
-        return call()
-
-    bursts = {peer: functools.partial(burst, call) for peer, call in peers.items()}
-    result = race(name, data, functools.partial(burst, ours), bursts, 1)
-    return dataclasses.replace(result, theirs=result.theirs / BURST, ours=result.ours / BURST)
-
-
 def _gathering(race: Race, shape: str) -> Iterator[Result]:
     entries, rng = race.size(ENTRIES), np.random.default_rng(3)
     for size, features in [(race.size(4_000_000), ()), (race.size(500_000), (FEATURES,))]:
@@ -114,7 +97,7 @@ def _gathering(race: Race, shape: str) -> Iterator[Result]:
         if features and importlib.util.find_spec("torch"):
             peers["embedding_bag"], gradients = _torch_bags(table, indices, weights)
         peers["SciPy CSR"] = _scipy_product(np.array(table), indices, weights)
-        yield _race_in_bursts(race, name, data, ours, peers)
+        yield race(name, data, ours, peers, 1)
         if gradients and shape == "hist":
             ours = compiled(_gradients, table, weights.values, indices)
             yield race(f"gradient of {name}", data, ours, {"embedding_bag": gradients})
