@@ -31,13 +31,13 @@ struct Prod {
 template <class T>
 struct Max {
   static constexpr T kIdentity = kLowest<T>;
-  static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return (a > b) | (a != a) ? a : b; }
+  static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return ((a > b) | (a != a)) ? a : b; }
 };
 
 template <class T>
 struct Min {
   static constexpr T kIdentity = kHighest<T>;
-  static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return (a < b) | (a != a) ? a : b; }
+  static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return ((a < b) | (a != a)) ? a : b; }
 };
 
 // A maximum that may lose a NaN. One instruction, for callers that meet the NaN again.

@@ -186,7 +186,7 @@ ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out
       using Position = Signed<T>;
       require(out->element_type() == (sizeof(T) == 4 ? ffi::S32 : ffi::S64), "dtype");
       auto term = [](Vec<T> v, Vec<T> target, Vec<Position> positions) {
-        return (v == target) | (v != v) ? positions : splat(kHighest<Position>);
+        return ((v == target) | (v != v)) ? positions : splat(kHighest<Position>);
       };
       const Fold<Min<Position>, T, decltype(term)> reducer{data<const T>(targets), term};
       reduce(pool, layout, reducer, Source<T>(x), data<Position>(*out));
