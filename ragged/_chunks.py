@@ -15,7 +15,7 @@ from jaxtyping import Array
 
 from ._buckets import RowVector, Sorting, join_places, read_rows, sort_rows, unpad
 from ._convert import as_size
-from ._kernels import Offsets, branch, broadcast, masked, resize, take
+from ._kernels import Offsets, branch, broadcast, mapped_like, masked, resize, take
 from ._kernels.associative import ceil_div
 from ._kernels.primitives import varying_axes
 from ._plan import BucketPlan
@@ -65,8 +65,9 @@ def _fill(
     """Each chunk's kind, data and mask, and then each row's place and first slot among them."""
     ours = slice(layout.first, layout.first + len(layout.strides))
     sizes, rank_ends = sorting.sizes[ours], jnp.cumsum(sorting.sizes, dtype=jnp.int32)[ours]
-    counts = jnp.array(layout.counts, jnp.int32)
+    counts = mapped_like(jnp.array(layout.counts, jnp.int32), offsets)
     shifts = jnp.array([stride.bit_length() - 1 for stride in layout.strides], jnp.int32)
+    shifts = mapped_like(shifts, offsets)
     chunk_ends = jnp.cumsum(ceil_div(sizes, counts), dtype=jnp.int32)
     first_rank, first_chunk = rank_ends - sizes, chunk_ends - ceil_div(sizes, counts)
 

@@ -4,10 +4,12 @@ A scatter adds a segment's terms one at a time, and drifts. So each segment gets
 accumulators, its lanes, in proportion to its size, and the row is then summed accurately.
 """
 
-from typing import Literal
+import functools
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32
 
@@ -59,9 +61,26 @@ def mean(x: Slots, ids: Ids, segments: int) -> PerRow:
     return masked(lanes.counts > 0, means, jnp.nan).astype(dtype)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))
+def _scatter_extreme(op: str, x: Slots, ids: Ids, segments: int) -> PerRow:
+    return (jax.ops.segment_max if op == "max" else jax.ops.segment_min)(x, ids, segments)
+
+
+@_scatter_extreme.defjvp
+def _share_among_ties(op: str, segments: int, primals: Any, tangents: Any) -> tuple[PerRow, Any]:
+    """JAX's own rule counts the initial infinity as a tie, and divides by zero."""
+    x, ids = primals
+    out = _scatter_extreme(op, x, ids, segments)
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return out, np.zeros(out.shape, jax.dtypes.float0)
+    wins = x == take(out, ids)
+    ties = jax.ops.segment_sum(wins.astype(jnp.int32), ids, segments)
+    shared = jax.ops.segment_sum(masked(wins, tangents[0]), ids, segments)
+    return out, shared / jnp.maximum(ties, 1).astype(x.dtype)
+
+
 def extreme(op: Literal["max", "min"], x: Slots, ids: Ids, segments: int) -> PerRow:
-    scatter = jax.ops.segment_max if op == "max" else jax.ops.segment_min
-    return scatter(_widen(x, _dtypes.of_max(x.dtype)), ids, segments).astype(x.dtype)
+    return _scatter_extreme(op, _widen(x, _dtypes.of_max(x.dtype)), ids, segments).astype(x.dtype)
 
 
 @jax.custom_jvp

@@ -16,6 +16,7 @@ from ._base import NO_ROW, build
 from ._convert import AnyArray, as_integers, as_numbers, as_size, as_values, on_device
 from ._functions import conform, fills_like, one_of, require_function
 from ._kernels import Slots
+from ._kernels.sources import look_up
 from ._ragged import Ragged
 from ._restructure import concat
 
@@ -50,6 +51,7 @@ def _targets(fields: list[Array], indices: Any) -> tuple[Int32[Array, "..."], in
         )
     size = as_size(math.prod(shape), "The number of places in operand")
     places = lax.optimization_barrier(jnp.arange(size, dtype=jnp.int32)).reshape(shape)
+    places = functools.reduce(kernels.mapped_like, filter(kernels.is_traced, index), places)
     # Masks and slices are never out of range, and XLA would fold their bounds check too.
     mode = "fill" if any(isinstance(x, jax.Array) and not _is_mask(x) for x in index) else "clip"
     return places.at[index].get(mode=mode, fill_value=NO_ROW), axes
@@ -99,7 +101,7 @@ def _as_rows(
     places = jnp.full_like(targets, NO_ROW).at[rows].set(targets, mode="drop")
 
     def pick(tree: PyTree[Slots], indices: Array) -> PyTree[Slots]:
-        return jax.tree.map(lambda x: kernels.take(x, indices), tree)
+        return jax.tree.map(lambda x: look_up(x, indices), tree)
 
     heads = build(Ragged, pick(flat, places), jnp.minimum(slots, jnp.sum(first, dtype=jnp.int32)))
     return concat([heads, build(Ragged, pick(updates, order), offsets)], axis=1), places

@@ -81,7 +81,8 @@ def _as_rows(
     values = jax.tree.map(lambda x: masked(ids >= 0, x), values)
     if not in_order:
         return Ragged.from_row_ids(values, jnp.where(ids < 0, -1, ids + 1), segments + 1)
-    if segments * math.log2(len(ids) + 2) < len(ids):
+    explicit = jax.sharding.get_abstract_mesh().explicit_axes  # There, vmap cannot map the search.
+    if segments * math.log2(len(ids) + 2) < len(ids) and not explicit:
         ends = jnp.searchsorted(ids, jnp.arange(segments + 1, dtype=jnp.int32))
         return build(Ragged, values, jnp.pad(ends.astype(jnp.int32), (1, 0)))
     rows = jnp.clip(ids, -1, segments) + 1

@@ -113,7 +113,8 @@ def test_row_operations_move_no_data(names, way, kind, backend):
     with jax.set_mesh(mesh):
         f = f if way == "jit" else jax.shard_map(f, in_specs=P("d"), out_specs=P("d"))
         outs, reduced = run_locally(f, stack)
-    assert reduced <= {"s32[]"}  # Whether a check has failed.
+    # Whether a check has failed, and whether any member's search needs another step.
+    assert reduced <= {"s32[]", *["pred[]"] * (names in (["searchsorted"], ["histogram"]))}
     for name, out in zip(names, outs, strict=True):
         found = ragged.unstack(out) if isinstance(out, Ragged) else np.asarray(out)
         for ours, rows in zip(found, members, strict=True):

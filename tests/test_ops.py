@@ -157,3 +157,8 @@ def test_scatter_reduce_gives_op_whole_matrices_unless_it_needs_scalars():
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         jax.eval_shape(call, jnp.arange(3))
+
+
+def test_ties_at_minus_infinity_share_the_whole_gradient():
+    slope = jax.grad(lambda x: ops.segment_max(x, np.array([1, 1, 0]), 2).sum())
+    assert slope(jnp.full(3, -INF)).tolist() == [0.5, 0.5, 1]

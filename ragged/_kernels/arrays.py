@@ -45,6 +45,13 @@ def take(x: Shaped[Array, "_ *features"], indices: Int[Array, "..."]) -> Shaped[
     return resize(x, max(1, len(x))).at[indices].get(mode="clip", wrap_negative_indices=False)
 
 
+def mapped_like(x: Int[Array, "..."], other: Int[Array, "..."]) -> Int[Array, "..."]:
+    """`x`, mapped wherever `other` is. Under `vmap` on an explicit mesh, JAX refuses to index a
+    shared array with sharded indices.
+    """
+    return x + 0 * other.ravel()[:1].sum(dtype=x.dtype)
+
+
 def valid(offsets: Offsets, capacity: int) -> Bool[Array, " capacity"]:
     # Without the barrier, XLA would fold whatever follows from a closed-over Ragged.
     return jnp.arange(capacity, dtype=jnp.int32) < lax.optimization_barrier(offsets[-1])
