@@ -6,17 +6,16 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import PyTree
 
 from . import _dtypes, _layout, _offsets
-from . import _kernels as kernels
 from ._base import build, is_ragged, is_record, offsets_of, same_rows
 from ._checks import Checks, numpy_if_concrete
 from ._convert import as_integers, on_device
 from ._kernels import Offsets, Slots, sorting
 from ._kernels.sources import gather, look_up
 from ._restructure import run_sources
+from ._select import compact
 
 if TYPE_CHECKING:
     from ._ragged import Ragged
@@ -125,18 +124,11 @@ def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
     return checks.guard(build(type(self), values, kept))
 
 
-def _compress(offsets: Offsets, x: Slots, keep: Bool[Array, " capacity"]) -> tuple[Slots, Offsets]:
-    everything = jnp.array([0, len(x)], jnp.int32)
-    counts = jnp.pad(kernels.scan(everything, keep.astype(jnp.int32)), (1, 0))
-    targets = kernels.masked(keep, counts[:-1], len(x))
-    return jnp.zeros_like(x).at[targets].set(x, mode="drop"), kernels.take(counts, offsets)
-
-
 @jax.jit
 def _unique(offsets: Offsets, x: Slots) -> tuple[Slots, Offsets]:
     x = sorting.sort(offsets, x)
     new = sorting.changes(offsets, x) | (_layout.slot_positions(offsets, len(x)) == 0)
-    return _compress(offsets, x, new & kernels.valid(offsets, len(x)))
+    return compact(offsets, x, new)
 
 
 def unique(self: Ragged) -> Ragged:
