@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ragged import Ragged
+from ragged import Ragged, ops
 
 from .operations import OPERATIONS, cases
 from .test_contract import finite_elements
@@ -14,6 +14,7 @@ from .test_contract import finite_elements
 INSTEAD = {
     "mean": lambda r: r.mean(fill=0),
     "std": lambda r: r.std(fill=0),
+    "segment_mean": lambda r: ops.segment_mean(r.values, r.valid.astype("int32") - 1, 1),
     "quantile": lambda r: r.quantile(0.3, fill=0),
     "unique, top_k and median": lambda r: r.unique().top_k(4).median(fill=0),
     "from_padded": lambda r: Ragged.from_padded(r.to_padded()[0], r.lengths),

@@ -6,7 +6,7 @@ import numpy as np
 import ragged
 from ragged import ops
 
-from . import Operation
+from . import Operation, or_fill
 from .core import log_softmax, logsumexp
 
 
@@ -119,6 +119,10 @@ SLOW = {
     "segments in any order": Operation(
         by_unsorted_ids,
         lambda x: np.exp(log_softmax(x)) + x.sum(0) + logsumexp(x) + x.max(0, initial=-np.inf),
+    ),
+    "segment_mean": Operation(
+        lambda r: ops.segment_mean(r.values, r.row_ids, len(r)),
+        or_fill(lambda x: x.mean(0), np.nan),
     ),
     "scatter_reduce": Operation(scattered, lambda x: composed_prefixes(x)[-1]),
 }
