@@ -1,7 +1,8 @@
 """A Ragged survives the usual ways to save it, and files from version 0.1 still open.
 
-Never regenerate a file in fixtures/. Each holds `saved()`, but cumsum.jaxexport holds
-`Ragged.cumsum` for its type. For a new format, add a new file.
+Never regenerate a file in fixtures/. Each rows.* holds `saved()`, the other pickles hold its
+buckets under `PLAN`, and cumsum.jaxexport holds `Ragged.cumsum` for its type. For a new format,
+add a new file.
 """
 
 import pickle
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from ragged import Ragged
+from ragged import Bucket, Bucketed, BucketPlan, Ragged
 
 # Orbax lags behind JAX's deprecations.
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -23,6 +24,7 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:orbax")
 
 FIXTURES = Path(__file__).parent / "fixtures"
+PLAN = BucketPlan([2, 4], [2, 2])
 
 
 class Model(eqx.Module):
@@ -84,6 +86,19 @@ READERS = {
 @pytest.mark.parametrize("name", READERS)
 def test_old_files_open(name):
     assert eqx.tree_equal(READERS[name](FIXTURES / name), saved())
+
+
+def test_old_plans_and_buckets_open():
+    plan, view, bucket = (
+        pickle.loads((FIXTURES / f"{name}.pickle").read_bytes())
+        for name in ("plan", "bucketed", "bucket")
+    )
+    assert (type(plan), type(view), type(bucket)) == (BucketPlan, Bucketed, Bucket)
+    assert plan == PLAN and hash(plan) == hash(PLAN)
+    assert eqx.tree_equal(view, saved().bucketed(plan))
+    assert eqx.tree_equal(jax.jit(Bucketed.to_ragged)(view), saved())
+    assert eqx.tree_equal(bucket, view.buckets[1])
+    assert bucket.values["id"].tolist() == [[2, 3, 4, 4], [0, 1, 1, 1]]
 
 
 def test_an_old_exported_function_runs():
