@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-CSRC := ragged/_kernels/csrc
+CSRC := ragged/_kernels/cpu/csrc
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 # For `make sanitize`: how many shapes each kernel is tried on.
 ROUNDS ?= 20

@@ -1,19 +1,19 @@
 """Rows of unequal length for JAX."""
 
 from . import ops
-from ._base import NO_ROW
-from ._batches import batches
-from ._buckets import Bucket, Bucketed
-from ._elementwise import where
-from ._gather_sum import gather_sum
+from ._buckets.plan import BucketPlan, plan_buckets
+from ._buckets.view import Bucket, Bucketed
+from ._core.base import NO_ROW
+from ._core.records import zip
+from ._core.stack import stack, unstack
+from ._feed.batches import batches
+from ._feed.shard import shard
 from ._kernels import backend, options
-from ._pairs import cartesian
-from ._plan import BucketPlan, plan_buckets
+from ._ops.concat import concat
+from ._ops.elementwise import where
+from ._ops.gather_sum import gather_sum
+from ._ops.pairs import cartesian
 from ._ragged import Ragged
-from ._records import zip
-from ._restructure import concat
-from ._shard import shard
-from ._stack import stack, unstack
 
 __all__ = [
     "NO_ROW",

@@ -5,36 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 from jaxtyping import Array, Int32, PyTree, Shaped
 
-from . import (
-    _arrow,
-    _associative,
-    _awkward,
-    _bins,
-    _buckets,
-    _construct,
-    _csr,
-    _differences,
-    _elementwise,
-    _export,
-    _index,
-    _layout,
-    _map,
-    _padded,
-    _pairs,
-    _quantile,
-    _reduce,
-    _repr,
-    _restructure,
-    _rows,
-    _sample,
-    _scan,
-    _select,
-    _sort,
-    _stack,
-    _whole_rows,
-)
-from ._base import AbstractRagged
-from ._elementwise import binary, unary
+from ._buckets import map_rows as _whole_rows
+from ._buckets import view as _buckets
+from ._core import construct as _construct
+from ._core import layout as _layout
+from ._core import repr as _repr
+from ._core import stack as _stack
+from ._core.base import AbstractRagged
+from ._io import arrow as _arrow
+from ._io import awkward as _awkward
+from ._io import csr as _csr
+from ._io import export as _export
+from ._io import lists as _rows
+from ._ops import associative as _associative
+from ._ops import bins as _bins
+from ._ops import concat as _restructure
+from ._ops import differences as _differences
+from ._ops import elementwise as _elementwise
+from ._ops import index as _index
+from ._ops import map as _map
+from ._ops import padded as _padded
+from ._ops import pairs as _pairs
+from ._ops import quantile as _quantile
+from ._ops import reduce as _reduce
+from ._ops import sample as _sample
+from ._ops import scan as _scan
+from ._ops import select as _select
+from ._ops import sort as _sort
+from ._ops.elementwise import binary, unary
 
 if TYPE_CHECKING:  # Type checkers lose the return type of `property(f)`, but not of this.
     from functools import cached_property as _property

@@ -1,7 +1,6 @@
 """Reductions for code that has ids and no `Ragged`. The names follow `jax.ops`."""
 
-from ._scatter import scatter_reduce
-from ._segments import (
+from ._segments.reduce import (
     segment_logsumexp,
     segment_max,
     segment_mean,
@@ -11,6 +10,7 @@ from ._segments import (
     segment_softmax,
     segment_sum,
 )
+from ._segments.scatter import scatter_reduce
 
 __all__ = [
     "scatter_reduce",

@@ -34,8 +34,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--no-avx2"):
-        find = ragged._kernels.native._find
-        ragged._kernels.native._find = lambda name: None if "avx2" in name else find(name)
+        find = ragged._kernels.cpu.loader._find
+        ragged._kernels.cpu.loader._find = lambda name: None if "avx2" in name else find(name)
     if config.getoption("--sweep"):
         return
     # Nearly all of the suite's time goes into compiling small programs, and these settings cut

@@ -1,4 +1,4 @@
-"""Builds the kernels with ASan and UBSan, and runs tests/fuzz.py on each build. Needs GCC."""
+"""Builds the kernels with GCC, ASan and UBSan, and runs tests/kernels/fuzz.py on each build."""
 
 import argparse
 import os
@@ -14,7 +14,9 @@ def build() -> list[Path]:
     cmake = [sys.executable, "-m", "cmake"]
     options = ["-DRAGGED_SANITIZE=ON", "-DCMAKE_CXX_COMPILER=g++"]
     options.append(f"-DPython_EXECUTABLE={sys.executable}")
-    subprocess.run([*cmake, "-S", ROOT / "ragged/_kernels/csrc", "-B", BUILD, *options], check=True)
+    subprocess.run(
+        [*cmake, "-S", ROOT / "ragged/_kernels/cpu/csrc", "-B", BUILD, *options], check=True
+    )
     subprocess.run([*cmake, "--build", BUILD, "-j", str(os.cpu_count())], check=True)
     return sorted(BUILD.glob("libragged_*.so"))
 
@@ -38,7 +40,7 @@ def main() -> None:
         "UBSAN_OPTIONS": "print_stacktrace=1",
         "JAX_PLATFORMS": "cpu",
     }
-    command = [sys.executable, "-m", "tests.fuzz", str(args.rounds), str(args.seed)]
+    command = [sys.executable, "-m", "tests.kernels.fuzz", str(args.rounds), str(args.seed)]
     runs = [subprocess.Popen([*command, x], cwd=ROOT, env=environment) for x in libraries]
     if not runs or any([run.wait() for run in runs]):
         sys.exit("A sanitized run failed.")

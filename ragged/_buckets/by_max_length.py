@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from ._buckets import RowVector, Sorting, join_places, read_rows, sort_rows, unpad
-from ._convert import as_size
-from ._kernels import Offsets, branch, broadcast, mapped_like, masked, resize, take
-from ._kernels.associative import ceil_div
-from ._kernels.primitives import varying_axes
-from ._plan import BucketPlan
-from ._planned import Data, Function, by_plan, mute, read_places, zeros_from
+from .._core.arguments import as_size
+from .._kernels import Offsets, branch, broadcast, mapped_like, masked, resize, take
+from .._kernels.associative import ceil_div
+from .._kernels.primitives import varying_axes
+from .by_plan import Data, Function, by_plan, mute, read_places, zeros_from
+from .plan import BucketPlan
+from .view import RowVector, Sorting, join_places, read_rows, sort_rows, unpad
 
 # The capacity is about this many chunks. Fewer waste more work in the last chunk of each width.
 # More cost more steps, each of which adds to the gradient of every parameter.

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int32, PyTree
 
-from ._buckets import RowVector, deal, join_places, pad_rows, sort_rows, unpad
-from ._checks import numpy_if_concrete
-from ._kernels import Offsets, branch, is_traced, masked, take
-from ._plan import BucketPlan, buckets_of
+from .._core.checks import numpy_if_concrete
+from .._kernels import Offsets, branch, is_traced, masked, take
+from .plan import BucketPlan, buckets_of
+from .view import RowVector, deal, join_places, pad_rows, sort_rows, unpad
 
 
 class Data(NamedTuple):

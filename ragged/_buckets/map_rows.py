@@ -10,12 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
-from . import _layout
-from ._base import is_ragged, offsets_of, same_rows
-from ._checks import Checks, numpy_if_concrete
-from ._chunks import in_chunks
-from ._convert import as_per_row, as_size, as_values, field_name, is_array_data
-from ._functions import (
+from .._core import layout as _layout
+from .._core.arguments import as_per_row, as_size, as_values, field_name, is_array_data
+from .._core.base import is_ragged, offsets_of, same_rows
+from .._core.checks import Checks, numpy_if_concrete
+from .._core.user_function import (
     as_result,
     conform,
     describe,
@@ -24,12 +23,13 @@ from ._functions import (
     row_fills,
     specialise,
 )
-from ._kernels import Offsets, PerRow, branch, is_traced, masked
-from ._plan import BucketPlan, check_plan, check_size, plan_buckets
-from ._planned import Data, Function, by_plan
+from .._kernels import Offsets, PerRow, branch, is_traced, masked
+from .by_max_length import in_chunks
+from .by_plan import Data, Function, by_plan
+from .plan import BucketPlan, check_plan, check_size, plan_buckets
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _run(

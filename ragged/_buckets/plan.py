@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from ._base import is_ragged
-from ._checks import Checks, numpy_if_concrete
-from ._convert import as_integers, as_size
-from ._kernels import Offsets, is_traced
+from .._core.arguments import as_integers, as_size
+from .._core.base import is_ragged
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import Offsets, is_traced
 
 _Vector = Int[np.ndarray, " _"]
 

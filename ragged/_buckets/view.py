@@ -12,17 +12,17 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int32, PyTree, Shaped
 
-from . import _kernels as kernels
-from . import _layout
-from ._base import NO_ROW, build, offsets_of
-from ._checks import Checks
-from ._kernels import Offsets, Slots, masked, take
-from ._kernels.sources import gather
-from ._plan import BucketPlan, buckets_of, check_plan, plan_buckets
-from ._restructure import run_sources
+from .. import _kernels as kernels
+from .._core import layout as _layout
+from .._core.base import NO_ROW, build, offsets_of
+from .._core.checks import Checks
+from .._kernels import Offsets, Slots, masked, take
+from .._kernels.rules.sources import gather
+from .._ops.concat import run_sources
+from .plan import BucketPlan, buckets_of, check_plan, plan_buckets
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 RowVector = Int32[Array, " rows"]
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32, PyTree
 
-from ._base import INT32_MAX, is_ragged, is_record
-from ._kernels import is_traced
+from .._kernels import is_traced
+from .base import INT32_MAX, is_ragged, is_record
 
 AnyArray = Array | np.ndarray
 PYTHON_SCALARS = (bool, int, float, complex)

@@ -10,7 +10,7 @@ import jax
 from jaxtyping import Array, PyTree
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 INT32_MAX = 2**31 - 1
 # The index of a filler row. A scatter drops it, where -1 would overwrite the last row.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from ._kernels import checks_enabled, find, is_traced, masked, opaque, runtime_check
+from .._kernels import checks_enabled, find, is_traced, masked, opaque, runtime_check
 
 _Tree = TypeVar("_Tree")
 # From this many flags on, the search kernel is quicker than XLA's minimum.

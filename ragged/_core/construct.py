@@ -11,15 +11,16 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
-from . import _kernels as kernels
-from . import _layout, _offsets
-from ._base import build, offsets_of, same_rows
-from ._checks import Checks, numpy_if_concrete
-from ._convert import AnyArray, as_integers, as_size, as_values, as_vector, on_device
-from ._kernels.sources import gather
+from .. import _kernels as kernels
+from .._kernels.rules.sources import gather
+from . import layout as _layout
+from . import offsets as _offsets
+from .arguments import AnyArray, as_integers, as_size, as_values, as_vector, on_device
+from .base import build, offsets_of, same_rows
+from .checks import Checks, numpy_if_concrete
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def num_slots(values: PyTree[AnyArray], axis: int = 0) -> int:

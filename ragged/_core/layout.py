@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int32, PyTree
 
-from . import _kernels as kernels
-from ._base import is_record, offsets_of
-from ._checks import Checks, numpy_if_concrete
-from ._convert import on_device
-from ._kernels import Offsets
+from .. import _kernels as kernels
+from .._kernels import Offsets
+from .arguments import on_device
+from .base import is_record, offsets_of
+from .checks import Checks, numpy_if_concrete
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def batch_shape(self: Ragged) -> tuple[int, ...]:

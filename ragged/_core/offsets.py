@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32
 
-from ._checks import Checks, numpy_if_concrete
-from ._convert import AnyArray
-from ._kernels import Offsets, scan
+from .._kernels import Offsets, scan
+from .arguments import AnyArray
+from .checks import Checks, numpy_if_concrete
 
 AnyOffsets = Int32[AnyArray, " rows+1"]
 

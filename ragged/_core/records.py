@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from ._base import is_record, require_ragged, same_rows
-from ._checks import Checks
-from ._layout import aligned_values
+from .base import is_record, require_ragged, same_rows
+from .checks import Checks
+from .layout import aligned_values
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def zip(**fields: Ragged) -> Ragged:

@@ -9,13 +9,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from . import _layout
-from ._base import is_record, offsets_of
-from ._convert import is_key
-from ._kernels import is_traced
+from .._kernels import is_traced
+from . import layout as _layout
+from .arguments import is_key
+from .base import is_record, offsets_of
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 _MAX_CHARACTERS = 360
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int32
 
-from . import _kernels as kernels
-from . import _offsets
-from ._checks import Checks
-from ._convert import AnyArray, as_size, on_device
-from ._kernels import Offsets
+from .. import _kernels as kernels
+from .._kernels import Offsets
+from . import offsets as _offsets
+from .arguments import AnyArray, as_size, on_device
+from .checks import Checks
 
 TOO_MANY = -(2**31)  # 2**31, as int32 wraps it.
 

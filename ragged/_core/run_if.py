@@ -10,8 +10,8 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array, Bool, PyTree
 
-from ._kernels.branch import cast_first, may_have_gradient
-from ._kernels.primitives import frozen, vary, varying_axes
+from .._kernels.branch import cast_first, may_have_gradient
+from .._kernels.primitives import frozen, vary, varying_axes
 
 # Parts of the names of the primitives that may hang or raise on made-up input.
 _RISKY = ("while", "callback", "ffi", "check")

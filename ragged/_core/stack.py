@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from . import _kernels as kernels
-from . import _layout, _offsets
-from ._base import build, is_ragged, offsets_of, require_alike
-from ._checks import Checks, numpy_if_concrete
-from ._convert import as_size, is_key, on_device
+from .. import _kernels as kernels
+from . import layout as _layout
+from . import offsets as _offsets
+from .arguments import as_size, is_key, on_device
+from .base import build, is_ragged, offsets_of, require_alike
+from .checks import Checks, numpy_if_concrete
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _stack_field(members: tuple[Array, ...], capacity: int) -> Array:

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax.extend import core
 from jaxtyping import Array, PyTree
 
-from ._base import is_ragged, is_record
-from ._convert import AnyArray, as_fills
-from ._kernels import is_traced
+from .._kernels import is_traced
+from .arguments import AnyArray, as_fills
+from .base import is_ragged, is_record
 
 
 def require_function(f: object, name: str) -> None:

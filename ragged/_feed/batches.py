@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int32, PRNGKeyArray
 
-from . import _packing
-from ._base import is_ragged
-from ._checks import Checks
-from ._convert import as_size, is_key, on_device
-from ._kernels import is_traced
-from ._packing import Form, HostRows
+from .._core.arguments import as_size, is_key, on_device
+from .._core.base import is_ragged
+from .._core.checks import Checks
+from .._kernels import is_traced
+from . import packing as _packing
+from .packing import Form, HostRows
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
     Batch = tuple[Ragged, Int32[Array, " rows"]]
 

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, Int32
 
-from ._base import NO_ROW, build
-from ._convert import is_key
-from ._rows import concrete_fields
+from .._core.arguments import is_key
+from .._core.base import NO_ROW, build
+from .._io.lists import concrete_fields
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 class Form(NamedTuple):

@@ -13,13 +13,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, Int32
 
-from . import _packing
-from ._base import require_ragged
-from ._convert import as_size
-from ._packing import HostRows
+from .._core.arguments import as_size
+from .._core.base import require_ragged
+from . import packing as _packing
+from .packing import HostRows
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _deal(lengths: Int[np.ndarray, " rows"], count: int, most: int) -> list[Int[np.ndarray, " _"]]:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from jaxtyping import PyTree
 
-from . import _interop
-from ._convert import as_numbers
-from ._interop import Column, HostOffsets
+from .._core.arguments import as_numbers
+from . import columns as _interop
+from .columns import Column, HostOffsets
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 # Below, `pa` is the pyarrow module, and each `array` is a ChunkedArray unless it is a `chunk`.
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from jaxtyping import PyTree
 
-from . import _interop
-from ._interop import Column, HostOffsets
+from . import columns as _interop
+from .columns import Column, HostOffsets
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 # Below, `ak` is the awkward module.
 

@@ -11,15 +11,15 @@ import jax.core
 import numpy as np
 from jaxtyping import Bool, Int, Int32, PyTree
 
-from . import _offsets
-from ._base import build
-from ._checks import Checks
-from ._construct import assemble
-from ._convert import as_array, as_size, field_name, is_key, private_copy
-from ._rows import concrete_fields
+from .._core import offsets as _offsets
+from .._core.arguments import as_array, as_size, field_name, is_key, private_copy
+from .._core.base import build
+from .._core.checks import Checks
+from .._core.construct import assemble
+from .lists import concrete_fields
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 HostOffsets = Int[np.ndarray, " rows+1"]
 

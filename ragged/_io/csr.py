@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from . import _interop, _select
-from ._base import is_record
-from ._checks import numpy_if_concrete
-from ._construct import from_offsets, from_row_ids, with_capacity, with_values
-from ._convert import as_integers, as_size
+from .._core.arguments import as_integers, as_size
+from .._core.base import is_record
+from .._core.checks import numpy_if_concrete
+from .._core.construct import from_offsets, from_row_ids, with_capacity, with_values
+from .._ops import select as _select
+from . import columns as _interop
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _from_jax(cls: type[Ragged], sparse: Any, matrix: Any, capacity: int | None) -> Ragged:

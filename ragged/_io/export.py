@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import jax
 
-from ._base import build
+from .._core.base import build
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def register(cls: type[Ragged]) -> None:

@@ -12,11 +12,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Int32, PyTree
 
-from . import _offsets
-from ._base import is_ragged, is_record, offsets_of
-from ._checks import Checks
-from ._construct import assemble
-from ._convert import (
+from .._core import offsets as _offsets
+from .._core.arguments import (
     AnyArray,
     as_integers,
     as_numbers,
@@ -27,11 +24,14 @@ from ._convert import (
     is_key,
     on_device,
 )
-from ._kernels import is_traced
-from ._stack import unstack
+from .._core.base import is_ragged, is_record, offsets_of
+from .._core.checks import Checks
+from .._core.construct import assemble
+from .._core.stack import unstack
+from .._kernels import is_traced
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _is_row(x: Any) -> bool:

@@ -18,9 +18,9 @@ from .arrays import (
     wide,
 )
 from .config import backend, checks_enabled, options
-from .operations import broadcast, deviation, find, reduce, scan, softmax
-from .portable import identity
+from .portable.reduce import identity
 from .primitives import frozen, runtime_check
+from .rules.reduce import broadcast, deviation, find, reduce, scan, softmax
 
 __all__ = [
     "Offsets",

@@ -7,7 +7,7 @@ from typing import Literal, cast, get_args
 
 import jax
 
-from . import native
+from .cpu import loader as native
 
 Backend = Literal["auto", "native", "portable"]
 

@@ -17,8 +17,10 @@ from jax.interpreters import ad, batching, mlir, xla
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int32
 
-from . import config, native, partition, portable
+from . import config, partition
 from .arrays import Offsets
+from .cpu import loader as native
+from .portable import reduce as portable
 
 
 def varying_axes(x: Any) -> frozenset[Any]:

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from ._base import offsets_of, same_rows
-from ._checks import Checks
-from ._functions import conform, require_function, row_fills, specialise
-from ._groups import as_where
-from ._kernels import Offsets, PerRow, Slots, associative
-from ._select import compact
+from .._core.base import offsets_of, same_rows
+from .._core.checks import Checks
+from .._core.user_function import conform, require_function, row_fills, specialise
+from .._kernels import Offsets, PerRow, Slots, associative
+from .axes import as_where
+from .select import compact
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 Operation = Callable[[Any, Any], Any]
 

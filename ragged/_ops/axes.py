@@ -13,15 +13,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Int32
 
-from . import _kernels as kernels
-from . import _layout
-from ._base import INT32_MAX, is_ragged, offsets_of, same_rows
-from ._checks import Checks
-from ._convert import as_size
-from ._kernels import Offsets, Op, PerRow, Slots
+from .. import _kernels as kernels
+from .._core import layout as _layout
+from .._core.arguments import as_size
+from .._core.base import INT32_MAX, is_ragged, offsets_of, same_rows
+from .._core.checks import Checks
+from .._kernels import Offsets, Op, PerRow, Slots
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 @dataclasses.dataclass(frozen=True)

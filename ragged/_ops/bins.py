@@ -11,17 +11,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int32, PyTree, Shaped
 
-from . import _counts, _dtypes, _layout, _offsets
-from . import _kernels as kernels
-from ._base import build, is_ragged, offsets_of, require_ragged, same_rows
-from ._checks import Checks, numpy_if_concrete
-from ._convert import as_array, as_size, on_device
-from ._kernels import Offsets, Slots
-from ._kernels.sources import look_up
-from ._select import require_same_num_rows
+from .. import _kernels as kernels
+from .._core import dtypes as _dtypes
+from .._core import layout as _layout
+from .._core import offsets as _offsets
+from .._core import result_size as _counts
+from .._core.arguments import as_array, as_size, on_device
+from .._core.base import build, is_ragged, offsets_of, require_ragged, same_rows
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import Offsets, Slots
+from .._kernels.rules.sources import look_up
+from .select import require_same_num_rows
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 # How many weights a partial sum takes, if they spread evenly over the bins.
 _TERMS = 16

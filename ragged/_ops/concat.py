@@ -10,16 +10,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int32, PyTree
 
-from . import _kernels as kernels
-from . import _layout, _offsets
-from ._base import build, offsets_of, require_alike
-from ._checks import Checks, numpy_if_concrete
-from ._convert import as_fills, as_integers, as_size, on_device
-from ._kernels import Offsets, PerRow, Slots
-from ._kernels.sources import gather, look_up
+from .. import _kernels as kernels
+from .._core import layout as _layout
+from .._core import offsets as _offsets
+from .._core.arguments import as_fills, as_integers, as_size, on_device
+from .._core.base import build, offsets_of, require_alike
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import Offsets, PerRow, Slots
+from .._kernels.rules.sources import gather, look_up
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 @functools.partial(jax.jit, static_argnums=2)

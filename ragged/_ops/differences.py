@@ -11,17 +11,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from . import _dtypes, _offsets
-from . import _kernels as kernels
-from ._base import build, offsets_of, same_rows
-from ._checks import Checks, numpy_if_concrete
-from ._convert import as_array, on_device
-from ._kernels import Offsets, Slots, masked
-from ._kernels.sources import gather
-from ._restructure import run_sources
+from .. import _kernels as kernels
+from .._core import dtypes as _dtypes
+from .._core import offsets as _offsets
+from .._core.arguments import as_array, on_device
+from .._core.base import build, offsets_of, same_rows
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import Offsets, Slots, masked
+from .._kernels.rules.sources import gather
+from .concat import run_sources
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 @jax.jit

@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from . import _kernels as kernels
-from . import _layout
-from ._base import is_ragged, is_record, offsets_of, same_rows
-from ._checks import Checks
-from ._convert import PYTHON_SCALARS, as_array, cast_on_host, for_each_field
-from ._kernels import Offsets, Slots
+from .. import _kernels as kernels
+from .._core import layout as _layout
+from .._core.arguments import PYTHON_SCALARS, as_array, cast_on_host, for_each_field
+from .._core.base import is_ragged, is_record, offsets_of, same_rows
+from .._core.checks import Checks
+from .._kernels import Offsets, Slots
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 _Kind = Literal["slots", "rows", "shared", "scalar"]
 

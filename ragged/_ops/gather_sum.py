@@ -10,17 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Int32, PyTree
 
-from . import _dtypes, _layout
-from . import _kernels as kernels
-from ._base import require_ragged
-from ._checks import Checks
-from ._construct import num_slots
-from ._convert import as_integers, as_values
-from ._kernels import Offsets, PerRow, Slots, gathering
-from ._kernels.portable_gather import Indices, Table
+from .. import _kernels as kernels
+from .._core import dtypes as _dtypes
+from .._core import layout as _layout
+from .._core.arguments import as_integers, as_values
+from .._core.base import require_ragged
+from .._core.checks import Checks
+from .._core.construct import num_slots
+from .._kernels import Offsets, PerRow, Slots
+from .._kernels.portable.gather_sum import Indices, Table
+from .._kernels.rules import gather_sum as gathering
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _as_int32(offsets: Offsets, indices: Int[Array, " capacity"]) -> Indices:

@@ -9,15 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import _layout, _records, _select
-from ._base import INT32_MAX, is_ragged, offsets_of, same_rows
-from ._checks import Checks
-from ._convert import as_integers, as_numbers
-from ._kernels import is_traced, opaque
-from ._rows import cut_at
+from .._core import layout as _layout
+from .._core import records as _records
+from .._core.arguments import as_integers, as_numbers
+from .._core.base import INT32_MAX, is_ragged, offsets_of, same_rows
+from .._core.checks import Checks
+from .._io.lists import cut_at
+from .._kernels import is_traced, opaque
+from . import select as _select
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 _ALL = slice(None)
 

@@ -13,11 +13,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from . import _kernels as kernels
-from . import _layout, _offsets
-from ._base import build, is_ragged, offsets_of, same_rows
-from ._checks import Checks
-from ._convert import (
+from .. import _kernels as kernels
+from .._core import layout as _layout
+from .._core import offsets as _offsets
+from .._core.arguments import (
     as_per_row,
     as_size,
     as_values,
@@ -26,12 +25,14 @@ from ._convert import (
     is_array_data,
     on_device,
 )
-from ._functions import as_result, require_function
-from ._guarded import run_if
-from ._kernels import Offsets, PerRow, Slots
+from .._core.base import build, is_ragged, offsets_of, same_rows
+from .._core.checks import Checks
+from .._core.run_if import run_if
+from .._core.user_function import as_result, require_function
+from .._kernels import Offsets, PerRow, Slots
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 _broadcast = jax.jit(kernels.broadcast, static_argnums=2)
 

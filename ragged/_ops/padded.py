@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32, PyTree
 
-from . import _kernels as kernels
-from . import _offsets
-from ._base import build, offsets_of
-from ._checks import Checks, numpy_if_concrete
-from ._convert import as_array, as_fills, as_size, as_values, as_vector, on_device
-from ._kernels import Offsets, Slots
-from ._kernels.sources import gather, kept_slots
-from ._restructure import run_sources
+from .. import _kernels as kernels
+from .._core import offsets as _offsets
+from .._core.arguments import as_array, as_fills, as_size, as_values, as_vector, on_device
+from .._core.base import build, offsets_of
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import Offsets, Slots
+from .._kernels.rules.sources import gather, kept_slots
+from .concat import run_sources
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _as_mask(mask: Any, shape: tuple[int, ...]) -> Any:

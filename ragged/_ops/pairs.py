@@ -12,18 +12,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Int32, PyTree
 
-from . import _counts, _offsets
-from . import _kernels as kernels
-from ._base import INT32_MAX, build, offsets_of, require_ragged
-from ._checks import Checks, numpy_if_concrete
-from ._convert import AnyArray, as_size, on_device
-from ._kernels import Offsets, Slots
-from ._kernels.sources import combination_slots, gather
-from ._restructure import run_sources
-from ._select import require_same_num_rows
+from .. import _kernels as kernels
+from .._core import offsets as _offsets
+from .._core import result_size as _counts
+from .._core.arguments import AnyArray, as_size, on_device
+from .._core.base import INT32_MAX, build, offsets_of, require_ragged
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import Offsets, Slots
+from .._kernels.rules.sources import combination_slots, gather
+from .concat import run_sources
+from .select import require_same_num_rows
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows"]:

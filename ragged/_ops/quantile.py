@@ -8,16 +8,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
-from . import _dtypes
-from ._base import is_ragged
-from ._checks import Checks, numpy_if_concrete
-from ._convert import AnyArray, as_array
-from ._groups import Groups, reduction
-from ._kernels import PerRow, Slots, expand, masked, resize, sorting, wide
-from ._reduce import with_fill
+from .._core import dtypes as _dtypes
+from .._core.arguments import AnyArray, as_array
+from .._core.base import is_ragged
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import PerRow, Slots, expand, masked, resize, wide
+from .._kernels.rules import sort as sorting
+from .axes import Groups, reduction
+from .reduce import with_fill
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _result_dtype(dtype: Any) -> Any:

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from . import _dtypes
-from ._base import offsets_of
-from ._convert import as_fills
-from ._groups import Groups, reduction
-from ._kernels import Op, PerRow, Slots, masked, wide
+from .._core import dtypes as _dtypes
+from .._core.arguments import as_fills
+from .._core.base import offsets_of
+from .._kernels import Op, PerRow, Slots, masked, wide
+from .axes import Groups, reduction
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _accumulate(op: Op, groups: Groups, x: Slots) -> PerRow:

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from . import _dtypes, _layout
-from . import _kernels as kernels
-from ._base import INT32_MAX
-from ._kernels import Offsets, Slots, masked
+from .. import _kernels as kernels
+from .._core import dtypes as _dtypes
+from .._core import layout as _layout
+from .._core.base import INT32_MAX
+from .._kernels import Offsets, Slots, masked
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 @jax.jit

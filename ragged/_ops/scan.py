@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from . import _dtypes
-from . import _kernels as kernels
-from ._base import offsets_of, same_rows
-from ._checks import Checks
-from ._groups import as_where, normalise_axis
-from ._kernels import Offsets, Op, Slots, masked
+from .. import _kernels as kernels
+from .._core import dtypes as _dtypes
+from .._core.base import offsets_of, same_rows
+from .._core.checks import Checks
+from .._kernels import Offsets, Op, Slots, masked
+from .axes import as_where, normalise_axis
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 _RESULT_DTYPE = {
     "sum": _dtypes.of_sum,

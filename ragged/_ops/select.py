@@ -11,17 +11,19 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, Int32, PyTree
 
-from . import _counts, _layout, _offsets
-from . import _kernels as kernels
-from ._base import INT32_MAX, build, is_ragged, offsets_of, same_rows
-from ._checks import Checks, numpy_if_concrete
-from ._convert import AnyArray, as_integers, as_numbers, on_device
-from ._kernels import Offsets, PerRow, Slots
-from ._kernels.sources import gather, kept_slots
-from ._restructure import pick
+from .. import _kernels as kernels
+from .._core import layout as _layout
+from .._core import offsets as _offsets
+from .._core import result_size as _counts
+from .._core.arguments import AnyArray, as_integers, as_numbers, on_device
+from .._core.base import INT32_MAX, build, is_ragged, offsets_of, same_rows
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import Offsets, PerRow, Slots
+from .._kernels.rules.sources import gather, kept_slots
+from .concat import pick
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 import jax
 from jaxtyping import PyTree
 
-from . import _dtypes, _layout, _offsets
-from ._base import build, is_ragged, is_record, offsets_of, same_rows
-from ._checks import Checks, numpy_if_concrete
-from ._convert import as_integers, on_device
-from ._kernels import Offsets, Slots, sorting
-from ._kernels.sources import gather, look_up
-from ._restructure import run_sources
-from ._select import compact
+from .._core import dtypes as _dtypes
+from .._core import layout as _layout
+from .._core import offsets as _offsets
+from .._core.arguments import as_integers, on_device
+from .._core.base import build, is_ragged, is_record, offsets_of, same_rows
+from .._core.checks import Checks, numpy_if_concrete
+from .._kernels import Offsets, Slots
+from .._kernels.rules import sort as sorting
+from .._kernels.rules.sources import gather, look_up
+from .concat import run_sources
+from .select import compact
 
 if TYPE_CHECKING:
-    from ._ragged import Ragged
+    from .._ragged import Ragged
 
 
 def _keys(r: Ragged, by: Ragged | str | None, name: str, checks: Checks) -> Slots:

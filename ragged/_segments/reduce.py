@@ -12,14 +12,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Int32, PyTree
 
-from . import _lanes, _offsets
-from ._associative import Operation
-from ._base import build
-from ._checks import Checks, numpy_if_concrete
-from ._convert import AnyArray, as_integers, as_size, as_values
-from ._functions import require_function
-from ._kernels import PerRow, Slots, is_traced, masked
-from ._ragged import Ragged
+from .._core import offsets as _offsets
+from .._core.arguments import AnyArray, as_integers, as_size, as_values
+from .._core.base import build
+from .._core.checks import Checks, numpy_if_concrete
+from .._core.user_function import require_function
+from .._kernels import PerRow, Slots, is_traced, masked
+from .._ops.associative import Operation
+from .._ragged import Ragged
+from . import unsorted as _lanes
 
 _Mode = lax.GatherScatterMode | str | None
 _UNSORTED: dict[str, Callable[[Slots, _lanes.Ids, int], Array]] = {

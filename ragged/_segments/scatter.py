@@ -10,15 +10,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32, PyTree
 
-from . import _kernels as kernels
-from ._associative import Operation
-from ._base import NO_ROW, build
-from ._convert import AnyArray, as_integers, as_numbers, as_size, as_values, on_device
-from ._functions import conform, fills_like, one_of, require_function
-from ._kernels import Slots
-from ._kernels.sources import look_up
-from ._ragged import Ragged
-from ._restructure import concat
+from .. import _kernels as kernels
+from .._core.arguments import AnyArray, as_integers, as_numbers, as_size, as_values, on_device
+from .._core.base import NO_ROW, build
+from .._core.user_function import conform, fills_like, one_of, require_function
+from .._kernels import Slots
+from .._kernels.rules.sources import look_up
+from .._ops.associative import Operation
+from .._ops.concat import concat
+from .._ragged import Ragged
 
 
 def _as_index(item: Any) -> Any:

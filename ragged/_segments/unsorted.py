@@ -13,9 +13,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32
 
-from . import _dtypes, _offsets
-from . import _kernels as kernels
-from ._kernels import PerRow, Slots, expand, masked, take
+from .. import _kernels as kernels
+from .._core import dtypes as _dtypes
+from .._core import offsets as _offsets
+from .._kernels import PerRow, Slots, expand, masked, take
 
 Ids = Int32[Array, " capacity"]  # Each is at most the number of segments, which stands for none.
 

@@ -10,8 +10,8 @@ from hypothesis import example, given
 import ragged
 from ragged import BucketPlan, Ragged
 
-from . import harness
-from .harness import assert_rows, layouts, random_rows, rows_of
+from .. import harness
+from ..harness import assert_rows, layouts, random_rows, rows_of
 
 LENGTHS = [3, 0, 1, 4]
 SPANS = [slice(0, 3), slice(3, 3), slice(3, 4), slice(4, 8)]

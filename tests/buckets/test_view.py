@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ragged import NO_ROW, BucketPlan, Ragged, plan_buckets
 
-from .harness import padded_with_nan, raises_at_run_time
+from ..harness import padded_with_nan, raises_at_run_time
 
 
 def slots(plan):

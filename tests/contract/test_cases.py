@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import assert_rows, mesh, padded_with_nan, raises_at_run_time
+from ..harness import assert_rows, mesh, padded_with_nan, raises_at_run_time
 
 pytestmark = pytest.mark.usefixtures("backend")
 INFINITE = [[-inf, -inf], [], [0.5, 1.5], [inf, 1]]

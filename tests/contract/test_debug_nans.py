@@ -7,8 +7,8 @@ import pytest
 
 from ragged import Ragged, ops
 
-from .operations import OPERATIONS, cases
-from .test_contract import finite_elements
+from ..operations import OPERATIONS, cases
+from .test_operations import finite_elements
 
 # These entries ask for NaN, as the result of an empty row or as a fill.
 INSTEAD = {

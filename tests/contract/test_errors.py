@@ -9,7 +9,7 @@ import pytest
 import ragged
 from ragged import Ragged
 
-from .harness import raises_at_run_time
+from ..harness import raises_at_run_time
 
 ROWS = [[1.0, 2.0], [], [3.0]]
 X = np.arange(3.0, dtype=np.float32)

@@ -12,8 +12,8 @@ from jax.test_util import check_grads
 import ragged
 from ragged import Ragged
 
-from .harness import TRANSFORMS, assert_rows, layouts, padded_with_nan, random_rows, rows_of, seeds
-from .operations import OPERATIONS, cases, on_backends
+from ..harness import TRANSFORMS, assert_rows, layouts, padded_with_nan, random_rows, rows_of, seeds
+from ..operations import OPERATIONS, cases, on_backends
 
 
 def check(name, transform, num_rows, capacity, features):

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import portable_in_sweep, raises_at_run_time, run_script
+from ..harness import portable_in_sweep, raises_at_run_time, run_script
 
 
 def pt(p):

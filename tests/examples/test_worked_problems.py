@@ -2,7 +2,7 @@
 
 import pytest
 
-from .harness import run_script
+from ..harness import run_script
 
 
 @pytest.mark.parametrize(

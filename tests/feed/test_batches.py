@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 import ragged
 from ragged import NO_ROW, Ragged
 
-from .harness import padded_with_nan, rows_of
+from ..harness import padded_with_nan, rows_of
 
 KEY = jax.random.key(0)
 

@@ -25,8 +25,15 @@ import ragged
 from ragged import NO_ROW, Ragged
 from ragged._kernels import branch
 
-from .harness import ROOT, assert_rows, padded_with_nan, raises_at_run_time, random_rows, run_script
-from .operations import OPERATIONS
+from ..harness import (
+    ROOT,
+    assert_rows,
+    padded_with_nan,
+    raises_at_run_time,
+    random_rows,
+    run_script,
+)
+from ..operations import OPERATIONS
 
 KINDS = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 
@@ -298,7 +305,7 @@ def test_two_processes_get_the_loss_and_gradient_of_one(tmp_path):
         stderr=subprocess.PIPE,
         text=True,
     )
-    script = ROOT / "tests/distributed_worker.py"
+    script = ROOT / "tests/feed/distributed_worker.py"
     workers = [start([sys.executable, script, str(i), str(port), tmp_path]) for i in range(2)]
     try:
         outputs = [worker.communicate(timeout=300) for worker in workers]

@@ -21,7 +21,7 @@ from numpy.testing import assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import ROOT, padded_with_nan
+from ..harness import ROOT, padded_with_nan
 
 ROWS = [[1.0, 2.0], [], [3.0, 4.0, 5.0]]
 MORE = [[9.0], *ROWS, [8.0, 7.0]]

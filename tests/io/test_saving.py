@@ -23,7 +23,7 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     import orbax.checkpoint as ocp
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:orbax")
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 PLAN = BucketPlan([2, 4], [2, 2])
 
 

@@ -14,7 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import ragged
-from ragged._kernels import gathering, native, operations, primitives, sorting, sources
+from ragged._kernels import primitives
+from ragged._kernels.cpu import loader as native
+from ragged._kernels.rules import gather_sum as gathering
+from ragged._kernels.rules import reduce as operations
+from ragged._kernels.rules import sort as sorting
+from ragged._kernels.rules import sources
 
 FLOATS = ["float32", "float64"]
 NUMBERS = [*FLOATS, "int32", "int64"]

@@ -13,8 +13,8 @@ import pytest
 import ragged
 from ragged import Ragged
 
-from .harness import ROOT, padded_with_nan
-from .operations import OPERATIONS, on_backends
+from ..harness import ROOT, padded_with_nan
+from ..operations import OPERATIONS, on_backends
 
 
 def python(code, **env):
@@ -66,7 +66,7 @@ print(ragged.backend())
 def test_falls_back_with_one_warning(sabotage):
     code = f"""
 import warnings, jax, ragged
-from ragged._kernels import native
+from ragged._kernels.cpu import loader as native
 {sabotage}
 r = ragged.Ragged.from_rows([[1, 2], [3]])
 with warnings.catch_warnings(record=True) as caught:
@@ -83,7 +83,11 @@ except RuntimeError as error:
 
 
 def test_the_build_without_avx2_agrees(native):
-    files = ["tests/test_kernels.py", "tests/test_sort.py", "tests/test_gather_sum.py"]
+    files = [
+        "tests/kernels/test_sizes.py",
+        "tests/ops/test_sort.py",
+        "tests/ops/test_gather_sum.py",
+    ]
     command = [sys.executable, "-m", "pytest", "-qx", "--no-avx2", "-pno:cacheprovider", *files]
     done = subprocess.run(
         [*command, "-k", "not portable and not threads"], cwd=ROOT, capture_output=True, text=True

@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
+from ..harness import padded_with_nan, rows_of
+from ..operations.core import REDUCTIONS, log_softmax
 from . import fuzz
-from .harness import padded_with_nan, rows_of
-from .operations.core import REDUCTIONS, log_softmax
 
 UFUNCS = dict(sum=np.add, prod=np.multiply, max=np.maximum, min=np.minimum, logsumexp=np.logaddexp)
 # Around a vector, an unrolled loop, a leaf of the pairwise tree, and a thread's piece.
@@ -239,7 +239,7 @@ def test_portable_has_no_loop_over_elements():
 
     def cost(size):
         x, offsets = jnp.zeros(size), jnp.zeros(9, "int32")
-        scan = ragged._kernels.portable.scan
+        scan = ragged._kernels.portable.reduce.scan
         traced = jax.make_jaxpr(lambda: scan(offsets, x, op="sum", reverse=False, exclusive=False))
         return steps(traced().jaxpr)
 

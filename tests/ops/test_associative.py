@@ -12,8 +12,8 @@ from jax.sharding import PartitionSpec as P
 
 from ragged import Ragged
 
-from .harness import assert_rows, layouts, mesh, padded_with_nan, raises_at_run_time
-from .operations.rows import compose
+from ..harness import assert_rows, layouts, mesh, padded_with_nan, raises_at_run_time
+from ..operations.rows import compose
 
 
 def test_matrix_products_across_three_levels_of_blocks():

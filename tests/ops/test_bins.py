@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import assert_rows, layouts, padded_with_nan, random_rows, seeds
+from ..harness import assert_rows, layouts, padded_with_nan, random_rows, seeds
 from .test_index import portable_in_sweep
 
 NAN, INF = np.nan, np.inf

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import ragged
 from ragged import Ragged
 
-from .harness import assert_rows, padded_with_nan, rows_of
+from ..harness import assert_rows, padded_with_nan, rows_of
 
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
 OTHERS = ["and_", "or_", "xor", "lshift", "rshift", "lt", "le", "gt", "ge", "eq", "ne"]

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import mesh, padded_with_nan, raises_at_run_time
+from ..harness import mesh, padded_with_nan, raises_at_run_time
 
 sweep = pytest.mark.sweep
 # Around a vector, a leaf of either pairwise tree, and a window of lookups.

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import layouts, padded_with_nan, portable_in_sweep, random_rows, seeds
+from ..harness import layouts, padded_with_nan, portable_in_sweep, random_rows, seeds
 
 ROWS = [[1, 2, 3], [], [4], [5, 6, 7, 8, 9], [10, 11]]
 BOUNDS = [None, -(2**70), -(2**31), -6, -5, -3, -1, 0, 1, 2, 5, 6, 2**31]

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import layouts, padded_with_nan, portable_in_sweep, random_rows, seeds
+from ..harness import layouts, padded_with_nan, portable_in_sweep, random_rows, seeds
 
 
 def tuples(members):

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ragged import Ragged
 
-from .harness import assert_rows, padded_with_nan, random_rows, rows_of
-from .operations import OPERATIONS
+from ..harness import assert_rows, padded_with_nan, random_rows, rows_of
+from ..operations import OPERATIONS
 
 REDUCTIONS = [
     "sum",

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
-from .harness import (
+from ..harness import (
     assert_rows,
     layouts,
     padded_with_nan,

@@ -11,7 +11,7 @@ import pytest
 
 import ragged
 
-from .harness import ROOT, run_script
+from ..harness import ROOT, run_script
 
 MODULES = [m.name for m in pkgutil.walk_packages(ragged.__path__, "ragged.")]
 PAGES = [

@@ -11,7 +11,7 @@ import equinox as eqx
 
 import ragged
 
-from .harness import ROOT
+from ..harness import ROOT
 
 
 def describe(name, value):
@@ -35,7 +35,7 @@ def surface():
 
 
 def test_names_and_signatures_are_pinned():
-    assert list(surface()) == Path(__file__).with_name("public.txt").read_text().splitlines()
+    assert list(surface()) == (ROOT / "tests/public.txt").read_text().splitlines()
 
 
 def test_nothing_else_is_public():

@@ -11,8 +11,8 @@ from jax.sharding import PartitionSpec as P
 
 from ragged import NO_ROW, ops
 
-from .harness import raises_at_run_time
-from .operations.rows import compose
+from ..harness import raises_at_run_time
+from ..operations.rows import compose
 
 NAMESAKES = ["segment_sum", "segment_prod", "segment_max", "segment_min"]
 INF = np.inf

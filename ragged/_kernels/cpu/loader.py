@@ -32,7 +32,7 @@ def is_whole_bytes(dtype: np.dtype) -> bool:
 
 
 def _find(name: str) -> Path | None:
-    folders = [Path(__file__).parent / "lib"]
+    folders = [Path(__file__).parents[1] / "lib"]
     # A checkout that shadows its installed copy, or an editable install, has no library
     # beside its source.
     for distribution in importlib.metadata.distributions(name="ragged-jax"):

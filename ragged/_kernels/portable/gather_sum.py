@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
-from . import portable
-from .arrays import Offsets, PerRow, Slots, expand, masked, resize, take, valid
-from .portable_sort import row_ids
+from ..arrays import Offsets, PerRow, Slots, expand, masked, resize, take, valid
+from . import reduce as portable
+from .sort import row_ids
 
 Indices = Int32[Array, " capacity"]
 Weights = Shaped[Array, " _"]

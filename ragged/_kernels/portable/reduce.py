@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, Int32, PyTree, Shaped
 
-from .arrays import Offsets, Op, PerRow, Slots, expand, masked, resize, take, valid
+from ..arrays import Offsets, Op, PerRow, Slots, expand, masked, resize, take, valid
 
 _BLOCK = 32
 

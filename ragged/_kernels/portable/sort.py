@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int32, Integer
 
-from . import portable
-from .arrays import Offsets, Slots, expand, masked, valid
+from ..arrays import Offsets, Slots, expand, masked, valid
+from . import reduce as portable
 
 SlotIndices = Int32[Array, "capacity *features"]
 

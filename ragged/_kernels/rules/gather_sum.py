@@ -15,10 +15,12 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
-from . import native, partition, portable_gather
-from .arrays import Offsets, PerRow, masked, valid, wide
-from .portable_gather import Empty, Indices, Table, Weights
-from .primitives import Kernel
+from .. import partition
+from ..arrays import Offsets, PerRow, masked, valid, wide
+from ..cpu import loader as native
+from ..portable import gather_sum as portable_gather
+from ..portable.gather_sum import Empty, Indices, Table, Weights
+from ..primitives import Kernel
 
 # A table may have these dtypes, and is widened as it is read.
 HALVES = ("float16", "bfloat16")

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from . import native, portable
-from .arrays import Offsets, Op, PerRow, Slots, cast, masked, through_wide, valid, wide
-from .primitives import Kernel
+from ..arrays import Offsets, Op, PerRow, Slots, cast, masked, through_wide, valid, wide
+from ..cpu import loader as native
+from ..portable import reduce as portable
+from ..primitives import Kernel
 
 # The reductions read these as they are, and widen them a few at a time.
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16")

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool
 
-from . import portable_sort
-from .arrays import Offsets, Slots, cast, wide
-from .portable_sort import SlotIndices
-from .primitives import Kernel
+from ..arrays import Offsets, Slots, cast, wide
+from ..portable import sort as portable_sort
+from ..portable.sort import SlotIndices
+from ..primitives import Kernel
 
 # The kernels take every dtype that `_widened` gives.
 _sort = Kernel(portable_sort.sort, is_native=lambda dtype: True)

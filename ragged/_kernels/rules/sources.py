@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32, PyTree
 
-from . import native, portable
-from .arrays import Offsets, Slots, masked, take, valid, wide
-from .primitives import Kernel
+from ..arrays import Offsets, Slots, masked, take, valid, wide
+from ..cpu import loader as native
+from ..portable import reduce as portable
+from ..primitives import Kernel
 
 Sources = Int32[Array, "lists capacity"]
 

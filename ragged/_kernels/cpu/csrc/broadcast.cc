@@ -1,5 +1,5 @@
 // Repeats one element a row over the row's slots.
-#include "batches.h"
+#include "row_walks.h"
 #include "ffi.h"
 
 namespace ragged {

@@ -1,5 +1,5 @@
 // The handlers of gather_sum and its two transposes. Any operand may be shared in a batch.
-#include "gather.h"
+#include "gather_sum.h"
 
 #include "ffi.h"
 

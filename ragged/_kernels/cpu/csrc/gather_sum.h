@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "halves.h"
+#include "half_precision.h"
 
 namespace ragged::gather {
 

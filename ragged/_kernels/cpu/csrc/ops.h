@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "elementary.h"
+#include "exp_log.h"
 
 namespace ragged {
 

@@ -1,7 +1,7 @@
 // Reductions: from [batch, capacity, width] to [batch, rows, width].
 #include "dispatch.h"
-#include "source.h"
-#include "weights.h"
+#include "widened_input.h"
+#include "softmax_weights.h"
 
 namespace ragged {
 namespace {

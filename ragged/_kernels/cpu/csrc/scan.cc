@@ -1,5 +1,5 @@
 // Running results along each row.
-#include "batches.h"
+#include "row_walks.h"
 #include "dispatch.h"
 
 namespace ragged {

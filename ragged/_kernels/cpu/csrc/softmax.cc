@@ -1,6 +1,6 @@
 // Softmax, and the two products with it that derivatives need.
 #include "ffi.h"
-#include "weights.h"
+#include "softmax_weights.h"
 
 namespace ragged {
 namespace {

@@ -1,7 +1,7 @@
 // What logsumexp and softmax learn about a row: its peak, and the sum of exp(x - peak).
 #pragma once
 
-#include "batches.h"
+#include "row_walks.h"
 
 namespace ragged {
 

@@ -1,6 +1,6 @@
 // Sorting inside rows. A task turns one feature at a time into integer keys, and sorts those.
 #include "ffi.h"
-#include "sorting.h"
+#include "sort.h"
 
 namespace ragged {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "networks.h"
+#include "sorting_networks.h"
 
 namespace ragged {
 

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "ffi.h"
-#include "halves.h"
+#include "half_precision.h"
 
 namespace ragged {
 

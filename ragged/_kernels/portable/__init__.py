@@ -1,0 +1,5 @@
+"""Each kernel in plain JAX, for one member of a batch. These forms run on any platform.
+
+JAX never differentiates them. Their work is linear in the data, or that of a sort, and none
+takes one sequential step per element.
+"""
