@@ -5,33 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 from jaxtyping import Array, Int32, PyTree, Shaped
 
-from ._buckets import map_rows as _whole_rows
-from ._buckets import view as _buckets
-from ._core import construct as _construct
-from ._core import layout as _layout
-from ._core import repr as _repr
-from ._core import stack as _stack
+from ._buckets import map_rows as whole_rows
+from ._buckets import view
+from ._core import construct, layout, stack
 from ._core.base import AbstractRagged
-from ._io import arrow as _arrow
-from ._io import awkward as _awkward
-from ._io import csr as _csr
-from ._io import export as _export
-from ._io import lists as _rows
-from ._ops import associative as _associative
-from ._ops import bins as _bins
-from ._ops import concat as _restructure
-from ._ops import differences as _differences
-from ._ops import elementwise as _elementwise
-from ._ops import index as _index
-from ._ops import map as _map
-from ._ops import padded as _padded
-from ._ops import pairs as _pairs
-from ._ops import quantile as _quantile
-from ._ops import reduce as _reduce
-from ._ops import sample as _sample
-from ._ops import scan as _scan
-from ._ops import select as _select
-from ._ops import sort as _sort
+from ._core.repr import describe
+from ._io import arrow, awkward, csr, export, lists
+from ._ops import (
+    associative,
+    bins,
+    differences,
+    elementwise,
+    index,
+    padded,
+    pairs,
+    sample,
+    scan,
+    select,
+)
+from ._ops import map as mapping
+from ._ops import pick as picking
+from ._ops import quantile as quantiles
+from ._ops import reduce as reductions
+from ._ops import sort as sorting
 from ._ops.elementwise import binary, unary
 
 if TYPE_CHECKING:  # Type checkers lose the return type of `property(f)`, but not of this.
@@ -56,107 +52,107 @@ class Ragged(AbstractRagged):
 
     __module__ = "ragged"  # Pickles name the class by this, so it must be the public path.
 
-    values: PyTree[Shaped[Array, "capacity ..."]]
-    offsets: Int32[Array, " rows+1"]
+    values: PyTree[Shaped[Array, "..."]]
+    offsets: Int32[Array, "*batch boundaries"]
 
     def __init__(self, values: Any, offsets: Any) -> None:
-        self.values, self.offsets = _construct.checked_fields(values, offsets)
+        self.values, self.offsets = construct.checked_fields(values, offsets)
 
     # Sizes and indices
-    num_rows = _property(_layout.num_rows)
-    capacity = _property(_layout.capacity)
-    total = _property(_layout.total)
-    lengths = _property(_layout.lengths)
-    dtype = _property(_layout.dtype)
-    ndim = _property(_layout.ndim)
-    shape = _property(_layout.shape)
-    batch_shape = _property(_layout.batch_shape)
-    row_ids = _property(_layout.row_ids)
-    positions = _property(_layout.positions)
-    valid = _property(_layout.valid)
-    __len__ = _layout.length
-    __repr__ = _repr.describe
+    num_rows = _property(layout.num_rows)
+    capacity = _property(layout.capacity)
+    total = _property(layout.total)
+    lengths = _property(layout.lengths)
+    dtype = _property(layout.dtype)
+    ndim = _property(layout.ndim)
+    shape = _property(layout.shape)
+    batch_shape = _property(layout.batch_shape)
+    row_ids = _property(layout.row_ids)
+    positions = _property(layout.positions)
+    valid = _property(layout.valid)
+    __len__ = layout.length
+    __repr__ = describe
 
-    # Make and leave
-    from_lengths = classmethod(_construct.from_lengths)
-    from_offsets = classmethod(_construct.from_offsets)
-    from_row_ids = classmethod(_construct.from_row_ids)
-    from_rows = classmethod(_rows.from_rows)
-    from_padded = classmethod(_padded.from_padded)
-    tabulate = classmethod(_map.tabulate)
-    axes = classmethod(_stack.axes)
-    with_values = _construct.with_values
-    with_capacity = _construct.with_capacity
-    astype = _construct.astype
-    to_padded = _padded.to_padded
-    to_list = _rows.to_list
-    flatten = _rows.flatten
-    __iter__ = _rows.iterate
+    # Creating and converting
+    from_lengths = classmethod(construct.from_lengths)
+    from_offsets = classmethod(construct.from_offsets)
+    from_row_ids = classmethod(construct.from_row_ids)
+    from_rows = classmethod(lists.from_rows)
+    from_padded = classmethod(padded.from_padded)
+    tabulate = classmethod(mapping.tabulate)
+    axes = classmethod(stack.axes)
+    with_values = construct.with_values
+    with_capacity = construct.with_capacity
+    astype = construct.astype
+    to_padded = padded.to_padded
+    to_list = lists.to_list
+    flatten = lists.flatten
+    __iter__ = lists.iterate
 
     # Other libraries
-    from_arrow = classmethod(_arrow.from_arrow)
-    from_awkward = classmethod(_awkward.from_awkward)
-    from_csr = classmethod(_csr.from_csr)
-    to_arrow = _arrow.to_arrow
-    to_awkward = _awkward.to_awkward
-    to_csr = _csr.to_csr
+    from_arrow = classmethod(arrow.from_arrow)
+    from_awkward = classmethod(awkward.from_awkward)
+    from_csr = classmethod(csr.from_csr)
+    to_arrow = arrow.to_arrow
+    to_awkward = awkward.to_awkward
+    to_csr = csr.to_csr
 
     # Reduce and scan
-    sum = _reduce.sum
-    prod = _reduce.prod
-    any = _reduce.any
-    all = _reduce.all
-    max = _reduce.max
-    min = _reduce.min
-    argmax = _reduce.argmax
-    argmin = _reduce.argmin
-    mean = _reduce.mean
-    var = _reduce.var
-    std = _reduce.std
-    logsumexp = _reduce.logsumexp
-    softmax = _scan.softmax
-    log_softmax = _scan.log_softmax
-    cumsum = _scan.cumsum
-    cumprod = _scan.cumprod
-    cummax = _scan.cummax
-    cummin = _scan.cummin
-    cumlogsumexp = _scan.cumlogsumexp
-    reduce = _associative.reduce
-    associative_scan = _associative.associative_scan
-    diff = _differences.diff
-    unwrap = _differences.unwrap
+    sum = reductions.sum
+    prod = reductions.prod
+    any = reductions.any
+    all = reductions.all
+    max = reductions.max
+    min = reductions.min
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    mean = reductions.mean
+    var = reductions.var
+    std = reductions.std
+    logsumexp = reductions.logsumexp
+    softmax = scan.softmax
+    log_softmax = scan.log_softmax
+    cumsum = scan.cumsum
+    cumprod = scan.cumprod
+    cummax = scan.cummax
+    cummin = scan.cummin
+    cumlogsumexp = scan.cumlogsumexp
+    reduce = associative.reduce
+    associative_scan = associative.associative_scan
+    diff = differences.diff
+    unwrap = differences.unwrap
 
     # Whole rows
-    bucketed = _buckets.bucketed
-    map_rows = _whole_rows.map_rows
-    transform_rows = _whole_rows.transform_rows
-    scan_rows = _whole_rows.scan_rows
+    bucketed = view.bucketed
+    map_rows = whole_rows.map_rows
+    transform_rows = whole_rows.transform_rows
+    scan_rows = whole_rows.scan_rows
 
     # Restructure
-    pick = _restructure.pick
-    __getitem__ = _index.getitem
-    take_rows = _select.take_rows
-    filter = _select.filter
-    first = _select.first
-    last = _select.last
-    flip = _select.flip
-    combinations = _pairs.combinations
-    searchsorted = _bins.searchsorted
-    histogram = _bins.histogram
-    categorical = _sample.categorical
+    pick = picking.pick
+    __getitem__ = index.getitem
+    take_rows = select.take_rows
+    filter = select.filter
+    first = picking.first
+    last = picking.last
+    flip = select.flip
+    combinations = pairs.combinations
+    searchsorted = bins.searchsorted
+    histogram = bins.histogram
+    categorical = sample.categorical
 
     # Order
-    sort = _sort.sort
-    argsort = _sort.argsort
-    top_k = _sort.top_k
-    unique = _sort.unique
-    median = _quantile.median
-    quantile = _quantile.quantile
+    sort = sorting.sort
+    argsort = sorting.argsort
+    top_k = sorting.top_k
+    unique = sorting.unique
+    median = quantiles.median
+    quantile = quantiles.quantile
 
     # Elementwise
-    map = _map.map
-    broadcast = _map.broadcast
-    __matmul__ = _elementwise.matmul
+    map = mapping.map
+    broadcast = mapping.broadcast
+    __matmul__ = elementwise.matmul
     __add__ = binary(operator.add)
     __radd__ = binary(operator.add, reflected=True)
     __sub__ = binary(operator.sub)
@@ -191,10 +187,10 @@ class Ragged(AbstractRagged):
     __pos__ = unary(operator.pos)
     __abs__ = unary(operator.abs)
     __invert__ = unary(operator.invert)
-    __bool__ = _elementwise.refuse_bool
-    __array__ = _elementwise.refuse_array
+    __bool__ = elementwise.refuse_bool
+    __array__ = elementwise.refuse_array
     __array_ufunc__ = None  # Makes `numpy_array * r` call __rmul__.
     __hash__ = None
 
 
-_export.register(Ragged)
+export.register(Ragged)

@@ -1,8 +1,11 @@
+import itertools
 import os
+import zlib
 from pathlib import Path
 
 import hypothesis
 import jax
+import jaxtyping
 import numpy as np
 import pytest
 
@@ -10,7 +13,10 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
-import ragged  # noqa: E402
+# Every call in the package is checked against its annotations, shapes included.
+_CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
+with jaxtyping.install_import_hook("ragged", _CHECKER):
+    import ragged
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -29,6 +35,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="run the long tests too")
+    parser.addoption("--share", metavar="[K/]N", help="run one of N shares of the sweep")
     parser.addoption("--no-avx2", action="store_true", help="load the baseline kernels")
 
 
@@ -36,7 +43,7 @@ def pytest_configure(config):
     if config.getoption("--no-avx2"):
         find = ragged._kernels.cpu.loader._find
         ragged._kernels.cpu.loader._find = lambda name: None if "avx2" in name else find(name)
-    if config.getoption("--sweep"):
+    if config.getoption("--sweep") or config.getoption("--share"):
         return
     # Nearly all of the suite's time goes into compiling small programs, and these settings cut
     # it to a third. The sweep compiles as users do. XLA aborts on a flag that it has dropped.
@@ -46,10 +53,35 @@ def pytest_configure(config):
     jax.config.update("jax_disable_most_optimizations", True)
 
 
+def _share(config):
+    """`(k, n)`. Unless it is given, `k` follows from the package's source, so the same code always
+    meets the same tests, and each change meets others.
+    """
+    k, _, n = config.getoption("--share").rpartition("/")
+    sources = sorted(Path(ragged.__file__).parent.rglob("*.py"))
+    return int(k or zlib.crc32(b"".join(map(Path.read_bytes, sources)))) % int(n), int(n)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("--share"):
+        terminalreporter.write_line(
+            "To run these tests again: --share={}/{}".format(*_share(config))
+        )
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--sweep"):
-        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("sweep")])
-        items[:] = [x for x in items if not x.get_closest_marker("sweep")]
+    if config.getoption("--share"):
+        k, n = _share(config)
+        chosen = [
+            zlib.crc32(x.nodeid.encode()) % n == k or x.get_closest_marker("optimised")
+            for x in items
+        ]
+    else:
+        chosen = [config.getoption("--sweep") or not x.get_closest_marker("sweep") for x in items]
+    config.hook.pytest_deselected(
+        items=[x for x, keep in zip(items, chosen, strict=True) if not keep]
+    )
+    items[:] = itertools.compress(items, chosen)
 
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -84,6 +116,14 @@ def native():
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture
+def unchecked_types():
+    """For a test that passes a wrong type on purpose, to read the package's own message."""
+    jaxtyping.config.update("jaxtyping_disable", True)
+    yield
+    jaxtyping.config.update("jaxtyping_disable", False)
 
 
 @pytest.fixture

@@ -15,11 +15,11 @@ class Reference(griffe.Extension):
             obj.docstring.value = re.sub(r"(?m)^>>>.*(\n.+)*", fenced, obj.docstring.value)
 
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
-        """A method is bound as `sum = _reduce.sum`, which would be shown as a bare attribute."""
+        """A method is bound as `sum = reductions.sum`, which would be shown as a bare attribute."""
         cls = pkg["_ragged.Ragged"]
         for name, member in list(cls.attributes.items()):
-            if found := re.fullmatch(r"(?:(\w+)\()?(_\w+\.\w+)\)?", str(member.value)):
-                function = pkg[found[2]]
+            if found := re.fullmatch(r"(?:(\w+)\()?(\w+)\.(\w+)\)?", str(member.value)):
+                function = pkg["_ragged"][found[2]].final_target[found[3]]
                 if found[1] == "_property":
                     member.docstring, member.annotation = function.docstring, function.returns
                     member.value, member.labels = None, {"property"}

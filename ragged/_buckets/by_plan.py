@@ -11,15 +11,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int32, PyTree
+from jaxtyping import Array, Bool, PyTree
 
 from .._core.checks import numpy_if_concrete
-from .._kernels import Offsets, branch, is_traced, masked, take
+from .._core.fields import copy_runs, num_slots
+from .._kernels import Offsets, branch, is_traced, masked, take, take_tree, zeros_like_result
 from .plan import BucketPlan, buckets_of
-from .view import RowVector, deal, join_places, pad_rows, sort_rows, unpad
+from .view import RowVector, join_places, pad_rows, rows_by_bucket, sort_rows
 
 
-class Data(NamedTuple):
+class RowData(NamedTuple):
     """A function's operands or results: some with one value a slot, some with one a row."""
 
     per_slot: PyTree[Array]
@@ -27,20 +28,12 @@ class Data(NamedTuple):
 
 
 # From `[count, width, ...]` and `[count, ...]` arrays and their mask, to the same two forms.
-Function = Callable[[Data, Bool[Array, "count width"]], Data]
+BucketFunction = Callable[[RowData, Bool[Array, "count width"]], RowData]
 
 
-def mute(live: Bool[Array, "..."], tree: PyTree[Array]) -> PyTree[Array]:
+def stop_gradient_unless(live: Bool[Array, "..."], tree: PyTree[Array]) -> PyTree[Array]:
     """Keeps a repeated row's gradient from the row that it repeats."""
     return jax.tree.map(lambda x: masked(live, x, lax.stop_gradient(x)), tree)
-
-
-def read_places(per_row: PyTree[Array], places: Int32[Array, "..."]) -> PyTree[Array]:
-    return jax.tree.map(lambda x: take(x, places), per_row)
-
-
-def zeros_from(function: Callable[..., Data], *operands: PyTree[Array]) -> Data:
-    return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *operands))
 
 
 def _trim(plan: BucketPlan, rows: int) -> BucketPlan:
@@ -55,48 +48,48 @@ def _trim(plan: BucketPlan, rows: int) -> BucketPlan:
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _fill_buckets(
-    offsets: Offsets, data: Data, plan: BucketPlan, skip_empty: bool
-) -> tuple[list[tuple[Data, Array]], RowVector]:
+    offsets: Offsets, data: RowData, plan: BucketPlan, skip_empty: bool
+) -> tuple[list[tuple[RowData, Array]], RowVector]:
     """The buckets, widest first, and the place of each row among them."""
     offsets = lax.optimization_barrier(offsets)
     sorting, buckets = sort_rows(offsets, plan.widths), []
-    for rows, width in zip(deal(sorting.order, plan), plan.widths, strict=True):
+    for rows, width in zip(rows_by_bucket(sorting.order, plan), plan.widths, strict=True):
         live = take(jnp.diff(offsets), rows) > 0
         if skip_empty:  # They come last, so if the bucket has another row, its first is one.
             rows = jnp.where(live, rows, rows[:1])
         per_slot, mask = pad_rows(offsets, data.per_slot, rows, width)
-        bucket = Data(per_slot, read_places(data.per_row, rows))
-        buckets.append((mute(live, bucket) if skip_empty else bucket, mask))
+        bucket = RowData(per_slot, take_tree(data.per_row, rows))
+        buckets.append((stop_gradient_unless(live, bucket) if skip_empty else bucket, mask))
     return buckets[::-1], sorting.ranks
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _empty_buckets(
-    offsets: Offsets, results: list[Data], places: RowVector, plan: BucketPlan, capacity: int
-) -> Data:
+def _read_results(
+    offsets: Offsets, results: list[RowData], places: RowVector, plan: BucketPlan, capacity: int
+) -> RowData:
     starts, before = jnp.zeros_like(places), 0
     for width, count in reversed(buckets_of(plan)):
         starts += width * jnp.clip(places - before, 0, count)
         before += count
     per_slot = join_places([result.per_slot for result in results], 2)
     per_row = join_places([result.per_row for result in results], 1)
-    return Data(unpad(offsets, per_slot, starts, capacity), read_places(per_row, places))
+    return RowData(copy_runs(offsets, per_slot, starts, capacity), take_tree(per_row, places))
 
 
 def by_plan(
-    function: Function, offsets: Offsets, data: Data, plan: BucketPlan, skip_empty: bool
-) -> Data:
+    function: BucketFunction, offsets: Offsets, data: RowData, plan: BucketPlan, skip_empty: bool
+) -> RowData:
     """With `skip_empty`, an empty row needs no place, and the caller must mask its result."""
     plan = _trim(plan, len(offsets) - 1)
     buckets, places = _fill_buckets(offsets, data, plan, skip_empty)
     xp, bounds = numpy_if_concrete(offsets)
     busy = xp.count_nonzero(xp.diff(bounds)) if skip_empty else len(offsets) - 1
-    results, before, skip = [], 0, functools.partial(zeros_from, function)
+    results, before, skip = [], 0, functools.partial(zeros_like_result, function)
     for bucket, mask in buckets:
         if is_traced(busy) and len(mask):
             results.append(branch.cond(busy > before, function, skip, bucket, mask))
         else:
             results.append((function if len(mask) and busy > before else skip)(bucket, mask))
         before += len(mask)
-    capacity = len(jax.tree.leaves(data.per_slot)[0])
-    return _empty_buckets(offsets, results, places, plan, capacity)
+    capacity = num_slots(data.per_slot)
+    return _read_results(offsets, results, places, plan, capacity)

@@ -1,48 +1,47 @@
 """Running a user's function on each whole row."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
-from .._core import layout as _layout
-from .._core.arguments import as_per_row, as_size, as_values, field_name, is_array_data
-from .._core.base import is_ragged, offsets_of, same_rows
+from .._core import layout
+from .._core.arguments import as_per_row, as_size, as_values, field_name
+from .._core.base import ArrayOrRecord, Ragged, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.compile_once import compile_once
+from .._core.fields import values_of
 from .._core.user_function import (
     as_result,
-    conform,
     describe,
-    one_of,
+    item_type,
     require_function,
+    require_same_type,
     row_fills,
-    specialise,
+    sort_arguments,
 )
-from .._kernels import Offsets, PerRow, branch, is_traced, masked
-from .by_max_length import in_chunks
-from .by_plan import Data, Function, by_plan
+from .._kernels import Offsets, RowTree, branch, is_traced, masked_tree
+from .by_max_length import by_max_length
+from .by_plan import BucketFunction, RowData, by_plan
 from .plan import BucketPlan, check_plan, check_size, plan_buckets
 
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+_Result = TypeVar("_Result")
 
 
 def _run(
     name: str,
-    function: Function,
+    function: BucketFunction,
     offsets: Offsets,
-    data: Data,
+    data: RowData,
     plan: BucketPlan | None,
     max_length: int | None,
     checks: Checks,
     *,
     skip_empty: bool,
-) -> Data:
+) -> RowData:
     xp, bounds = numpy_if_concrete(offsets)
     lengths = xp.diff(bounds)
     if max_length is not None:
@@ -61,7 +60,7 @@ def _run(
         plan = plan_buckets(lengths[lengths > 0] if skip_empty else lengths)
         check_size(plan)
     elif max_length is not None:
-        return in_chunks(function, offsets, data, max_length, skip_empty)
+        return by_max_length(function, offsets, data, max_length, skip_empty)
     else:
         raise ValueError(
             f"{name} cannot choose the widths, because the offsets are traced.\n"
@@ -73,29 +72,16 @@ def _run(
 
 def _prepare(
     name: str, r: Ragged, f: Callable[..., Any], args: tuple[Any, ...], checks: Checks
-) -> tuple[Data, Callable[[Data, Array], PyTree[Array]]]:
+) -> tuple[RowData, Callable[[RowData, Array], PyTree[Array]]]:
     """The arrays among the arguments, and `f` as a function of one row's share of them."""
     require_function(f, name)
-    leaves, structure = jax.tree.flatten_with_path(
-        args, is_leaf=lambda x: x is not args and is_array_data(x)
-    )
-    per_slot, per_row, static = {}, {}, {}
-    for i, (path, x) in enumerate(leaves):
-        if is_ragged(x):
-            per_slot[i] = _layout.aligned_values(r, x, checks)
-        elif x is None or callable(x):  # A Module's missing bias, or its activation.
-            static[i] = x
-        else:
-            per_row[i] = as_per_row(x, _layout.num_rows(r), field_name("args", path))
+    per_slot, per_row, rebuild = sort_arguments(r, args, checks)
 
-    def call(row: Data, mask: Bool[Array, " width"]) -> PyTree[Array]:
+    def call(row: RowData, mask: Bool[Array, " width"]) -> PyTree[Array]:
         values, others = row.per_slot
-        found = others | row.per_row | static
-        return as_result(
-            f(values, mask, *structure.unflatten(map(found.get, range(len(found))))), "f"
-        )
+        return as_result(f(values, mask, *rebuild(others, row.per_row)), "f")
 
-    return Data((r.values, per_slot), per_row), call
+    return RowData((values_of(r), per_slot), per_row), call
 
 
 class _OneType:
@@ -105,7 +91,7 @@ class _OneType:
         self._advice = advice
         self._first: tuple[int, str] | None = None
 
-    def check(self, width: int, result: PyTree[Array]) -> None:
+    def check(self, width: int, result: PyTree[Array | jax.ShapeDtypeStruct]) -> None:
         self._first = self._first or (width, describe(result))
         if describe(result) != self._first[1]:
             raise ValueError(
@@ -115,21 +101,19 @@ class _OneType:
 
 
 @jax.jit
-def _unless_empty(
-    offsets: Offsets, results: PyTree[PerRow], fills: PyTree[Array]
-) -> PyTree[PerRow]:
+def _unless_empty(offsets: Offsets, results: RowTree, fills: PyTree[Array]) -> RowTree:
     filled = jnp.diff(lax.optimization_barrier(offsets)) > 0
-    return jax.tree.map(lambda x, fill: masked(filled, x, fill), results, fills)
+    return masked_tree(filled, results, fills)
 
 
 def map_rows(
     self: Ragged,
-    f: Callable[..., Any],
+    f: Callable[..., _Result],
     *args: Any,
     plan: BucketPlan | None = None,
     max_length: int | None = None,
     fill: Any = None,
-) -> PyTree[PerRow]:
+) -> _Result:
     """Call `f(row, mask, *args)` on each row, and stack the results in row order.
 
     `row` is `[width, ...]`, padded with copies of its last element, and `mask` marks the real
@@ -151,9 +135,9 @@ def map_rows(
     data, call = _prepare("map_rows", self, f, args, checks)
     same = _OneType("For one result an element, use transform_rows.")
 
-    def on_row(row: Data, mask: Bool[Array, " width"]) -> Data:
+    def on_row(row: RowData, mask: Bool[Array, " width"]) -> RowData:
         same.check(len(mask), out := call(row, mask))
-        return Data(None, out)
+        return RowData(None, out)
 
     skip, function = fill is not None, jax.vmap(on_row)
     out = _run(
@@ -181,15 +165,15 @@ def transform_rows(
     data, call = _prepare("transform_rows", self, f, args, checks)
     same = _OneType("Only the first axis of each result may have the size of the width.")
 
-    def on_row(row: Data, mask: Bool[Array, " width"]) -> Data:
+    def on_row(row: RowData, mask: Bool[Array, " width"]) -> RowData:
         out = call(row, mask)
         if any(x.shape[:1] != mask.shape for x in jax.tree.leaves(out)):
             raise ValueError(
                 f"f must return one value an element, so a first axis of width {len(mask)}, but "
                 f"it returned {describe(out)}.\nFor one result a row, use map_rows."
             )
-        same.check(len(mask), one_of(out))
-        return Data(out, None)
+        same.check(len(mask), item_type(out))
+        return RowData(out, None)
 
     function = jax.vmap(on_row)
     out = _run("transform_rows", function, offsets, data, plan, max_length, checks, skip_empty=True)
@@ -197,13 +181,13 @@ def transform_rows(
 
 
 def _scan_row(
-    step: Callable[..., Any], reverse: bool, row: Data, mask: Bool[Array, " width"]
-) -> Data:
+    step: Callable[..., Any], reverse: bool, row: RowData, mask: Bool[Array, " width"]
+) -> RowData:
     # A padded step repeats the first real one. Going on from the last carry could leave the
     # domain of `step`, and give its parameters a gradient of 0 * NaN.
     first = jax.tree.map(lambda x: x[-1 if reverse else 0], row.per_slot)
     repeat = lax.stop_gradient((row.per_row, first))
-    step = branch.for_loops(step, *repeat)
+    step = branch.cast_before_loop(step, *repeat)
 
     def choose(real: Array, a: PyTree[Array], b: PyTree[Array]) -> PyTree[Array]:
         return jax.tree.map(lambda x, y: jnp.where(real, x, y), a, b)
@@ -213,26 +197,28 @@ def _scan_row(
         out = step(*choose(real, (carry, element), repeat))
         if not isinstance(out, tuple | list) or len(out) != 2:
             raise TypeError(f"step must return a pair (carry, y), but it returned {out!r}.")
-        new = conform(out[0], carry, "For the carry, step", "Give init the type of its result.")
+        new = require_same_type(
+            out[0], carry, "For the carry, step", "Give init the type of its result."
+        )
         return choose(real, new, carry), None if out[1] is None else as_result(out[1], "step")
 
     last, ys = lax.scan(advance, row.per_row, (row.per_slot, mask), reverse=reverse)
-    return Data(ys, last)
+    return RowData(ys, last)
 
 
-def _scan_bucket(step: Callable[..., Any], reverse: bool, bucket: Data, mask: Array) -> Data:
+def _scan_bucket(step: Callable[..., Any], reverse: bool, bucket: RowData, mask: Array) -> RowData:
     return jax.vmap(lambda *row: _scan_row(step, reverse, *row))(bucket, mask)
 
 
 def scan_rows(
     self: Ragged,
     step: Callable[[Any, Any], tuple[Any, Any]],
-    init: PyTree[PerRow],
+    init: Any,
     *,
     reverse: bool = False,
     plan: BucketPlan | None = None,
     max_length: int | None = None,
-) -> tuple[PyTree[PerRow], Any]:
+) -> tuple[ArrayOrRecord, Any]:
     """Run `step(carry, element) -> (carry, y)` along each row, from `init[i]` in row `i`.
 
     Returns the last carries, and a `Ragged` of `y`, or None if `y` is. An empty row keeps its
@@ -243,14 +229,14 @@ def scan_rows(
     >>> last.tolist(), before.to_list()
     ([123, 0, 4], [[0, 1, 12], [], [0]])
     """
-    offsets, checks, rows = offsets_of(self), Checks(), _layout.num_rows(self)
+    offsets, checks, rows = offsets_of(self), Checks(), layout.num_rows(self)
     require_function(step, "scan_rows")
     init = jax.tree.map_with_path(
         lambda path, x: as_per_row(x, rows, field_name("init", path)),
         as_values(init, "init", ndim=0, derived=True),
     )
-    function = specialise(_scan_bucket, step, bool(reverse), init, self.values)
-    data = Data(self.values, init)
+    function = compile_once(_scan_bucket, step, bool(reverse), init, values_of(self))
+    data = RowData(values_of(self), init)
     ys, last = _run("scan_rows", function, offsets, data, plan, max_length, checks, skip_empty=True)
     ys = None if ys is None else same_rows(self, ys)
     return checks.guard((_unless_empty(offsets, last, init), ys))

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, SupportsIndex
 
 import jax
 import numpy as np
@@ -33,10 +33,12 @@ class BucketPlan:
        50     3    150
     """
 
+    __module__ = "ragged"  # Pickles name the class by this, so it must be the public path.
+
     widths: tuple[int, ...]
     counts: tuple[int, ...]
 
-    def __init__(self, widths: Iterable[int], counts: Iterable[int]) -> None:
+    def __init__(self, widths: Iterable[SupportsIndex], counts: Iterable[SupportsIndex]) -> None:
         widths = tuple(as_size(width, "A width") for width in widths)
         counts = tuple(as_size(count, "A count") for count in counts)
         if len(widths) != len(counts):

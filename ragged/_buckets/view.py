@@ -1,9 +1,7 @@
 """Rows grouped by length, and padded to their group's width."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,21 +11,17 @@ from jax import lax
 from jaxtyping import Array, Bool, Int32, PyTree, Shaped
 
 from .. import _kernels as kernels
-from .._core import layout as _layout
-from .._core.base import NO_ROW, build, offsets_of
+from .._core import layout
+from .._core.base import NO_ROW, Ragged, build, offsets_of
 from .._core.checks import Checks
-from .._kernels import Offsets, Slots, masked, take
-from .._kernels.rules.sources import gather
-from .._ops.concat import run_sources
+from .._core.fields import copy_runs, values_of
+from .._kernels import Offsets, Slots, SlotTree, masked, take
 from .plan import BucketPlan, buckets_of, check_plan, plan_buckets
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 RowVector = Int32[Array, " rows"]
 
 
-class Sorting(NamedTuple):
+class RowOrder(NamedTuple):
     """Rows by the narrowest width that holds them: the widest first, and empty rows last."""
 
     kinds: RowVector  # 0 for the widest, up to `len(widths)` for an empty row.
@@ -36,7 +30,7 @@ class Sorting(NamedTuple):
     order: RowVector  # The row at each rank.
 
 
-def sort_rows(offsets: Offsets, widths: tuple[int, ...]) -> Sorting:
+def sort_rows(offsets: Offsets, widths: tuple[int, ...]) -> RowOrder:
     """`widths` rise. A row that is too long counts as one of the widest."""
     lengths, floors = jnp.diff(offsets), np.array((0, *widths)[:-1], np.int32)
     kinds = jnp.sum(lengths[None] <= floors[:, None], axis=0, dtype=jnp.int32)
@@ -46,10 +40,10 @@ def sort_rows(offsets: Offsets, widths: tuple[int, ...]) -> Sorting:
         order = lax.sort(kinds << bits | rows, is_stable=False) & (2**bits - 1)
     else:
         order = jnp.argsort(kinds).astype(jnp.int32)
-    return Sorting(kinds, sizes, jnp.zeros_like(order).at[order].set(rows), order)
+    return RowOrder(kinds, sizes, jnp.zeros_like(order).at[order].set(rows), order)
 
 
-def deal(order: RowVector, plan: BucketPlan) -> list[Int32[Array, " _"]]:
+def rows_by_bucket(order: RowVector, plan: BucketPlan) -> list[Int32[Array, " _"]]:
     """The rows of each bucket. The widest fills first, so a row spills only upwards."""
     unused = max(0, sum(plan.counts) - len(order))
     order = jnp.pad(order, (0, unused), constant_values=NO_ROW)
@@ -59,7 +53,7 @@ def deal(order: RowVector, plan: BucketPlan) -> list[Int32[Array, " _"]]:
 
 def read_rows(
     offsets: Offsets,
-    values: PyTree[Slots],
+    values: SlotTree,
     rows: Int32[Array, "..."],
     positions: Int32[Array, "..."],
 ) -> tuple[PyTree[Array], Bool[Array, "..."]]:
@@ -73,14 +67,14 @@ def read_rows(
 
     def read(x: Slots) -> Array:
         # The copies' gradients add up, which needs the wide dtype.
-        wide = kernels.cast(offsets, x, kernels.wide(x.dtype))
+        wide = kernels.cast(offsets, x, kernels.wide_dtype(x.dtype))
         return masked(lengths > 0, take(wide, sources)).astype(x.dtype)
 
     return jax.tree.map(read, values), positions < lengths
 
 
 def pad_rows(
-    offsets: Offsets, values: PyTree[Slots], rows: Int32[Array, " count"], width: int
+    offsets: Offsets, values: SlotTree, rows: Int32[Array, " count"], width: int
 ) -> tuple[PyTree[Array], Bool[Array, "count width"]]:
     return read_rows(offsets, values, rows[:, None], jnp.arange(width, dtype=jnp.int32)[None])
 
@@ -88,11 +82,6 @@ def pad_rows(
 def join_places(parts: list[PyTree[Array]], axes: int) -> PyTree[Array]:
     """Flattens the first `axes` axes of each part, and concatenates them."""
     return jax.tree.map(lambda *xs: jnp.concatenate([lax.collapse(x, 0, axes) for x in xs]), *parts)
-
-
-def unpad(offsets: Offsets, flat: PyTree[Array], starts: RowVector, capacity: int) -> PyTree[Slots]:
-    """The values of rows that begin at `starts` in `flat`."""
-    return gather(offsets, flat, run_sources(offsets, starts, capacity))
 
 
 class Bucket(NamedTuple):
@@ -103,19 +92,26 @@ class Bucket(NamedTuple):
     rows: Int32[Array, " count"]
 
 
+Bucket.__module__ = "ragged"  # As for `Bucketed`. A NamedTuple's body cannot set it.
+
+
 @functools.partial(jax.jit, static_argnums=2)
-def _from_buckets(offsets: Offsets, buckets: tuple[Bucket, ...], capacity: int) -> PyTree[Slots]:
+def _from_buckets(offsets: Offsets, buckets: tuple[Bucket, ...], capacity: int) -> SlotTree:
     offsets, buckets = lax.optimization_barrier((offsets, buckets))
     starts, base = jnp.zeros_like(offsets[1:]), 0
     for _, mask, rows in buckets:
         places = jnp.arange(len(rows), dtype=jnp.int32)
         starts = starts.at[rows].set(base + mask.shape[1] * places, mode="drop")
         base += mask.size
-    return unpad(offsets, join_places([b.values for b in buckets], 2), starts, capacity)
+    return copy_runs(
+        offsets, join_places([bucket.values for bucket in buckets], 2), starts, capacity
+    )
 
 
 class Bucketed(eqx.Module):
     """A `Ragged` as one `Bucket` for each width of a plan. `Ragged.bucketed` makes it."""
+
+    __module__ = "ragged"  # Pickles name the class by this, so it must be the public path.
 
     buckets: tuple[Bucket, ...]
     _offsets: Offsets
@@ -143,9 +139,9 @@ class Bucketed(eqx.Module):
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _to_buckets(offsets: Offsets, values: PyTree[Slots], plan: BucketPlan) -> tuple[Bucket, ...]:
+def _to_buckets(offsets: Offsets, values: SlotTree, plan: BucketPlan) -> tuple[Bucket, ...]:
     offsets = lax.optimization_barrier(offsets)
-    members = deal(sort_rows(offsets, plan.widths).order, plan)
+    members = rows_by_bucket(sort_rows(offsets, plan.widths).order, plan)
     return tuple(
         Bucket(*pad_rows(offsets, values, rows, width), rows)
         for rows, (width, _) in zip(members, buckets_of(plan), strict=True)
@@ -175,5 +171,5 @@ def bucketed(self: Ragged, plan: BucketPlan | None = None) -> Bucketed:
         )
     plan = plan_buckets(np.diff(offsets)) if plan is None else plan
     check_plan(plan, offsets, checks)
-    buckets = _to_buckets(offsets, self.values, with_a_bucket(plan))
-    return checks.guard(Bucketed(buckets, offsets, _layout.capacity(self), type(self)))
+    buckets = _to_buckets(offsets, values_of(self), with_a_bucket(plan))
+    return checks.guard(Bucketed(buckets, offsets, layout.capacity(self), type(self)))

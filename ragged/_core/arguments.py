@@ -11,16 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32, PyTree
 
-from .._kernels import is_traced
+from .._kernels import AnyArray, is_key, is_traced
 from .base import INT32_MAX, is_ragged, is_record
 
-AnyArray = Array | np.ndarray
 PYTHON_SCALARS = (bool, int, float, complex)
 _ALIGNMENT = 64
-
-
-def is_key(dtype: Any) -> bool:
-    return jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def private_copy(x: np.ndarray) -> np.ndarray:
@@ -40,6 +35,10 @@ def on_device(x: AnyArray) -> Array:
         return x
     with jax.core.eval_context():
         return jax.device_put(private_copy(np.asarray(x)))
+
+
+def on_host_if_possible(x: AnyArray) -> AnyArray:
+    return x if is_traced(x) or is_key(x.dtype) else np.asarray(x)
 
 
 def cast_on_host(x: np.ndarray, dtype: Any, name: str) -> np.ndarray:

@@ -1,16 +1,11 @@
 """Recognising and building a `Ragged`, for the modules that its class is assembled from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import equinox as eqx
 import jax
 from jaxtyping import Array, PyTree
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 INT32_MAX = 2**31 - 1
 # The index of a filler row. A scatter drops it, where -1 would overwrite the last row.
@@ -26,11 +21,23 @@ class AbstractRagged(eqx.Module):
         __getattribute__ = object.__getattribute__
 
 
+# The layers below the class import its name from here. This is the only import that points
+# upwards, and only a type checker follows it.
+if TYPE_CHECKING:
+    from .._ragged import Ragged
+
+    # A type checker cannot know which Ragged holds a record, so it is told the common case.
+    ArrayOrRecord = Array
+else:
+    Ragged = AbstractRagged
+    ArrayOrRecord = PyTree[Array]
+
+
 def is_ragged(x: object) -> TypeGuard[Ragged]:
     return isinstance(x, AbstractRagged)
 
 
-def is_record(values: PyTree[Array]) -> bool:
+def is_record(values: Any) -> bool:
     return not jax.tree_util.all_leaves([values])
 
 
@@ -46,13 +53,18 @@ def same_rows(r: Ragged, values: PyTree[Array]) -> Ragged:
     return build(type(r), values, r.offsets)
 
 
-def offsets_of(r: Ragged, *, stack_ok: bool = False) -> Array:
+def offsets_of(r: Ragged, *, stack_ok: bool = False) -> Any:
     """The offsets, once it is clear that `r` can be used. Every operation starts here."""
-    offsets, leaves = r.offsets, jax.tree.leaves(r.values)
+    offsets, leaves = r.offsets, jax.tree.leaves(r.values, is_leaf=is_ragged)
     if offsets is None:
         raise ValueError(
             "This Ragged has offsets=None, as a gradient from eqx.filter_grad does, so it has "
             "values but no rows.\nGive it rows with `original.with_values(gradient.values)`."
+        )
+    if any(map(is_ragged, leaves)):  # An operation would take the inner offsets for a field.
+        raise TypeError(
+            "This Ragged's values hold another Ragged, but it can have only one ragged axis.\n"
+            "Keep the inner Ragged on its own, and pass its results to r.with_values."
         )
     if not leaves or not all(hasattr(x, "shape") for x in (offsets, *leaves)):
         raise TypeError(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from .._kernels import checks_enabled, find, is_traced, masked, opaque, runtime_check
+from .._kernels import checks_enabled, find, hide_constant, is_traced, masked, runtime_check
 
 _Tree = TypeVar("_Tree")
 # From this many flags on, the search kernel is quicker than XLA's minimum.
@@ -20,7 +20,7 @@ def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
     Inside `jit`, `jnp` would turn even concrete offsets into tracers.
     """
     if is_traced(*arrays):
-        return jnp, *map(opaque, arrays)
+        return jnp, *map(hide_constant, arrays)
     return np, *map(np.asarray, arrays)
 
 

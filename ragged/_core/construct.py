@@ -1,9 +1,7 @@
 """Making a `Ragged` from flat values, and giving one new values."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +10,13 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
 from .. import _kernels as kernels
-from .._kernels.rules.sources import gather
-from . import layout as _layout
-from . import offsets as _offsets
-from .arguments import AnyArray, as_integers, as_size, as_values, as_vector, on_device
-from .base import build, offsets_of, same_rows
+from .._kernels import AnyArray
+from . import layout
+from .arguments import as_integers, as_size, as_values, as_vector, on_device
+from .base import Ragged, build, offsets_of, same_rows
 from .checks import Checks, numpy_if_concrete
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
-
-
-def num_slots(values: PyTree[AnyArray], axis: int = 0) -> int:
-    return as_size(jax.tree.leaves(values)[0].shape[axis], "The number of values")
+from .fields import gather, map_fields, num_slots
+from .offsets import check_count, check_fits, check_order, checked_offsets, to_offsets
 
 
 def assemble(
@@ -63,8 +55,8 @@ def checked_fields(values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
     if not kernels.is_traced(offsets) or offsets.size == 0:
         parts = [np.asarray(x.data) for x in given.addressable_shards] if spread else [offsets]
         for member in (part[index] for part in parts for index in np.ndindex(part.shape[:-1])):
-            _offsets.check_order(member, Checks())
-            _offsets.check_count(member[-1], size, False, "offsets end at", Checks())
+            check_order(member, Checks())
+            check_count(member[-1], size, False, "offsets end at", Checks())
     if isinstance(given, jax.Array) and given.dtype == jnp.int32:
         offsets = given  # Shared offsets need no comparing.
     return jax.tree.map(on_device, values), on_device(offsets)
@@ -75,9 +67,9 @@ def _from_flat(
 ) -> Ragged:
     values = as_values(values)
     size = num_slots(values)
-    _offsets.check_count(offsets[-1], size, capacity is None, claim, checks)
+    check_count(offsets[-1], size, capacity is None, claim, checks)
     if capacity is not None and (capacity := as_size(capacity, "capacity")) < size:
-        _offsets.check_fits(offsets[-1], capacity, checks)
+        check_fits(offsets[-1], capacity, checks)
     return assemble(cls, values, offsets, capacity, checks)
 
 
@@ -93,7 +85,7 @@ def from_lengths(
     Ragged([[1., 2.], [], [3., 4., 5.]], dtype=float32, capacity=8)
     """
     checks = Checks()
-    offsets = _offsets.from_lengths(as_vector(lengths, "lengths"), checks)
+    offsets = checked_offsets(as_vector(lengths, "lengths"), checks)
     return _from_flat(cls, values, offsets, capacity, "lengths add up to", checks)
 
 
@@ -106,7 +98,7 @@ def from_offsets(
     Ragged([[1, 2], [], [3]], dtype=int32, capacity=3)
     """
     checks, offsets = Checks(), as_vector(offsets, "offsets")
-    _offsets.check_order(offsets, checks)
+    check_order(offsets, checks)
     return _from_flat(cls, values, offsets, capacity, "offsets end at", checks)
 
 
@@ -128,7 +120,7 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
     ids = xp.where((ids < 0) | (ids > num_rows), num_rows, ids)
     order = xp.argsort(ids, stable=True).astype("int32")
     counts = np.bincount if xp is np else functools.partial(jnp.bincount, length=num_rows)
-    offsets = on_device(_offsets.accumulate(counts(ids, minlength=num_rows)[:num_rows]))
+    offsets = on_device(to_offsets(counts(ids, minlength=num_rows)[:num_rows]))
     return build(cls, gather(offsets, values, order), offsets)
 
 
@@ -141,10 +133,10 @@ def with_values(self: Ragged, values: Any) -> Ragged:
     """
     offsets_of(self)
     values = as_values(values, derived=True)
-    if num_slots(values) != _layout.capacity(self):
+    if num_slots(values) != layout.capacity(self):
         raise ValueError(
             f"with_values got {num_slots(values)} values, but the capacity is "
-            f"{_layout.capacity(self)}.\nPass one value a slot, padding included, or call "
+            f"{layout.capacity(self)}.\nPass one value a slot, padding included, or call "
             "with_capacity first. For one value a row, use r.broadcast."
         )
     return same_rows(self, jax.tree.map(on_device, values))
@@ -158,8 +150,8 @@ def with_capacity(self: Ragged, capacity: int) -> Ragged:
     """
     offsets, checks = offsets_of(self), Checks()
     capacity = as_size(capacity, "capacity")
-    if capacity < _layout.capacity(self):
-        _offsets.check_fits(numpy_if_concrete(offsets)[1][-1], capacity, checks)
+    if capacity < layout.capacity(self):
+        check_fits(numpy_if_concrete(offsets)[1][-1], capacity, checks)
     return assemble(type(self), self.values, offsets, capacity, checks)
 
 
@@ -173,4 +165,4 @@ def astype(self: Ragged, dtype: DTypeLike) -> Ragged:
     Ragged([[1., 2.], [3.]], dtype=float32, capacity=3)
     """
     offsets = offsets_of(self)
-    return same_rows(self, jax.tree.map(lambda x: _cast(offsets, x, dtype), self.values))
+    return same_rows(self, map_fields(lambda x: _cast(offsets, x, dtype), self))

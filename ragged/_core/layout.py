@@ -1,23 +1,19 @@
 """Sizes and per-slot indices, all derived from the leaves."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int32, PyTree
+from jaxtyping import Array, Bool, Int, Int32, PyTree
 
 from .. import _kernels as kernels
-from .._kernels import Offsets
+from .._kernels import AnyArray, Offsets
 from .arguments import on_device
-from .base import is_record, offsets_of
+from .base import Ragged, offsets_of
 from .checks import Checks, numpy_if_concrete
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .fields import map_fields, plain_values
 
 
 def batch_shape(self: Ragged) -> tuple[int, ...]:
@@ -56,17 +52,6 @@ def total(self: Ragged) -> Int32[Array, " *batch"]:
     return on_device(_readable_offsets(self)[..., -1])
 
 
-def plain_values(r: Ragged, what: str) -> Array:
-    """The values of a `Ragged` that must not be a record."""
-    offsets_of(r)
-    if is_record(r.values):
-        raise TypeError(
-            f"{what} needs a Ragged of plain arrays, but this one is a record.\n"
-            "Take a field with r['name'], or combine fields with r.map."
-        )
-    return r.values
-
-
 def dtype(self: Ragged) -> np.dtype:
     """The dtype of the elements. A record has none: ask its fields."""
     return plain_values(self, "dtype").dtype
@@ -93,6 +78,13 @@ def slot_positions(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]
     starts = kernels.broadcast(offsets, offsets[:-1], capacity)
     slots = jnp.arange(capacity, dtype=jnp.int32)
     return kernels.masked(kernels.valid(offsets, capacity), slots - starts)
+
+
+def repeat_per_row(offsets: AnyArray, per_row: Int[AnyArray, " rows"], capacity: int) -> Any:
+    """Each row's integer in each of its slots, and 0 in the padding. Concrete ones stay so."""
+    if kernels.is_traced(offsets, per_row):
+        return kernels.broadcast(on_device(offsets), on_device(per_row), capacity)
+    return np.repeat(np.pad(per_row, (0, 1)), np.diff(offsets, append=capacity))
 
 
 def row_ids(self: Ragged) -> Int32[Array, " capacity"]:
@@ -129,4 +121,4 @@ def aligned_values(r: Ragged, other: Ragged, checks: Checks) -> PyTree[Array]:
             theirs=xp.diff(theirs),
         )
     size = capacity(r)
-    return jax.tree.map(lambda x: kernels.resize(x, size), other.values)
+    return map_fields(lambda x: kernels.resize(x, size), other)

@@ -2,35 +2,26 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int32
+from jaxtyping import Int, Int32
 
-from .._kernels import Offsets, scan
-from .arguments import AnyArray
+from .._kernels import AnyArray, Offsets, lengths_to_offsets
+from .arguments import on_device
 from .checks import Checks, numpy_if_concrete
 
-AnyOffsets = Int32[AnyArray, " rows+1"]
+AnyOffsets = Int32[AnyArray, " boundaries"]
 
 
-@jax.jit
-def _accumulate(lengths: Int32[Array, " rows"]) -> Offsets:
-    # On a CPU, the scan kernel is many times as fast as jnp.cumsum.
-    return scan(
-        jnp.array([0, len(lengths) + 1], jnp.int32), jnp.pad(lengths.astype("int32"), (1, 0))
-    )
-
-
-def accumulate(lengths: Int32[AnyArray, " rows"]) -> Any:
+def to_offsets(lengths: Int[AnyArray, " rows"]) -> Any:
     """The offsets of lengths that are known to be valid."""
     xp, lengths = numpy_if_concrete(lengths)
     if xp is np:
         return np.concatenate([np.zeros(1, "int32"), np.cumsum(lengths, dtype="int32")])
-    return _accumulate(lengths)
+    return lengths_to_offsets(lengths)
 
 
-def from_lengths(lengths: Int32[AnyArray, " rows"], checks: Checks) -> AnyOffsets:
+def checked_offsets(lengths: Int32[AnyArray, " rows"], checks: Checks) -> AnyOffsets:
+    """The offsets of lengths that came from a user."""
     checks.fail_if(
         lengths < 0,
         ValueError,
@@ -38,7 +29,7 @@ def from_lengths(lengths: Int32[AnyArray, " rows"], checks: Checks) -> AnyOffset
         "Use 0 for an empty row.",
         length=lengths,
     )
-    offsets = accumulate(lengths)
+    offsets = to_offsets(lengths)
     # Each length is below 2**31, so the first sum to wrap is negative.
     checks.fail_if(
         offsets[1:] < 0,
@@ -47,6 +38,12 @@ def from_lengths(lengths: Int32[AnyArray, " rows"], checks: Checks) -> AnyOffset
         "Split the data into batches.",
     )
     return offsets
+
+
+def one_shorter(offsets: AnyOffsets) -> Offsets:
+    """The offsets of rows that have each lost one element, unless they were empty."""
+    xp, offsets = numpy_if_concrete(offsets)
+    return on_device(to_offsets(xp.maximum(xp.diff(offsets) - 1, 0)))
 
 
 def check_order(offsets: AnyOffsets, checks: Checks) -> None:

@@ -1,19 +1,14 @@
 """Making records, and taking their fields."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 
-from .base import is_record, require_ragged, same_rows
+from .base import Ragged, is_record, require_ragged, same_rows
 from .checks import Checks
 from .layout import aligned_values
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 
 def zip(**fields: Ragged) -> Ragged:

@@ -1,21 +1,15 @@
 """A short description of any `Ragged`: its rows if they can be read, or else its shape."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from .._kernels import is_traced
-from . import layout as _layout
-from .arguments import is_key
-from .base import is_record, offsets_of
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .._kernels import is_key, is_traced
+from . import layout
+from .base import Ragged, is_record, offsets_of
 
 _MAX_CHARACTERS = 360
 
@@ -45,12 +39,12 @@ def describe(self: Ragged) -> str:
         values, bounds = (eqx.tree_pformat(x) for x in (self.values, self.offsets))
         return f"Ragged(values={values}, offsets={bounds})"
 
-    record, rows = is_record(self.values), _layout.num_rows(self)
+    record, rows = is_record(self.values), layout.num_rows(self)
     fields = {
         jax.tree_util.keystr(path, simple=True, separator=".") + "=" * record: x
         for path, x in jax.tree.leaves_with_path(self.values)
     }
-    capacity = f"capacity={_layout.capacity(self)}"
+    capacity = f"capacity={layout.capacity(self)}"
     if offsets.ndim == 1 and all(map(_is_readable, (offsets, *fields.values()))):
         for edge in (3, 2, 1):
             shown = [k + _rows(np.asarray(x), np.asarray(offsets), edge) for k, x in fields.items()]

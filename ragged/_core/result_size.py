@@ -1,31 +1,21 @@
 """Offsets for results whose rows are counted from the data. Concrete counts stay concrete."""
 
-from typing import Any
-
-import numpy as np
 from jaxtyping import Int32
 
 from .. import _kernels as kernels
-from .._kernels import Offsets
-from . import offsets as _offsets
-from .arguments import AnyArray, as_size, on_device
+from .._kernels import AnyArray, Offsets
+from .arguments import as_size, on_device
 from .checks import Checks
+from .offsets import to_offsets
 
 TOO_MANY = -(2**31)  # 2**31, as int32 wraps it.
 
 
-def per_slot(offsets: AnyArray, per_row: Int32[AnyArray, " rows"], capacity: int) -> Any:
-    """Each row's integer in each of its slots, and 0 in the padding."""
-    if kernels.is_traced(offsets, per_row):
-        return kernels.broadcast(on_device(offsets), on_device(per_row), capacity)
-    return np.repeat(np.pad(per_row, (0, 1)), np.diff(offsets, append=capacity))
-
-
-def sized(
+def size_result(
     name: str, counts: Int32[AnyArray, " rows"], capacity: int | None, checks: Checks
 ) -> tuple[Offsets, int]:
     """The offsets and the capacity of a result. A count beyond int32 must be `TOO_MANY`."""
-    offsets = _offsets.accumulate(counts)
+    offsets = to_offsets(counts)
     # No count is above 2**31, so the first sum to wrap is negative.
     checks.fail_if(
         (offsets < 0).any(),

@@ -10,8 +10,8 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array, Bool, PyTree
 
-from .._kernels.branch import cast_first, may_have_gradient
-from .._kernels.primitives import frozen, vary, varying_axes
+from .._kernels import linear_stop_gradient, vary, varying_axes, zeros_like_result
+from .._kernels.branch import hoist_casts, may_have_gradient
 
 # Parts of the names of the primitives that may hang or raise on made-up input.
 _RISKY = ("while", "callback", "ffi", "check")
@@ -34,19 +34,19 @@ def run_if(needed: Bool[Array, ""], f: Callable[[Any], Any], x: PyTree[Array]) -
     """
     if axes := varying_axes(needed):
         x = jax.tree.map(lambda x: vary(x, axes), x)
-        if (safe := cast_first(f, axes, x)) is None:
+        if (safe := hoist_casts(f, axes, x)) is None:
             return f(x)  # Every device must reach the psum in its gradient.
         f = safe
     traced, shapes = jax.make_jaxpr(f, return_shape=True)(x)
 
     def gate(c: Any) -> Any:
-        return jnp.where(needed, c, frozen(c)) if may_have_gradient(c) else c
+        return jnp.where(needed, c, linear_stop_gradient(c)) if may_have_gradient(c) else c
 
     def run(consts: list[Any]) -> list[Array]:
         return jax.core.eval_jaxpr(traced.jaxpr, consts, *jax.tree.leaves(x))
 
     def skip(consts: list[Any]) -> list[Array]:
-        return [jnp.zeros_like(y) for y in jax.eval_shape(run, consts)]
+        return zeros_like_result(run, consts)
 
     if _is_harmless(traced.jaxpr):
         out = run([gate(c) for c in traced.consts])

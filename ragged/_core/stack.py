@@ -1,9 +1,7 @@
 """Stacks: several `Ragged` with a leading axis, for `vmap`, `scan` and `shard_map`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +9,12 @@ import numpy as np
 from jaxtyping import Array
 
 from .. import _kernels as kernels
-from . import layout as _layout
-from . import offsets as _offsets
-from .arguments import as_size, is_key, on_device
-from .base import build, is_ragged, offsets_of, require_alike
+from .._kernels import is_key
+from . import layout
+from .arguments import as_size, on_device
+from .base import Ragged, build, is_ragged, offsets_of, require_alike
 from .checks import Checks, numpy_if_concrete
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .offsets import check_fits
 
 
 def _stack_field(members: tuple[Array, ...], capacity: int) -> Array:
@@ -45,7 +41,7 @@ def stack(
     [[3, 3], [0, 4]]
     """
     members, checks = require_alike(members, "stack"), Checks()
-    counts = [_layout.num_rows(r) for r in members]
+    counts = [layout.num_rows(r) for r in members]
     if num_rows is None and min(counts) != max(counts):
         raise ValueError(
             f"stack needs the same number of rows throughout, but got {min(counts)} to "
@@ -59,10 +55,10 @@ def stack(
         )
     xp, *parts = numpy_if_concrete(*(r.offsets for r in members))
     offsets = xp.stack([xp.pad(x, (0, num_rows + 1 - len(x)), mode="edge") for x in parts])
-    largest = max(map(_layout.capacity, members))
+    largest = max(map(layout.capacity, members))
     size = largest if capacity is None else as_size(capacity, "capacity")
     if size < largest:
-        _offsets.check_fits(offsets[:, -1].max(), size, checks)
+        check_fits(offsets[:, -1].max(), size, checks)
     values = jax.tree.map(lambda *xs: _stack_field(xs, size), *(r.values for r in members))
     return checks.guard(build(type(members[0]), values, on_device(offsets)))
 

@@ -1,26 +1,54 @@
-"""Calling a user's function: checking what it returns, and compiling eager calls once."""
+"""Calling a user's function: sorting its arguments, and checking what it returns."""
 
-import dataclasses
-import functools
-import weakref
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
-from jax.extend import core
 from jaxtyping import Array, PyTree
 
-from .._kernels import is_traced
-from .arguments import AnyArray, as_fills
-from .base import is_ragged, is_record
+from .._kernels import AnyArray
+from .arguments import as_fills, as_per_row, field_name, is_array_data
+from .base import Ragged, is_ragged, is_record
+from .checks import Checks
+from .layout import aligned_values, num_rows
 
 
 def require_function(f: object, name: str) -> None:
     if not callable(f):
         raise TypeError(f"{name} takes a function first, but got {type(f).__name__}.")
+
+
+class Arguments(NamedTuple):
+    """A function's extra arguments, sorted by kind and keyed by their place."""
+
+    per_slot: dict[int, PyTree[Array]]
+    per_row: dict[int, AnyArray]
+    # Takes dicts like those two, and puts their items back in the form that the user passed.
+    rebuild: Callable[[dict[int, Any], dict[int, Any]], tuple[Any, ...]]
+
+
+def sort_arguments(r: Ragged, args: tuple[Any, ...], checks: Checks) -> Arguments:
+    """A `Ragged` must have the rows of `r`, and an array one entry per row."""
+    leaves, structure = jax.tree.flatten_with_path(
+        args, is_leaf=lambda x: x is not args and is_array_data(x)
+    )
+    per_slot, per_row, static = {}, {}, {}
+    for i, (path, x) in enumerate(leaves):
+        if is_ragged(x):
+            per_slot[i] = aligned_values(r, x, checks)
+        elif x is None or callable(x):  # A Module's missing bias, or its activation.
+            static[i] = x
+        else:
+            per_row[i] = as_per_row(x, num_rows(r), field_name("args", path))
+
+    def rebuild(per_slot: dict[int, Any], per_row: dict[int, Any]) -> tuple[Any, ...]:
+        found = per_slot | per_row | static
+        return structure.unflatten(found[i] for i in range(len(found)))
+
+    return Arguments(per_slot, per_row, rebuild)
 
 
 def as_result(out: Any, name: str) -> PyTree[Array]:
@@ -31,14 +59,14 @@ def as_result(out: Any, name: str) -> PyTree[Array]:
     return jax.tree.map(jnp.asarray, out)
 
 
-def describe(tree: PyTree[Array]) -> str:
+def describe(tree: PyTree[Array | jax.ShapeDtypeStruct]) -> str:
     """The structure, dtypes and shapes, for comparing and for error messages."""
     leaves, structure = jax.tree.flatten(tree)
     types = ", ".join(f"{x.dtype}{list(x.shape)}" for x in leaves)
     return f"{types} as {structure}" if is_record(tree) else types
 
 
-def conform(out: Any, like: PyTree[Array], name: str, advice: str) -> PyTree[Array]:
+def require_same_type(out: Any, like: PyTree[Array], name: str, advice: str) -> PyTree[Array]:
     """`out`, which must have the type of `like`. A weak dtype gives way."""
     out = as_result(out, name)
     if jax.tree.structure(out) == jax.tree.structure(like):
@@ -78,76 +106,6 @@ def row_fills(fill: Any, values: PyTree[Array], name: str) -> PyTree[AnyArray]:
     return fills
 
 
-def one_of(arrays: PyTree[Array]) -> PyTree[jax.ShapeDtypeStruct]:
+def item_type(arrays: PyTree[AnyArray]) -> PyTree[jax.ShapeDtypeStruct]:
     """The type of one item along the first axis."""
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), arrays)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Trace:
-    """A function as it is now. Its identity alone would miss a change in what it closes over."""
-
-    source: weakref.ref[Callable[..., Any]]
-    text: str
-    jaxpr: Any
-    structure: Any
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Trace) or self.source() is None:
-            return self is other
-        return self.source() is other.source() and self.text == other.text
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _replay(
-    worker: Callable[..., Any], option: Hashable, trace: _Trace, constants: list[Array], *args: Any
-) -> Any:
-    def function(*operands: PyTree[Array]) -> Any:
-        out = jax.core.eval_jaxpr(trace.jaxpr, constants, *jax.tree.leaves(operands))
-        return trace.structure.unflatten(out)
-
-    return worker(function, option, *args)
-
-
-def _hides_data(jaxpr: Any) -> bool:
-    """Whether its text leaves something out: an inner function's constants, or a callback."""
-
-    def hides(eqn: Any) -> bool:
-        return (
-            "callback" in eqn.primitive.name
-            or any(isinstance(x, core.Literal) and jnp.ndim(x.val) for x in eqn.invars)
-            or any(
-                len(getattr(x, "consts", ())) for x in jax.tree.leaves(list(eqn.params.values()))
-            )
-            or any(map(_hides_data, core.jaxprs_in_params(eqn.params)))
-        )
-
-    return any(map(hides, jaxpr.eqns))
-
-
-def specialise(
-    worker: Callable[..., Any], f: Callable[..., Any], option: Hashable, *operands: PyTree[Array]
-) -> Callable[..., Any]:
-    """`partial(worker, f, option)`, where the worker calls `f` on one item of each of `operands`.
-
-    Outside `jit`, the worker's loops would be compiled again in each call. Here they are compiled
-    once for each `f`, whose closed-over arrays become arguments.
-    """
-    direct = functools.partial(worker, f, option)
-    if is_traced(*jax.tree.leaves(operands)):
-        return direct
-    try:
-        source = weakref.ref(f)
-    except TypeError:
-        return direct
-    # A new lambda, because JAX would reuse its last trace of `f`.
-    closed, out = jax.make_jaxpr(lambda *xs: f(*xs), return_shape=True)(*one_of(operands))
-    if is_traced(*closed.consts) or _hides_data(closed.jaxpr):
-        return direct
-    trace = _Trace(source, str(closed.jaxpr), closed.jaxpr, jax.tree.structure(out))
-    replay = functools.partial(_replay, worker, option, trace, closed.consts)
-    # The trace has no casts between mesh axes, which operands in shard_map would need.
-    return lambda *args: (direct if is_traced(*jax.tree.leaves(args)) else replay)(*args)

@@ -1,25 +1,20 @@
 """Packing whole rows into batches of one shape."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int32, PRNGKeyArray
 
-from .._core.arguments import as_size, is_key, on_device
-from .._core.base import is_ragged
+from .._core.arguments import as_size, on_device
+from .._core.base import Ragged, is_ragged
 from .._core.checks import Checks
-from .._kernels import is_traced
-from . import packing as _packing
+from .._kernels import is_key, is_traced
+from . import packing
 from .packing import Form, HostRows
 
-if TYPE_CHECKING:
-    from .._ragged import Ragged
-
-    Batch = tuple[Ragged, Int32[Array, " rows"]]
+Batch = tuple[Ragged, Int32[Array, " rows"]]
 
 # Rows from an iterable are shuffled once there are more than this many batches of them.
 _SHUFFLE_BATCHES = 16
@@ -44,8 +39,8 @@ def _read(source: Iterable[Any], capacity: int) -> Iterator[tuple[Form, HostRows
                 f"batches takes a Ragged or an iterable of them, but item {i} has type "
                 f"{type(r).__name__}.\nConvert each one, as in map(Ragged.from_arrow, source)."
             )
-        form, rows = _packing.read(r, "batches")
-        rows = _packing.numbered_from(first, rows)
+        form, rows = packing.read(r, "batches")
+        rows = packing.numbered_from(first, rows)
         Checks().fail_if(
             rows.lengths > capacity,
             ValueError,
@@ -105,7 +100,7 @@ class _Packer:
 
     def _emit(self, form: Form, rows: HostRows, last: bool) -> Generator[Batch, None, HostRows]:
         """Unless it is the `last`, the final batch is returned, for later rows to fill."""
-        count, pack = len(rows.ids), _packing.packer(rows)
+        count, pack = len(rows.ids), packing.packer(rows)
         order = np.arange(count) if self.rng is None else self.rng.permutation(count)
         offsets, start = np.concatenate([[0], np.cumsum(rows.lengths[order])]), 0
         while start < count:
@@ -116,7 +111,7 @@ class _Packer:
             fields, bounds, ids = pack(order[start:end], self.num_rows, self.capacity)
             yield form.build([on_device(x) for x in fields], on_device(bounds)), on_device(ids)
             start = end
-        fields, bounds, ids = pack(order[start:], count - start, offsets[-1] - offsets[start])
+        fields, bounds, ids = pack(order[start:], count - start, int(offsets[-1] - offsets[start]))
         return HostRows(fields, np.diff(bounds), ids)
 
 

@@ -1,20 +1,15 @@
 """Copies chosen rows into buffers of a fixed shape. On the host, no new size compiles."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int, Int32
 
-from .._core.arguments import is_key
-from .._core.base import NO_ROW, build
+from .._core.base import NO_ROW, Ragged, build
 from .._io.lists import concrete_fields
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .._kernels import is_key
 
 
 class Form(NamedTuple):
@@ -47,7 +42,7 @@ class HostRows(NamedTuple):
 
 class Packed(NamedTuple):
     fields: list[np.ndarray]
-    offsets: Int32[np.ndarray, " rows+1"]
+    offsets: Int32[np.ndarray, " boundaries"]
     ids: Int32[np.ndarray, " rows"]
 
 

@@ -1,12 +1,10 @@
 """Dealing whole rows to devices."""
 
-from __future__ import annotations
-
 import heapq
 import math
 import zlib
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,15 +12,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, Int32
 
 from .._core.arguments import as_size
-from .._core.base import require_ragged
-from . import packing as _packing
+from .._core.base import Ragged, require_ragged
+from .._kernels import ceil_div
+from . import packing
 from .packing import HostRows
 
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
-
-def _deal(lengths: Int[np.ndarray, " rows"], count: int, most: int) -> list[Int[np.ndarray, " _"]]:
+def _balance_rows(
+    lengths: Int[np.ndarray, " rows"], count: int, most: int
+) -> list[Int[np.ndarray, " _"]]:
     """The rows of `count` members, which take at most `most` each.
 
     The longest row that is left goes to the lightest member. Empty rows even out the counts.
@@ -38,7 +36,7 @@ def _deal(lengths: Int[np.ndarray, " rows"], count: int, most: int) -> list[Int[
             heapq.heapreplace(heap, (total + length, rows + 1, i))
         else:
             heapq.heappop(heap)
-    empty, share = order[filled:], -(-len(lengths) // count)
+    empty, share = order[filled:], ceil_div(len(lengths), count)
     ends = np.cumsum([max(0, share - len(rows)) for rows in members])
     extras = np.split(empty, ends[:-1])
     return [np.sort(np.append(b, np.array(a, int))) for a, b in zip(members, extras, strict=True)]
@@ -120,7 +118,7 @@ def shard(
     >>> stack.to_list(), rows.tolist()
     ([[[1, 2], [3], []]], [[0, 1, 2147483647]])
     """
-    form, rows = _packing.read(require_ragged(r, "r"), "shard")
+    form, rows = packing.read(require_ragged(r, "r"), "shard")
     if not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be a Mesh, as from jax.make_mesh, not {type(mesh).__name__}.")
     names = axis_name if isinstance(axis_name, tuple) else (axis_name,)
@@ -134,8 +132,8 @@ def shard(
         _require_same_everywhere(mesh, rows)
     members = _own_members(sharding, count) if local else range(count)
 
-    row_share, slot_share = (-(-size // len(members)) for size in (len(r), r.capacity))
-    dealt = _deal(
+    row_share, slot_share = (ceil_div(size, len(members)) for size in (len(r), r.capacity))
+    dealt = _balance_rows(
         rows.lengths, len(members), len(r) if num_rows is None else max(num_rows, row_share)
     )
     fullest = max(rows.lengths[chosen].sum() for chosen in dealt)
@@ -146,9 +144,9 @@ def shard(
     capacity = _size("capacity", capacity, most_slots, slot_share)
     if local:
         before = sum(n for process, (n, *_) in needs.items() if process < jax.process_index())
-        rows = _packing.numbered_from(before, rows)
+        rows = packing.numbered_from(before, rows)
 
-    pack, chosen = _packing.packer(rows), dict(zip(members, dealt, strict=True))
+    pack, chosen = packing.packer(rows), dict(zip(members, dealt, strict=True))
     here = set(map(_member, sharding.addressable_devices_indices_map((count,)).values()))
     packed = {i: pack(chosen[i], num_rows, capacity) for i in sorted(here)}
 

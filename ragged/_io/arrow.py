@@ -1,20 +1,16 @@
 """To and from Apache Arrow, and through it Parquet, Polars and pandas."""
 
-from __future__ import annotations
-
 import math
 import sys
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import PyTree
 
 from .._core.arguments import as_numbers
-from . import columns as _interop
+from .._core.base import Ragged
+from . import columns
 from .columns import Column, HostOffsets
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 # Below, `pa` is the pyarrow module, and each `array` is a ChunkedArray unless it is a `chunk`.
 
@@ -116,52 +112,52 @@ def _offsets(pa: Any, array: Any) -> HostOffsets:
     found = np.concatenate([np.zeros(0, np.int64), *map(lengths, chunks)])
     if array.null_count:
         found[array.is_null().to_numpy()] = 0
-    return _interop.offsets_from_lengths(found)
+    return columns.offsets_from_lengths(found)
 
 
 def _elements(pa: Any, array: Any, offsets: HostOffsets, name: str) -> PyTree[np.ndarray]:
     given, array = array.type, _plain(pa, array)
     kind, types = array.type, pa.types
     if array.null_count:
-        _interop.refuse_null_elements(array.is_null().to_numpy(), offsets, name)
+        columns.refuse_null_elements(array.is_null().to_numpy(), offsets, name)
     if types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind):
         return array.chunk(0).to_numpy(False) if array.num_chunks == 1 else array.to_numpy()
     if types.is_null(kind):  # The type of empty lists, which Python's share.
         return np.zeros(0)
     if types.is_struct(kind):
-        _interop.check_field_names([field.name for field in kind], name)
+        columns.check_field_names([field.name for field in kind], name)
         return {key: _elements(pa, x, offsets, f"{name}[{key!r}]") for key, x in _fields(array)}
     if types.is_fixed_size_list(kind):
         flat = _elements(pa, _flatten(pa, array), np.int64(kind.list_size) * offsets, name)
         if not isinstance(given, pa.FixedShapeTensorType):
-            return _interop.with_features(flat, len(array), [kind.list_size])
+            return columns.with_features(flat, len(array), [kind.list_size])
         order = given.permutation or range(len(given.shape))
         return flat.reshape(len(array), *given.shape).transpose(0, *(i + 1 for i in order))
     if _has_offsets(pa, kind) or _has_sizes(pa, kind):
-        raise _interop.nested(name, kind, "cast them to a fixed-size list")
-    raise _interop.not_numbers(name, kind)
+        raise columns.nested(name, kind, "cast them to a fixed-size list")
+    raise columns.not_numbers(name, kind)
 
 
 def _column(pa: Any, data: Any, name: str, nulls: str) -> Column:
     array = _read(pa, data, name)
     if not isinstance(array, list):
         if isinstance(array.type, pa.FixedShapeTensorType):
-            raise _interop.not_rows(name, array.type)
+            raise columns.not_rows(name, array.type)
         array = _plain(pa, array)
         array = _fields(array) if pa.types.is_struct(array.type) else array
     if isinstance(array, list):
-        _interop.check_field_names([key for key, _ in array], name)
-        columns = {key: _column(pa, x, f"{name}[{key!r}]", nulls) for key, x in array}
-        return _interop.zip_columns(name, columns)
+        columns.check_field_names([key for key, _ in array], name)
+        fields = {key: _column(pa, x, f"{name}[{key!r}]", nulls) for key, x in array}
+        return columns.zip_columns(name, fields)
     if pa.types.is_null(array.type):  # No row says what the type is.
         array = pa.chunked_array([pa.nulls(len(array), pa.list_(pa.null()))])
     kind = array.type
     if not (_has_offsets(pa, kind) or _has_sizes(pa, kind) or pa.types.is_fixed_size_list(kind)):
-        raise _interop.not_rows(name, kind)
+        raise columns.not_rows(name, kind)
     if array.null_count and nulls == "error":
-        _interop.refuse_null_rows(array.is_null().to_numpy(), name)
+        columns.refuse_null_rows(array.is_null().to_numpy(), name)
     offsets = _offsets(pa, array)
-    _interop.check_offsets(offsets, name)
+    columns.check_offsets(offsets, name)
     return Column(name, _elements(pa, _flatten(pa, array), offsets, name), offsets)
 
 
@@ -182,14 +178,14 @@ def from_arrow(
     >>> Ragged.from_arrow(pa.array([[1.0, 2.0], None, [3.0]]), nulls="empty")
     Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
     """
-    pa = _interop.require("pyarrow", "arrow", "from_arrow")
-    _interop.check_nulls_option(nulls)
-    return _interop.from_column(cls, _column(pa, data, "data", nulls), capacity)
+    pa = columns.require("pyarrow", "arrow", "from_arrow")
+    columns.check_nulls_option(nulls)
+    return columns.from_column(cls, _column(pa, data, "data", nulls), capacity)
 
 
 def _to_elements(pa: Any, values: PyTree[np.ndarray]) -> Any:
     if not isinstance(values, np.ndarray):
-        fields = _interop.named_fields(values)
+        fields = columns.named_fields(values)
         arrays = [_to_elements(pa, x) for x in fields.values()]
         return pa.StructArray.from_arrays(arrays, list(fields))
     array = pa.array(values.ravel())
@@ -208,6 +204,6 @@ def to_arrow(self: Ragged) -> Any:
     >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_arrow().to_pylist()
     [[1, 2], [], [3]]
     """
-    pa = _interop.require("pyarrow", "arrow", "to_arrow")
-    values, offsets = _interop.to_host(self, "to_arrow", "biuf")
+    pa = columns.require("pyarrow", "arrow", "to_arrow")
+    values, offsets = columns.to_host(self, "to_arrow", "biuf")
     return pa.ListArray.from_arrays(offsets, _to_elements(pa, values))

@@ -1,18 +1,14 @@
 """To and from Awkward Array."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import PyTree
 
-from . import columns as _interop
+from .._core.base import Ragged
+from . import columns
 from .columns import Column, HostOffsets
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 # Below, `ak` is the awkward module.
 
@@ -34,13 +30,13 @@ def _missing(ak: Any, array: Any) -> np.ndarray:
 
 
 def _map_fields(read: Callable[[Any, str], Any], array: Any, name: str) -> Any:
-    _interop.check_field_names(array.fields, name)
+    columns.check_field_names(array.fields, name)
     fields = {key: read(array[key], f"{name}[{key!r}]") for key in array.fields}
     return tuple(fields.values()) if array.is_tuple else fields
 
 
 def _elements(ak: Any, array: Any, offsets: HostOffsets, name: str) -> PyTree[np.ndarray]:
-    _interop.refuse_null_elements(_missing(ak, array), offsets, name)
+    columns.refuse_null_elements(_missing(ak, array), offsets, name)
     kind = _type(ak, array)
     if isinstance(kind, ak.types.UnknownType):  # The type of empty lists.
         return np.zeros(0)
@@ -49,27 +45,27 @@ def _elements(ak: Any, array: Any, offsets: HostOffsets, name: str) -> PyTree[np
     if isinstance(kind, ak.types.RecordType):
         return _map_fields(lambda x, field: _elements(ak, x, offsets, field), array, name)
     if _is_text(kind) or isinstance(kind, ak.types.UnionType):
-        raise _interop.not_numbers(name, kind)
+        raise columns.not_numbers(name, kind)
     if isinstance(kind, ak.types.RegularType):
         flat = _elements(ak, ak.flatten(array, axis=1), kind.size * offsets, name)
-        return _interop.with_features(flat, len(array), [kind.size])
-    raise _interop.nested(name, kind, "use ak.to_regular")
+        return columns.with_features(flat, len(array), [kind.size])
+    raise columns.nested(name, kind, "use ak.to_regular")
 
 
 def _column(ak: Any, array: Any, name: str, nulls: str) -> Column:
     kind = _type(ak, array)
     if isinstance(kind, ak.types.RecordType):
-        columns = _map_fields(lambda x, field: _column(ak, x, field, nulls), array, name)
-        return _interop.zip_columns(name, columns)
+        fields = _map_fields(lambda x, field: _column(ak, x, field, nulls), array, name)
+        return columns.zip_columns(name, fields)
     is_list = isinstance(kind, ak.types.ListType | ak.types.RegularType) and not _is_text(kind)
     if not (is_list or isinstance(kind, ak.types.UnknownType)):
-        raise _interop.not_rows(name, kind)
+        raise columns.not_rows(name, kind)
     if nulls == "error":
-        _interop.refuse_null_rows(_missing(ak, array), name)
+        columns.refuse_null_rows(_missing(ak, array), name)
     if not is_list:  # No row says what the type is.
         return Column(name, np.zeros(0), np.zeros(len(array) + 1, np.int64))
-    offsets = _interop.offsets_from_lengths(ak.to_numpy(ak.fill_none(ak.num(array, axis=1), 0)))
-    _interop.check_offsets(offsets, name)
+    offsets = columns.offsets_from_lengths(ak.to_numpy(ak.fill_none(ak.num(array, axis=1), 0)))
+    columns.check_offsets(offsets, name)
     return Column(name, _elements(ak, ak.flatten(array, axis=1), offsets, name), offsets)
 
 
@@ -89,20 +85,20 @@ def from_awkward(
     >>> Ragged.from_awkward(ak.Array([[1, 2], [], [3]])[::-1])
     Ragged([[3], [], [1, 2]], dtype=int32, capacity=3)
     """
-    ak = _interop.require("awkward", "awkward", "from_awkward")
-    _interop.check_nulls_option(nulls)
+    ak = columns.require("awkward", "awkward", "from_awkward")
+    columns.check_nulls_option(nulls)
     if not isinstance(array, ak.Array | ak.contents.Content):
         raise TypeError(
             f"from_awkward needs an awkward.Array, but got {type(array).__name__}.\n"
             "For Python lists use Ragged.from_rows, and for Arrow data Ragged.from_arrow."
         )
-    return _interop.from_column(cls, _column(ak, ak.Array(array), "array", nulls), capacity)
+    return columns.from_column(cls, _column(ak, ak.Array(array), "array", nulls), capacity)
 
 
 def _to_content(ak: Any, values: PyTree[np.ndarray]) -> Any:
     if isinstance(values, np.ndarray):
         return ak.from_numpy(values, regulararray=True, highlevel=False)
-    fields = _interop.named_fields(values)
+    fields = columns.named_fields(values)
     names = None if type(values) is tuple else list(fields)
     return ak.contents.RecordArray([_to_content(ak, x) for x in fields.values()], names)
 
@@ -113,7 +109,7 @@ def to_awkward(self: Ragged) -> Any:
     >>> print(Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_awkward())
     [[1, 2], [], [3]]
     """
-    ak = _interop.require("awkward", "awkward", "to_awkward")
-    values, offsets = _interop.to_host(self, "to_awkward", "biufc")
+    ak = columns.require("awkward", "awkward", "to_awkward")
+    values, offsets = columns.to_host(self, "to_awkward", "biufc")
     index = ak.index.Index64(offsets.astype(np.int64))
     return ak.Array(ak.contents.ListOffsetArray(index, _to_content(ak, values)))

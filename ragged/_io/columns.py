@@ -1,27 +1,23 @@
 """What the conversions to and from other libraries share, their errors above all."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.core
 import numpy as np
 from jaxtyping import Bool, Int, Int32, PyTree
 
-from .._core import offsets as _offsets
-from .._core.arguments import as_array, as_size, field_name, is_key, private_copy
-from .._core.base import build
+from .._core.arguments import as_array, as_size, field_name, private_copy
+from .._core.base import Ragged, build
 from .._core.checks import Checks
 from .._core.construct import assemble
+from .._core.offsets import check_fits, check_order
+from .._kernels import is_key
 from .lists import concrete_fields
 
-if TYPE_CHECKING:
-    from .._ragged import Ragged
-
-HostOffsets = Int[np.ndarray, " rows+1"]
+HostOffsets = Int[np.ndarray, " boundaries"]
 
 
 def require(module: str, extra: str, what: str) -> Any:
@@ -53,7 +49,7 @@ def offsets_from_lengths(lengths: Int[np.ndarray, " rows"]) -> HostOffsets:
 def check_offsets(offsets: HostOffsets, name: str) -> None:
     """Call this before copying any element."""
     if np.count_nonzero(offsets[1:] < offsets[:-1]):  # Arrow does not check its own.
-        _offsets.check_order(offsets, Checks())
+        check_order(offsets, Checks())
     as_size(offsets[-1], f"The number of elements in {name}")
 
 
@@ -123,7 +119,9 @@ def zip_columns(name: str, columns: dict[str, Column] | tuple[Column, ...]) -> C
                 f"{ours[row]} in {first.name} and {theirs[row]} in {other.name}.\n"
                 "Select the columns that belong together, and make a Ragged of each group."
             )
-    values = jax.tree.map(lambda c: c.values, columns, is_leaf=lambda c: isinstance(c, Column))
+    values = jax.tree.map(
+        lambda column: column.values, columns, is_leaf=lambda x: isinstance(x, Column)
+    )
     return Column(name, values, first.offsets)
 
 
@@ -144,13 +142,13 @@ def from_column(cls: type[Ragged], column: Column, capacity: int | None) -> Ragg
         with jax.core.eval_context():  # As `on_device`, in one call: on a CPU it is all the cost.
             return build(cls, *jax.device_put(fields))
     capacity = as_size(capacity, "capacity")
-    _offsets.check_fits(offsets[-1], capacity, Checks())
+    check_fits(offsets[-1], capacity, Checks())
     return assemble(cls, values, offsets, capacity, Checks())
 
 
 def to_host(
     r: Ragged, what: str, kinds: str
-) -> tuple[PyTree[np.ndarray], Int32[np.ndarray, " rows+1"]]:
+) -> tuple[PyTree[np.ndarray], Int32[np.ndarray, " boundaries"]]:
     """The elements and the offsets, for a library that takes these kinds of NumPy dtype."""
     values, offsets = concrete_fields(r, what)
 

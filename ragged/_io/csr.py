@@ -1,22 +1,17 @@
 """To and from compressed sparse rows, as a record of `column` and `value`."""
 
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from .._core.arguments import as_integers, as_size
-from .._core.base import is_record
+from .._core.base import Ragged, is_record
 from .._core.checks import numpy_if_concrete
 from .._core.construct import from_offsets, from_row_ids, with_capacity, with_values
-from .._ops import select as _select
-from . import columns as _interop
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .._ops import select
+from .columns import named_fields, require, to_host
 
 
 def _from_jax(cls: type[Ragged], sparse: Any, matrix: Any, capacity: int | None) -> Ragged:
@@ -44,7 +39,7 @@ def _from_jax(cls: type[Ragged], sparse: Any, matrix: Any, capacity: int | None)
     else:
         r = from_offsets(cls, values, matrix.indptr, capacity=len(columns))
         if xp is not np or not inside.all():
-            r = _select.filter(r, with_values(r, inside))
+            r = select.filter(r, with_values(r, inside))
     return r if capacity is None else with_capacity(r, capacity)
 
 
@@ -61,7 +56,7 @@ def from_csr(cls: type[Ragged], matrix: Any, *, capacity: int | None = None) -> 
     sparse = sys.modules.get("jax.experimental.sparse")
     if sparse and isinstance(matrix, sparse.JAXSparse):
         return _from_jax(cls, sparse, matrix, capacity)
-    if not _interop.require("scipy.sparse", "scipy", "from_csr").issparse(matrix):
+    if not require("scipy.sparse", "scipy", "from_csr").issparse(matrix):
         raise TypeError(
             f"from_csr needs a sparse matrix of SciPy or JAX, but got {type(matrix).__name__}.\n"
             "For a dense one, use Ragged.from_padded with a mask."
@@ -86,10 +81,10 @@ def to_csr(self: Ragged, num_columns: int) -> Any:
     >>> r.to_csr(3).toarray().tolist()
     [[8, 0, 7]]
     """
-    sparse = _interop.require("scipy.sparse", "scipy", "to_csr")
-    values, offsets = _interop.to_host(self, "to_csr", "biufc")
+    sparse = require("scipy.sparse", "scipy", "to_csr")
+    values, offsets = to_host(self, "to_csr", "biufc")
     num_columns = as_size(num_columns, "num_columns")
-    fields = _interop.named_fields(values) if is_record(values) else {}
+    fields = named_fields(values) if is_record(values) else {}
     if set(fields) != {"column", "value"} or any(np.ndim(x) != 1 for x in fields.values()):
         raise TypeError(
             "to_csr needs a record of 'column' and 'value' alone, with no feature axes, but the "

@@ -1,16 +1,10 @@
 """Lets `jax.export` serialise a function that takes or returns a `Ragged`."""
 
-from __future__ import annotations
-
 import contextlib
-from typing import TYPE_CHECKING
 
 import jax
 
-from .._core.base import build
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .._core.base import Ragged, build
 
 
 def register(cls: type[Ragged]) -> None:

@@ -1,10 +1,8 @@
 """To and from Python sequences of rows."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,26 +10,22 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Int32, PyTree
 
-from .._core import offsets as _offsets
 from .._core.arguments import (
-    AnyArray,
     as_integers,
     as_numbers,
     as_size,
     cast_on_host,
     field_name,
     is_array_data,
-    is_key,
-    on_device,
+    on_host_if_possible,
 )
-from .._core.base import is_ragged, is_record, offsets_of
+from .._core.base import ArrayOrRecord, Ragged, is_ragged, is_record, offsets_of
 from .._core.checks import Checks
 from .._core.construct import assemble
+from .._core.fields import cut_at, fields_of, map_fields, values_of
+from .._core.offsets import check_fits, checked_offsets
 from .._core.stack import unstack
-from .._kernels import is_traced
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .._kernels import AnyArray, is_traced
 
 
 def _is_row(x: Any) -> bool:
@@ -39,12 +33,8 @@ def _is_row(x: Any) -> bool:
     return isinstance(x, np.ndarray | list) or is_array_data(x)
 
 
-def _on_host_if_possible(x: AnyArray) -> AnyArray:
-    return x if is_traced(x) or is_key(x.dtype) else np.asarray(x)
-
-
 def _as_row(row: Any, name: str) -> AnyArray:
-    row = _on_host_if_possible(as_numbers(row, name))
+    row = on_host_if_possible(as_numbers(row, name))
     if row.ndim == 0:
         raise ValueError(
             f"{name} is a scalar, but each row must be a list or an array.\n"
@@ -168,14 +158,14 @@ def from_rows(
     else:
         values, lengths = _join_records(rows, dtype)
     checks = Checks()
-    offsets = _offsets.from_lengths(lengths, checks)
+    offsets = checked_offsets(lengths, checks)
     if capacity is not None:
         capacity = as_size(capacity, "capacity")
-        _offsets.check_fits(offsets[-1], capacity, checks)
+        check_fits(offsets[-1], capacity, checks)
     return assemble(cls, values, offsets, capacity, checks)
 
 
-def _host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " rows+1"]:
+def _host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " boundaries"]:
     offsets = offsets_of(r)
     if is_traced(offsets):
         raise TypeError(
@@ -185,12 +175,12 @@ def _host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " rows+1"]:
     return np.asarray(offsets)
 
 
-def concrete_fields(r: Ragged, what: str) -> tuple[PyTree[Array], Int32[np.ndarray, " rows+1"]]:
+def concrete_fields(r: Ragged, what: str) -> tuple[PyTree[Array], Int32[np.ndarray, " boundaries"]]:
     """The values, and the offsets on the host, for an operation that can trace neither."""
     offsets = _host_offsets(r, what)
-    if is_traced(*jax.tree.leaves(r.values)):
+    if is_traced(*fields_of(r)):
         raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
-    return r.values, offsets
+    return values_of(r), offsets
 
 
 def to_list(self: Ragged) -> list[Any]:
@@ -204,28 +194,21 @@ def to_list(self: Ragged) -> list[Any]:
     values, bounds = concrete_fields(self, "to_list")
     offsets, (leaves, structure) = bounds.tolist(), jax.tree.flatten(values)
     fields = [np.asarray(x)[: offsets[-1]].tolist() for x in leaves]
-    if not is_record(self.values):
+    if not is_record(values):
         return [fields[0][a:b] for a, b in itertools.pairwise(offsets)]
     return [structure.unflatten([x[a:b] for x in fields]) for a, b in itertools.pairwise(offsets)]
 
 
-def cut_at(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
-    # Slicing on the device would compile once for each length.
-    values = jax.tree.map(_on_host_if_possible, r.values)
-    for start, end in itertools.pairwise(bounds):
-        yield jax.tree.map(lambda x, cut=slice(start, end): on_device(x[cut]), values)
-
-
-def iterate(self: Ragged) -> Iterator[PyTree[Array]]:
+def iterate(self: Ragged) -> Iterator[ArrayOrRecord]:
     """One array or record a row. Needs concrete offsets."""
     return cut_at(self, _host_offsets(self, "Iterating over a Ragged").tolist())
 
 
-def flatten(self: Ragged) -> PyTree[Array]:
+def flatten(self: Ragged) -> ArrayOrRecord:
     """The elements without the padding: `values[:total]`. Needs concrete offsets.
 
     >>> Ragged.from_rows([[1, 2], [3]], capacity=8).flatten()
     Array([1, 2, 3], dtype=int32)
     """
     total = int(_host_offsets(self, "flatten")[-1])
-    return jax.tree.map(lambda x: x[:total], self.values)
+    return map_fields(lambda x: x[:total], self)

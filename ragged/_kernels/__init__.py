@@ -1,53 +1,100 @@
-"""Operations on an array of values and its offsets. Nothing here knows about `Ragged`."""
+"""Functions of arrays and offsets, with their derivatives. Nothing here sees a `Ragged`.
+
+`rules/` declares each kernel, `portable/` computes it in plain JAX, and `cpu/` in C++.
+"""
 
 from .arrays import (
+    AnyArray,
     Offsets,
     Op,
     PerRow,
+    RowTree,
     Slots,
+    SlotTree,
     cast,
+    ceil_div,
     expand,
+    hide_constant,
+    is_key,
     is_traced,
     mapped_like,
     masked,
-    opaque,
+    masked_tree,
     resize,
     take,
-    through_wide,
+    take_tree,
     valid,
-    wide,
+    wide_dtype,
+    with_wide_gradient,
+    zeros_like_result,
 )
 from .config import backend, checks_enabled, options
+from .partial_sums import PartialSums, num_partial_sums
+from .partition import vary, varying_axes
+from .portable.gather_sum import Indices, Table
 from .portable.reduce import identity
-from .primitives import frozen, runtime_check
-from .rules.reduce import broadcast, deviation, find, reduce, scan, softmax
+from .primitives import linear_stop_gradient
+from .rules.check import runtime_check
+from .rules.gather_sum import HALVES, gather_sum, index_range
+from .rules.reduce import broadcast, deviation, find, reduce
+from .rules.scan import lengths_to_offsets, scan
+from .rules.softmax import logsumexp, softmax
+from .rules.sort import differs_from_previous, order, sort
+from .rules.sources import combination_slots, copy_slots, kept_slots, look_up, run_sources
 
 __all__ = [
+    "HALVES",
+    "AnyArray",
+    "Indices",
     "Offsets",
     "Op",
+    "PartialSums",
     "PerRow",
+    "RowTree",
+    "SlotTree",
     "Slots",
+    "Table",
     "backend",
     "broadcast",
     "cast",
+    "ceil_div",
     "checks_enabled",
+    "combination_slots",
+    "copy_slots",
     "deviation",
+    "differs_from_previous",
     "expand",
     "find",
-    "frozen",
+    "gather_sum",
+    "hide_constant",
     "identity",
+    "index_range",
+    "is_key",
     "is_traced",
+    "kept_slots",
+    "lengths_to_offsets",
+    "linear_stop_gradient",
+    "logsumexp",
+    "look_up",
     "mapped_like",
     "masked",
-    "opaque",
+    "masked_tree",
+    "num_partial_sums",
     "options",
+    "order",
     "reduce",
     "resize",
+    "run_sources",
     "runtime_check",
     "scan",
     "softmax",
+    "sort",
     "take",
-    "through_wide",
+    "take_tree",
     "valid",
-    "wide",
+    "vary",
+    "varying_axes",
+    "wide_dtype",
+    "with_wide_gradient",
+    "zeros_like_result",
 ]

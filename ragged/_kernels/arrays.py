@@ -1,18 +1,31 @@
 """Small array helpers that every layer uses."""
 
+import functools
+import operator
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import jax
 import jax.core
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Bool, Int, Int32, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Int, Int32, PyTree, Shaped
 
-Offsets = Int32[Array, " rows+1"]
-Slots = Shaped[Array, "capacity *features"]
-PerRow = Shaped[Array, "rows *features"]
+AnyArray = Array | np.ndarray
+# JAX hands a constant to a rule as a NumPy array, which the rule uses like any other array.
+if TYPE_CHECKING:
+    Operand = Array
+else:
+    Operand = AnyArray
+
+Offsets = Int32[Operand, " boundaries"]  # There is one more boundary than there are rows.
+Slots = Shaped[Operand, "capacity *features"]
+PerRow = Shaped[Operand, "rows *features"]
+# An array or a record of arrays, each with its own features.
+SlotTree: TypeAlias = PyTree[Shaped[Operand, "capacity ..."]]
+RowTree: TypeAlias = PyTree[Shaped[Operand, "rows ..."]]
 Op = Literal["sum", "prod", "max", "min", "logsumexp"]
 
 
@@ -20,46 +33,55 @@ def is_traced(*arrays: Any) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in arrays)
 
 
-def opaque(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
+def is_key(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jax.dtypes.prng_key)
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
+def hide_constant(x: Shaped[ArrayLike, "*shape"]) -> Shaped[Array, "*shape"]:
     """Keeps XLA from computing with a closed-over array while it compiles."""
-    return x if is_traced(x) else lax.optimization_barrier(x)
+    hidden: Any = x if is_traced(x) else lax.optimization_barrier(x)
+    return hidden
 
 
-def expand(x: Shaped[Array, "..."], ndim: int) -> Shaped[Array, "..."]:
+def expand(x: Shaped[Operand, "..."], ndim: int) -> Shaped[Operand, "..."]:
     """Append axes of size 1 until `x` has `ndim`."""
     return x.reshape(x.shape + (1,) * (ndim - x.ndim))
 
 
-def resize(x: Shaped[Array, "_ *features"], size: int) -> Shaped[Array, "size *features"]:
+def resize(x: Shaped[Operand, "_ *features"], size: int) -> Shaped[Operand, "size *features"]:
     """Cut the first axis to `size`, or pad it with zeros."""
     if size == len(x):
         return x
-    x = opaque(x)
+    x = hide_constant(x)
     if size < len(x):
         return x[:size]
     return jnp.concatenate([x, jnp.zeros_like(x, shape=(size - len(x), *x.shape[1:]))])
 
 
-def take(x: Shaped[Array, "_ *features"], indices: Int[Array, "..."]) -> Shaped[Array, "..."]:
+def take(x: Shaped[Operand, "_ *features"], indices: Int[Operand, "..."]) -> Shaped[Operand, "..."]:
     """`x[indices]`, for a caller that masks the indices out of range. `x` may be empty."""
     return resize(x, max(1, len(x))).at[indices].get(mode="clip", wrap_negative_indices=False)
 
 
-def mapped_like(x: Int[Array, "..."], other: Int[Array, "..."]) -> Int[Array, "..."]:
+def mapped_like(x: Int[Operand, "..."], other: Int[Operand, "..."]) -> Int[Operand, "..."]:
     """`x`, mapped wherever `other` is. Under `vmap` on an explicit mesh, JAX refuses to index a
     shared array with sharded indices.
     """
     return x + 0 * other.ravel()[:1].sum(dtype=x.dtype)
 
 
-def valid(offsets: Offsets, capacity: int) -> Bool[Array, " capacity"]:
+def valid(offsets: Offsets, capacity: int) -> Bool[Operand, " capacity"]:
     # Without the barrier, XLA would fold whatever follows from a closed-over Ragged.
     return jnp.arange(capacity, dtype=jnp.int32) < lax.optimization_barrier(offsets[-1])
 
 
 def masked(
-    keep: Bool[Array, "..."], x: Shaped[Array, "..."], fill: ArrayLike | None = None
-) -> Shaped[Array, "..."]:
+    keep: Bool[Operand, "..."], x: Shaped[Operand, "..."], fill: ArrayLike | None = None
+) -> Shaped[Operand, "..."]:
     """`x` where `keep`, which lines up with its leading axes, and `fill` or zero elsewhere.
 
     A select drops NaN in both the value and the gradient, which a product would keep.
@@ -73,19 +95,45 @@ def masked(
     return jnp.where(expand(keep, x.ndim), x, other)
 
 
+def masked_tree(keep: Bool[Operand, "..."], xs: PyTree, fills: PyTree) -> PyTree[Array]:
+    """`masked` for each leaf of `xs`, with the matching leaf of `fills`."""
+    return jax.tree.map(lambda x, fill: masked(keep, x, fill), xs, fills)
+
+
+def take_tree(xs: PyTree, indices: Int[Operand, "..."]) -> PyTree[Array]:
+    return jax.tree.map(lambda x: take(x, indices), xs)
+
+
+def zeros_like_result(function: Callable[..., Any], *operands: Any) -> PyTree[Array]:
+    """Zeros of the type that `function(*operands)` has. The function does not run."""
+    return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *operands))
+
+
 def cast(offsets: Offsets, x: Slots, dtype: DTypeLike) -> Slots:
     """`x.astype(dtype)`. The mask costs nothing beside it, and stops constant folding."""
     return (x if x.dtype == dtype else masked(valid(offsets, len(x)), x)).astype(dtype)
 
 
-def wide(dtype: Any) -> Any:
+def wide_dtype(dtype: Any) -> Any:
     """The dtype to accumulate in: float32 for narrower floats."""
     narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
     return jnp.dtype("float32") if narrow else dtype
 
 
-def through_wide(repeat: Callable[[Array], Array], x: Array) -> Array:
+def with_wide_gradient(repeat: Callable[[Array], Array], x: Operand) -> Array:
     """`repeat(x)`, such that its gradient, which is a sum, accumulates in the wide dtype."""
-    if wide(x.dtype) == x.dtype:
+    if wide_dtype(x.dtype) == x.dtype:
         return repeat(x)  # Keeps a weak type.
-    return repeat(x.astype(wide(x.dtype))).astype(x.dtype)
+    return repeat(x.astype(wide_dtype(x.dtype))).astype(x.dtype)
+
+
+def through_key_data(copy: Callable[[Array], Array], x: Operand) -> Array:
+    """`copy(x)`, for a function of plain arrays that only moves elements. `x` may hold keys."""
+    if not is_key(x.dtype):
+        return copy(x)
+    return jax.random.wrap_key_data(copy(jax.random.key_data(x)), impl=jax.random.key_impl(x))
+
+
+def add_all(terms: list[Array]) -> Array:
+    """As `sum`, without a first addition to 0, which JAX could not transpose."""
+    return functools.reduce(operator.add, terms)

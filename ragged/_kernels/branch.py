@@ -16,7 +16,7 @@ from jax.extend.core.primitives import jit_p
 from jaxtyping import Array, ArrayLike, Bool, PyTree
 
 from .arrays import is_traced
-from .primitives import vary, varying_axes
+from .partition import vary, varying_axes
 
 
 class _Early(NamedTuple):
@@ -26,7 +26,7 @@ class _Early(NamedTuple):
     outer: bool
 
 
-class _Entangled(Exception):
+class _CastCannotMove(Exception):
     """A loop, a branch or a custom derivative takes both replicated and varying values."""
 
 
@@ -70,7 +70,7 @@ def _hoist(
             early.update(zip(eqn.outvars, results, strict=True))
             return step
         elif not all(axes <= varying_axes(x) for x in outer):
-            raise _Entangled
+            raise _CastCannotMove
         return lambda *operands: _apply(eqn, *operands)
 
     steps = [prepare(eqn) for eqn in jaxpr.eqns]
@@ -90,7 +90,7 @@ def _hoist(
     return known(jaxpr.outvars), resume
 
 
-def cast_first(
+def hoist_casts(
     f: Callable[..., PyTree], axes: frozenset[Any], *operands: Any
 ) -> Callable[..., PyTree[Array]] | None:
     """`f`, for operands like these, such that all it closes over varies along `axes`.
@@ -100,12 +100,12 @@ def cast_first(
     closed, shapes = jax.make_jaxpr(_varied(f, axes), return_shape=True)(*operands)
     try:
         _, resume = _hoist(closed, [None] * len(closed.jaxpr.invars), axes)
-    except _Entangled:
+    except _CastCannotMove:
         return None
     return lambda *xs: jax.tree.unflatten(jax.tree.structure(shapes), resume(*jax.tree.leaves(xs)))
 
 
-def for_loops(f: Callable[..., PyTree], *operands: Any) -> Callable[..., PyTree]:
+def cast_before_loop(f: Callable[..., PyTree], *operands: Any) -> Callable[..., PyTree]:
     """`f`, to be called in a loop on operands like these. A cast inside a loop cannot be moved."""
     if not (axes := frozenset().union(*map(varying_axes, jax.tree.leaves(operands)))):
         return f
@@ -113,7 +113,7 @@ def for_loops(f: Callable[..., PyTree], *operands: Any) -> Callable[..., PyTree]
     def varied(xs: Any) -> Any:
         return jax.tree.map(lambda x: vary(x, axes), xs)
 
-    safe = cast_first(f, axes, *varied(operands))
+    safe = hoist_casts(f, axes, *varied(operands))
     return f if safe is None else lambda *xs: safe(*varied(xs))
 
 
@@ -131,6 +131,6 @@ def cond(
     if not (axes := varying_axes(taken)):
         return lax.cond(taken, run, skip, *operands)
     operands, skip = jax.tree.map(lambda x: vary(x, axes), operands), _varied(skip, axes)
-    if safe := cast_first(run, axes, *operands):
+    if safe := hoist_casts(run, axes, *operands):
         return lax.cond(taken, safe, skip, *operands)
     return jax.tree.map(lambda a, b: jnp.where(taken, a, b), run(*operands), skip(*operands))

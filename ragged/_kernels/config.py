@@ -7,7 +7,7 @@ from typing import Literal, cast, get_args
 
 import jax
 
-from .cpu import loader as native
+from .cpu import loader
 
 Backend = Literal["auto", "native", "portable"]
 
@@ -56,7 +56,7 @@ def backend() -> Literal["native", "portable"]:
     """
     device = jax.default_device.value or jax.default_backend()
     on_cpu = getattr(device, "platform", device) == "cpu"
-    return "native" if on_cpu and native_on_cpu(requested_backend()) else "portable"
+    return "native" if on_cpu and loader.is_in_use(requested_backend()) else "portable"
 
 
 def requested_backend() -> Backend:
@@ -65,7 +65,3 @@ def requested_backend() -> Backend:
 
 def checks_enabled() -> bool:
     return _checks.value
-
-
-def native_on_cpu(requested: Backend) -> bool:
-    return requested != "portable" and native.available(required=requested == "native")

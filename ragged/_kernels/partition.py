@@ -1,4 +1,4 @@
-"""What a lowering needs in a program for several devices."""
+"""What a kernel needs in a program for several devices."""
 
 import functools
 import math
@@ -15,6 +15,17 @@ from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 from jaxtyping import Array, Bool, Int32
 
 
+def varying_axes(x: Any) -> frozenset[Any]:
+    """The mesh axes along which `x` may differ between the devices of a `shard_map`."""
+    return jax.typeof(x).manual_axis_type.varying
+
+
+def vary(x: Any, axes: frozenset[Any]) -> Any:
+    """`x`, cast so that it may differ between the devices along `axes`."""
+    missing = axes - varying_axes(x)
+    return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
+
+
 def automatic_devices(ctx: Any) -> int:
     """Among how many devices XLA may split this operation. `shard_map` has split the rest."""
     context = ctx.module_context.axis_context
@@ -29,8 +40,8 @@ def mesh_of(avals: Sequence[Any]) -> AbstractMesh:
     return next((mesh for mesh in meshes if not mesh.empty), meshes[0])
 
 
-def _sharding_rule(shapes: Sequence[Sequence[int]], num_batch_axes: int) -> Any:
-    """Shardy's rule for operands and a last result that have only their batch axes in common."""
+def _sharding_rule(shapes: Sequence[Sequence[int]], num_operands: int, num_batch_axes: int) -> Any:
+    """Shardy's rule for operands, and then results, that have only their batch axes in common."""
 
     def name(factor: int) -> str:  # Shardy insists on i, j, ..., z, z_1, z_2, ...
         return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
@@ -42,9 +53,9 @@ def _sharding_rule(shapes: Sequence[Sequence[int]], num_batch_axes: int) -> Any:
         arrays.append(f"[{', '.join(map(name, factors))}]")
         sizes += own
     factors = ", ".join(f"{name(i)}={size}" for i, size in enumerate(sizes))
-    return ir.Attribute.parse(
-        f"#sdy.op_sharding_rule<({', '.join(arrays[:-1])})->({arrays[-1]}) {{{factors}}}, custom>"
-    )
+    operands, results = ", ".join(arrays[:num_operands]), ", ".join(arrays[num_operands:])
+    rule = f"({operands})->({results}) {{{factors}}}, custom"
+    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{rule}>")
 
 
 def _like(x: Any, shape: Sequence[int]) -> Any:
@@ -58,10 +69,11 @@ def lower_call(target: str, ctx: Any, /, *operands: Any, **attributes: Any) -> A
     each batch axis becomes two: an outer one that XLA may split, with no more entries than
     there are devices, and an inner one along which an operand stays shared.
     """
-    (out,), devices, n = ctx.avals_out, automatic_devices(ctx), ctx.avals_in[0].ndim - 1
-    if n < 1 or devices == 1 or 0 in out.shape[:n]:
+    devices, n = automatic_devices(ctx), ctx.avals_in[0].ndim - 1
+    batch = ctx.avals_out[0].shape[:n]
+    if n < 1 or devices == 1 or 0 in batch:
         return jax.ffi.ffi_lowering(target)(ctx, *operands, **attributes)
-    outer = [math.gcd(size, devices) for size in out.shape[:n]]
+    outer = [math.gcd(size, devices) for size in batch]
 
     def split(shape: Sequence[int]) -> list[int]:
         inner = [max(1, size // parts) for size, parts in zip(shape[:n], outer, strict=True)]
@@ -75,19 +87,22 @@ def lower_call(target: str, ctx: Any, /, *operands: Any, **attributes: Any) -> A
         x = stablehlo.transpose(x, order)
         return stablehlo.broadcast_in_dim(_like(x, wanted), x, list(range(len(wanted))))
 
-    avals = [jax.core.ShapedArray(split(a.shape), a.dtype) for a in (*ctx.avals_in, out)]
+    def from_split(x: Any, aval: Any) -> Any:
+        order = [*(axis for i in range(n) for axis in (i, n + i)), *range(2 * n, n + aval.ndim)]
+        return stablehlo.reshape(_like(x, aval.shape), stablehlo.transpose(x, order))
+
+    inputs, outputs = (
+        [jax.core.ShapedArray(split(a.shape), a.dtype) for a in avals]
+        for avals in (ctx.avals_in, ctx.avals_out)
+    )
     hints = {
         "mhlo.frontend_attributes": ir.DictAttr.get({"num_batch_dims": ir.StringAttr.get(str(n))}),
-        "sdy.sharding_rule": _sharding_rule([a.shape for a in avals], n),
+        "sdy.sharding_rule": _sharding_rule([a.shape for a in inputs + outputs], len(inputs), n),
     }
     lower: Any = jax.ffi.ffi_lowering(target, extra_attributes=hints)
-    (result,) = lower(
-        ctx.replace(avals_in=avals[:-1], avals_out=avals[-1:]),
-        *map(to_split, operands),
-        **attributes,
-    )
-    order = [*(axis for i in range(n) for axis in (i, n + i)), *range(2 * n, n + out.ndim)]
-    return [stablehlo.reshape(_like(result, out.shape), stablehlo.transpose(result, order))]
+    split_ctx = ctx.replace(avals_in=inputs, avals_out=outputs)
+    results = lower(split_ctx, *map(to_split, operands), **attributes)
+    return list(map(from_split, results, ctx.avals_out))
 
 
 def axes_in_step(ctx: Any) -> tuple[Any, ...]:

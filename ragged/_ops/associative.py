@@ -1,41 +1,36 @@
 """Reductions and scans with a user's operation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
-from .._core.base import offsets_of, same_rows
+from .._core.base import ArrayOrRecord, Ragged, offsets_of, same_rows
 from .._core.checks import Checks
-from .._core.user_function import conform, require_function, row_fills, specialise
-from .._kernels import Offsets, PerRow, Slots, associative
+from .._core.compile_once import compile_once
+from .._core.fields import fields_of, values_of
+from .._core.user_function import require_function, require_same_type, row_fills
+from .._kernels import AnyArray, Offsets, RowTree, SlotTree, associative
 from .axes import as_where
 from .select import compact
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 Operation = Callable[[Any, Any], Any]
 
 
 def _checked(op: Operation) -> Operation:
     advice = "It combines two single elements into one. Convert the elements to that type first."
-    return lambda a, b: conform(op(a, b), a, "op", advice)
+    return lambda a, b: require_same_type(op(a, b), a, "op", advice)
 
 
 def _reduce_rows(
-    op: Operation, _: None, offsets: Offsets, values: PyTree[Slots], empty: PyTree[Array]
-) -> PyTree[PerRow]:
+    op: Operation, _: None, offsets: Offsets, values: SlotTree, empty: PyTree[AnyArray]
+) -> RowTree:
     return associative.reduce(_checked(op), offsets, values, empty)
 
 
-def _scan_rows(
-    op: Operation, reverse: bool, offsets: Offsets, values: PyTree[Slots]
-) -> PyTree[Slots]:
+def _scan_rows(op: Operation, reverse: bool, offsets: Offsets, values: SlotTree) -> SlotTree:
     return associative.scan(_checked(op), offsets, values, reverse)
 
 
@@ -47,7 +42,7 @@ def reduce(
     *,
     where: Ragged | None = None,
     keepdims: bool = False,
-) -> PyTree[Array]:
+) -> ArrayOrRecord:
     """Combine each row's elements in order with an associative `op`. An empty row gives `identity`.
 
     `op` takes two single elements, arrays or records, and returns one of the same type. It need
@@ -57,9 +52,9 @@ def reduce(
     >>> Ragged.from_rows([[12, 18], [], [5]]).reduce(jnp.gcd, 0).tolist()
     [6, 0, 5]
     """
-    offsets, values, checks = offsets_of(self), self.values, Checks()
+    offsets, values, checks = offsets_of(self), values_of(self), Checks()
     require_function(op, "reduce")
-    scalars = all(x.ndim == 1 for x in jax.tree.leaves(values))
+    scalars = all(x.ndim == 1 for x in fields_of(self))
     if axis not in ((1, -1, None) if scalars else (1,)):
         raise ValueError(
             f"reduce combines whole elements, so it cannot take axis={axis} here.\n"
@@ -76,7 +71,7 @@ def reduce(
         values, offsets = compact(offsets, values, flags)
     if axis is None:
         offsets = jnp.stack([offsets[0], offsets[-1]])
-    out = specialise(_reduce_rows, op, None, values, values)(offsets, values, empty)
+    out = compile_once(_reduce_rows, op, None, values, values)(offsets, values, empty)
     if keepdims or axis is None:
         out = jax.tree.map(lambda x: x[:, None] if keepdims else x[0], out)
     return checks.guard(out)
@@ -92,8 +87,8 @@ def associative_scan(self: Ragged, op: Operation, *, reverse: bool = False) -> R
     >>> Ragged.from_rows([[7, 0, 0, 3], [], [0, 1]]).associative_scan(fill_forward).to_list()
     [[7, 7, 7, 3], [], [0, 1]]
     """
-    offsets, values = offsets_of(self), self.values
+    offsets, values = offsets_of(self), values_of(self)
     require_function(op, "associative_scan")
     return same_rows(
-        self, specialise(_scan_rows, op, bool(reverse), values, values)(offsets, values)
+        self, compile_once(_scan_rows, op, bool(reverse), values, values)(offsets, values)
     )

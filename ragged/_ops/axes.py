@@ -1,27 +1,23 @@
 """Presents any reduction axis, with its `where=`, as rows for the kernels."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, TypedDict
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Int32
 
 from .. import _kernels as kernels
-from .._core import layout as _layout
+from .._core import layout
 from .._core.arguments import as_size
-from .._core.base import INT32_MAX, is_ragged, offsets_of, same_rows
+from .._core.base import INT32_MAX, Ragged, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
+from .._core.fields import fields_of, map_fields, plain_values, values_of
 from .._kernels import Offsets, Op, PerRow, Slots
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,11 +32,13 @@ class Groups:
         """Combines each group's members, as `dtype`."""
         if self.where is not None:
             dtype = jnp.dtype(dtype or x.dtype)
-            x = self.cast(x, kernels.wide(dtype))  # Some 8-bit floats have no infinity.
+            x = self.cast(x, kernels.wide_dtype(dtype))  # Some 8-bit floats have no infinity.
             x = kernels.masked(self.members(), x, kernels.identity(op, x.dtype))
         return self._combine(x, op, dtype or x.dtype)
 
     def _combine(self, x: Slots, op: Op, dtype: Any) -> PerRow:
+        if op == "logsumexp":
+            return kernels.logsumexp(self.offsets, x, dtype)
         return kernels.reduce(self.offsets, x, op, dtype)
 
     def deviation(self, x: Slots, centre: PerRow, *, squared: bool) -> PerRow:
@@ -80,7 +78,7 @@ class _FeatureGroup(Groups):
 
     def _combine(self, x: Slots, op: Op, dtype: Any) -> PerRow:
         if op == "sum":
-            wide = kernels.wide(jnp.dtype(dtype))
+            wide = kernels.wide_dtype(jnp.dtype(dtype))
             return jnp.sum(x.astype(wide), axis=0, keepdims=True, dtype=wide).astype(dtype)
         return super()._combine(x, op, dtype)
 
@@ -89,6 +87,19 @@ class _FeatureGroup(Groups):
 
 
 Worker = Callable[..., PerRow]
+
+# For the overloads of the reductions. A negative axis may be either, depending on the features.
+RowAxis = Literal[1] | None
+FeatureAxis = Literal[2, 3, 4, 5, 6, 7, 8]
+
+
+class Options(TypedDict, total=False):
+    where: Ragged | None
+    keepdims: bool
+
+
+class FillOptions(Options, total=False):
+    fill: Any
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -146,14 +157,14 @@ def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "ca
     """The values of `where`: one flag an element, or flags that broadcast against the features."""
     if where is None:
         return None
-    if not is_ragged(where) or _layout.plain_values(where, "where=").dtype != bool:
+    if not is_ragged(where) or plain_values(where, "where=").dtype != bool:
         found = f"dtype {where.dtype}" if is_ragged(where) else f"type {type(where).__name__}"
         raise TypeError(
             f"where= must be a boolean Ragged, but it has {found}.\n"
             "Pass a comparison such as r > 0, or r.with_values(mask)."
         )
-    flags = where.values.shape[1:]
-    for x in jax.tree.leaves(r.values):
+    flags = values_of(where).shape[1:]
+    for x in fields_of(r):
         features = x.shape[1:]
         fits = len(flags) == len(features) and all(
             m in (1, n) for m, n in zip(flags, features, strict=True)
@@ -163,7 +174,7 @@ def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "ca
                 f"where= has feature shape {flags}, which does not broadcast to {features}.\n"
                 "Pass one flag an element, or one a feature."
             )
-    return _layout.aligned_values(r, where, checks)
+    return layout.aligned_values(r, where, checks)
 
 
 def reduction(
@@ -177,16 +188,16 @@ def reduction(
     """Runs `worker(groups, x, *arguments[i])` on each field `x`."""
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)
-    fields, structure = jax.tree.flatten(r.values)
-    axes = [normalise_axis(axis, x.ndim + 1) for x in fields]
+    axes = [normalise_axis(axis, x.ndim + 1) for x in fields_of(r)]
     keeps_rows = {a is not None and a > 1 for a in axes}
     if len(keeps_rows) > 1:
         raise ValueError(
             f"axis={axis} is the ragged axis of some fields and a feature axis of others.\n"
             "Pass a positive axis, or reduce the fields one by one."
         )
-    out = structure.unflatten(
-        _run(worker, a, bool(keepdims), offsets, x, flags, extra)
-        for x, a, extra in zip(fields, axes, arguments or [()] * len(fields), strict=True)
-    )
+
+    def on_field(x: Slots, axis: int | None, extra: tuple[Any, ...]) -> Array:
+        return _run(worker, axis, bool(keepdims), offsets, x, flags, extra)
+
+    out = map_fields(on_field, r, axes, arguments or [()] * len(axes))
     return checks.guard(same_rows(r, out) if keeps_rows.pop() else out)

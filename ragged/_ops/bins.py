@@ -1,33 +1,27 @@
 """Searching and counting, with each row's own edges."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int32, PyTree, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Int32, PyTree, Shaped
 
 from .. import _kernels as kernels
-from .._core import dtypes as _dtypes
-from .._core import layout as _layout
-from .._core import offsets as _offsets
-from .._core import result_size as _counts
-from .._core.arguments import as_array, as_size, on_device
-from .._core.base import build, is_ragged, offsets_of, require_ragged, same_rows
+from .._core import dtypes, layout
+from .._core.arguments import as_array, as_size
+from .._core.base import Ragged, build, is_ragged, offsets_of, require_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
-from .._kernels import Offsets, Slots
-from .._kernels.rules.sources import look_up
+from .._core.fields import plain_values, values_of
+from .._core.layout import repeat_per_row
+from .._core.offsets import one_shorter
+from .._kernels import Offsets, Slots, SlotTree, look_up
 from .select import require_same_num_rows
 
-if TYPE_CHECKING:
-    from .._ragged import Ragged
-
-# How many weights a partial sum takes, if they spread evenly over the bins.
-_TERMS = 16
+_Side = Literal["left", "right"]
 
 
 def _before(a: Any, b: Any) -> Any:
@@ -36,8 +30,8 @@ def _before(a: Any, b: Any) -> Any:
 
 
 def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
-    x = _layout.plain_values(r, name)
-    _dtypes.of_max(x.dtype)
+    x = plain_values(r, name)
+    dtypes.of_max(x.dtype)
     if x.ndim != 1:
         raise ValueError(
             f"{name} must have no feature axes, but the shape is {r.shape}.\n"
@@ -47,11 +41,10 @@ def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
 
 
 def _check_edges(edges: Ragged, checks: Checks) -> None:
-    _scalars(edges, "edges")
-    xp, bounds, x = numpy_if_concrete(edges.offsets, edges.values)
+    xp, bounds, x = numpy_if_concrete(edges.offsets, _scalars(edges, "edges"))
     slots = xp.arange(len(x), dtype="int32")
     # Rows count from 1 here, to tell them from the padding.
-    rows = _counts.per_slot(bounds, xp.arange(1, len(bounds), dtype="int32"), len(x))
+    rows = repeat_per_row(bounds, xp.arange(1, len(bounds), dtype="int32"), len(x))
     checks.fail_if(
         (rows[1:] == rows[:-1]) & (rows[1:] > 0) & _before(x[1:], x[:-1]),
         ValueError,
@@ -64,11 +57,11 @@ def _check_edges(edges: Ragged, checks: Checks) -> None:
 
 def _comparable(edges: Array, x: Array) -> tuple[Array, Array]:
     """Both in one dtype. No result has that dtype, so strict promotion has nothing to guard."""
-    dtypes = [kernels.wide(_dtypes.of_max(a.dtype)) for a in (edges, x)]
+    kinds = [kernels.wide_dtype(dtypes.of_max(a.dtype)) for a in (edges, x)]
     with jax.numpy_dtype_promotion("standard"):
-        dtype = jnp.result_type(*dtypes)
-    integers = all(jnp.issubdtype(d, jnp.integer) for d in dtypes)
-    if integers and not (dtype.kind in "iu" and all(np.can_cast(d, dtype) for d in dtypes)):
+        dtype = jnp.result_type(*kinds)
+    integers = all(jnp.issubdtype(d, jnp.integer) for d in kinds)
+    if integers and not (dtype.kind in "iu" and all(np.can_cast(d, dtype) for d in kinds)):
         raise TypeError(
             f"The edges are {edges.dtype} and the values are {x.dtype}, and no integer dtype "
             "holds both.\nConvert one of them with .astype."
@@ -102,7 +95,7 @@ def _search(edges: Ragged, x: Array, offsets: Offsets | None, right: bool) -> In
     runs = bounds[:-1], jnp.diff(bounds)
     if offsets is not None:
         runs = [kernels.broadcast(offsets, a, len(x)) for a in runs]
-    values, x = _comparable(edges.values, x)
+    values, x = _comparable(values_of(edges), x)
     return _bisect(values, runs[0], runs[1], x, right)
 
 
@@ -115,7 +108,11 @@ def _weakly_typed(x: Any, dtype: Any) -> Any:
     return np.asarray(x, dtype) if fits else x
 
 
-def searchsorted(self: Ragged, x: Any, side: Literal["left", "right"] = "left") -> Any:
+@overload
+def searchsorted(self: Ragged, x: Ragged, side: _Side = "left") -> Ragged: ...
+@overload
+def searchsorted(self: Ragged, x: ArrayLike | Sequence[Any], side: _Side = "left") -> Array: ...
+def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
     """Where `x` would go in each row, as `np.searchsorted` finds it. A row that falls raises.
 
     `x` is a `Ragged` with as many rows, an array with one entry a row, or one scalar for all
@@ -131,9 +128,9 @@ def searchsorted(self: Ragged, x: Any, side: Literal["left", "right"] = "left") 
     _check_edges(self, checks)
     if is_ragged(x):
         require_same_num_rows(self, x, "The edges and the values")
-        found = _search(self, _layout.plain_values(x, "searchsorted"), x.offsets, side == "right")
+        found = _search(self, plain_values(x, "searchsorted"), x.offsets, side == "right")
         return checks.guard(same_rows(x, found))
-    x = as_array(_weakly_typed(x, self.values.dtype), "x")
+    x = as_array(_weakly_typed(x, self.dtype), "x")
     if x.shape[:1] not in ((), (rows,)):
         raise ValueError(
             f"x must have one value a row, so a first axis of {rows}, but its shape is {x.shape}."
@@ -151,37 +148,27 @@ def _find_bins(
         kernels.broadcast(x.offsets, a, x.capacity)
         for a in (lax.optimization_barrier(edges.offsets)[:-1], bins[:-1], jnp.diff(bins))
     )
-    limits, values = _comparable(edges.values, x.values)
+    limits, values = _comparable(values_of(edges), values_of(x))
     # The search leaves out the last edge, which closes the last bin.
     count = _bisect(limits, starts, lengths, values, right=True)
     return first_bins + count - 1, (count > 0) & ~_before(look_up(limits, starts + lengths), values)
 
 
-def _scatter(x: Slots, targets: Int32[Array, " capacity"], size: int) -> Array:
-    return jnp.zeros_like(x, shape=(size, *x.shape[1:])).at[targets].add(x, mode="drop")
-
-
 @jax.jit
-def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: PyTree[Slots]) -> PyTree[Slots]:
+def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: SlotTree | None) -> PyTree[Array]:
     bins, offsets = lax.optimization_barrier((bins, x.offsets))
     slots, inside = _find_bins(x, edges, bins)
+    targets = jnp.where(inside, slots, edges.capacity)
     if weights is None:
-        return _scatter(inside.astype(int), jnp.where(inside, slots, 0), edges.capacity)
+        return jnp.zeros(edges.capacity, int).at[targets].add(1, mode="drop")
 
-    # A scatter adds one weight at a time, and would drift on a long row. So each bin gets
-    # several partial sums, which its row's elements take in turn.
-    size = as_size(x.capacity // _TERMS + edges.capacity, "The number of partial sums")
-    turns = jnp.diff(offsets) // _TERMS // jnp.maximum(jnp.diff(bins), 1) + 1
-    parts = _offsets.accumulate(kernels.broadcast(bins, turns, edges.capacity))
-    turn = _layout.slot_positions(offsets, x.capacity) % _counts.per_slot(
-        offsets, turns, x.capacity
-    )
-    targets = jnp.where(inside, look_up(parts, slots) + turn, size)
+    as_size(kernels.num_partial_sums(x.capacity, edges.capacity), "The number of partial sums")
+    # Numbered within each row, so that a row's rounding does not depend on the other rows.
+    parts = kernels.PartialSums(targets, edges.capacity, layout.slot_positions(offsets, x.capacity))
 
-    def total(w: Slots) -> Slots:
-        dtype = _dtypes.of_sum(w.dtype)
-        w = kernels.masked(inside, w).astype(kernels.wide(dtype))
-        return kernels.reduce(parts, _scatter(w, targets, size)).astype(dtype)
+    def total(w: Slots) -> Array:
+        dtype = dtypes.of_sum(w.dtype)
+        return parts.sum(kernels.masked(inside, w).astype(kernels.wide_dtype(dtype))).astype(dtype)
 
     return jax.tree.map(total, weights)
 
@@ -209,7 +196,6 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
     checks = Checks()
     _check_edges(edges, checks)
     if weights is not None:
-        weights = _layout.aligned_values(self, require_ragged(weights, "weights"), checks)
-    xp, bounds = numpy_if_concrete(edges.offsets)
-    bins = on_device(_offsets.accumulate(xp.maximum(xp.diff(bounds) - 1, 0)))
+        weights = layout.aligned_values(self, require_ragged(weights, "weights"), checks)
+    bins = one_shorter(edges.offsets)
     return checks.guard(build(type(self), _fill_bins(self, edges, bins, weights), bins))

@@ -1,9 +1,7 @@
 """Operations on the steps between neighbouring elements."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,24 +10,20 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from .. import _kernels as kernels
-from .._core import dtypes as _dtypes
-from .._core import offsets as _offsets
-from .._core.arguments import as_array, on_device
-from .._core.base import build, offsets_of, same_rows
+from .._core import dtypes
+from .._core.arguments import as_array
+from .._core.base import Ragged, build, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.fields import map_fields
+from .._core.offsets import one_shorter
 from .._kernels import Offsets, Slots, masked
-from .._kernels.rules.sources import gather
-from .concat import run_sources
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 
 @jax.jit
 def _diff(offsets: Offsets, shorter: Offsets, x: Slots) -> Slots:
-    _dtypes.of_sum(x.dtype)  # Refuses keys.
-    sources = run_sources(shorter, lax.optimization_barrier(offsets)[:-1], len(x))
-    earlier, later = gather(shorter, x, sources), gather(shorter, x, sources + 1)
+    dtypes.of_sum(x.dtype)  # Refuses keys.
+    sources = kernels.run_sources(shorter, lax.optimization_barrier(offsets)[:-1], len(x))
+    earlier, later = (kernels.copy_slots(shorter, x, s) for s in (sources, sources + 1))
     return later != earlier if x.dtype == bool else later - earlier
 
 
@@ -41,10 +35,8 @@ def diff(self: Ragged) -> Ragged:
     >>> Ragged.from_rows([[1, 4, 9], [], [5]]).diff().to_list()
     [[3, 5], [], []]
     """
-    xp, offsets = numpy_if_concrete(offsets_of(self))
-    shorter = on_device(_offsets.accumulate(xp.maximum(xp.diff(offsets) - 1, 0)))
-    values = jax.tree.map(lambda x: _diff(self.offsets, shorter, x), self.values)
-    return build(type(self), values, shorter)
+    shorter = one_shorter(offsets := offsets_of(self))
+    return build(type(self), map_fields(lambda x: _diff(offsets, shorter, x), self), shorter)
 
 
 def _turns(step: Array, period: Array) -> Array:
@@ -59,7 +51,7 @@ def _turns(step: Array, period: Array) -> Array:
 
 def _unwrapped_dtype(dtype: Any, period: Any) -> np.dtype:
     if not (jnp.issubdtype(dtype, jnp.integer) and jnp.issubdtype(period, jnp.integer)):
-        return _dtypes.of_logsumexp(dtype)
+        return dtypes.of_logsumexp(dtype)
     if dtype.itemsize < 4:  # Too narrow for the steps, and for the result.
         return np.dtype(np.int32)
     if jnp.issubdtype(dtype, jnp.unsignedinteger):
@@ -74,7 +66,10 @@ def _unwrapped_dtype(dtype: Any, period: Any) -> np.dtype:
 def _unwrap(offsets: Offsets, x: Slots, period: Array, discont: Array | None) -> Slots:
     dtype = _unwrapped_dtype(x.dtype, period.dtype)
     real = kernels.valid(offsets, len(x))
-    x, period = masked(real, x).astype(kernels.wide(dtype)), period.astype(kernels.wide(dtype))
+    x, period = (
+        masked(real, x).astype(kernels.wide_dtype(dtype)),
+        period.astype(kernels.wide_dtype(dtype)),
+    )
     steps = lax.stop_gradient(x - jnp.roll(x, 1, axis=0))
     turns = jnp.sign(steps) * _turns(abs(steps), lax.stop_gradient(period))
     if discont is not None:
@@ -105,5 +100,5 @@ def unwrap(
     positive = numpy_if_concrete(size)[1] > 0
     checks.fail_if(~positive, ValueError, "period must be positive.\nPass the length of one turn.")
     least = None if discont is None else _as_scalar(discont, "discont")
-    values = jax.tree.map(lambda x: _unwrap(offsets, x, size, least), self.values)
+    values = map_fields(lambda x: _unwrap(offsets, x, size, least), self)
     return checks.guard(same_rows(self, values))

@@ -1,27 +1,23 @@
 """Operators, and how their operands line up with the rows."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Shaped
 
 from .. import _kernels as kernels
-from .._core import layout as _layout
+from .._core import layout
 from .._core.arguments import PYTHON_SCALARS, as_array, cast_on_host, for_each_field
-from .._core.base import is_ragged, is_record, offsets_of, same_rows
+from .._core.base import Ragged, is_ragged, is_record, offsets_of, same_rows
 from .._core.checks import Checks
+from .._core.fields import fields_of, plain_values, values_of
 from .._kernels import Offsets, Slots
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 _Kind = Literal["slots", "rows", "shared", "scalar"]
 
@@ -39,7 +35,7 @@ def _compute(
         if kind == "rows":
             x = kernels.broadcast(offsets, x, capacity)
         elif kind == "shared":
-            x = kernels.through_wide(lambda x: jnp.broadcast_to(x, (capacity, *x.shape)), x)
+            x = kernels.with_wide_gradient(lambda x: jnp.broadcast_to(x, (capacity, *x.shape)), x)
         # Masking after the broadcast keeps the padding out of every operand's gradient.
         # Each operator is defined at 1.
         return kernels.masked(real, x, 1 if jnp.issubdtype(x.dtype, jnp.number) else None)
@@ -71,13 +67,13 @@ def _line_up(x: Any, rows: int, like: Slots) -> tuple[_Kind, Any]:
 
 def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
     first, checks = next(filter(is_ragged, operands)), Checks()
-    like, rows = _layout.plain_values(first, "An operator"), _layout.num_rows(first)
+    like, rows = plain_values(first, "An operator"), layout.num_rows(first)
     lined_up: list[tuple[_Kind, Any]] = []
     for x in operands:
         if not is_ragged(x):
             lined_up.append(_line_up(x, rows, like))
-        elif _layout.plain_values(x, "An operator").ndim == like.ndim:
-            lined_up.append(("slots", _layout.aligned_values(first, x, checks)))
+        elif plain_values(x, "An operator").ndim == like.ndim:
+            lined_up.append(("slots", layout.aligned_values(first, x, checks)))
         else:
             raise ValueError(
                 f"Ragged operands must have the same ndim, but the shapes are {first.shape} and "
@@ -99,7 +95,7 @@ def _like(x: Any, r: Any) -> Any:
     """A Python int in the dtype of `r`, where JAX would wrap it or refuse a large one."""
     if type(x) is not int or not is_ragged(r):
         return x
-    dtype = _layout.plain_values(r, "An operator").dtype
+    dtype = plain_values(r, "An operator").dtype
     if jnp.issubdtype(dtype, jnp.inexact):
         return float(x)
     if jnp.issubdtype(dtype, jnp.integer):
@@ -141,31 +137,35 @@ def binary(
     return method
 
 
+def _holds_record(x: Any) -> bool:
+    return is_ragged(x) and is_record(values_of(x))
+
+
 def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
-    record = x if is_ragged(x) and is_record(x.values) else y
-    structure = jax.tree.structure(record.values)
+    record = x if _holds_record(x) else y
+    structure = jax.tree.structure(values_of(record))
     first, checks = next(filter(is_ragged, (condition, x, y))), Checks()
 
     def fields(operand: Any) -> list[Any]:
         if not is_ragged(operand):
-            return for_each_field(operand, record.values, "An operand of where")
-        if jax.tree.structure(operand.values) != structure:
+            return for_each_field(operand, values_of(record), "An operand of where")
+        if jax.tree.structure(values_of(operand)) != structure:
             raise ValueError(
                 f"where needs records with the same fields, but got {structure} and "
-                f"{jax.tree.structure(operand.values)}.\nChoose between single fields instead."
+                f"{jax.tree.structure(values_of(operand))}.\nChoose between single fields instead."
             )
-        values = _layout.aligned_values(first, operand, checks)
+        values = layout.aligned_values(first, operand, checks)
         return [same_rows(first, field) for field in jax.tree.leaves(values)]
 
     # One choice an element, whatever features each field has.
     if not is_ragged(condition):
-        condition = _apply(jnp.logical_and, same_rows(first, _layout.valid(first)), condition)
-    if _layout.plain_values(condition, "The condition").ndim != 1:
+        condition = _apply(jnp.logical_and, same_rows(first, layout.valid(first)), condition)
+    if plain_values(condition, "The condition").ndim != 1:
         raise ValueError("To choose between records, the condition must have no feature axes.")
     chosen = []
-    for like, a, b in zip(jax.tree.leaves(record.values), fields(x), fields(y), strict=True):
-        expanded = same_rows(first, kernels.expand(condition.values, like.ndim))
-        chosen.append(where(expanded, a, b).values)
+    for like, a, b in zip(fields_of(record), fields(x), fields(y), strict=True):
+        expanded = same_rows(first, kernels.expand(values_of(condition), like.ndim))
+        chosen.append(values_of(where(expanded, a, b)))
     return checks.guard(same_rows(first, structure.unflatten(chosen)))
 
 
@@ -180,21 +180,21 @@ def where(condition: Any, x: Any, y: Any) -> Ragged:
     """
     if not any(map(is_ragged, (condition, x, y))):
         raise TypeError("ragged.where needs at least one Ragged. For arrays, use jnp.where.")
-    if any(is_ragged(r) and is_record(r.values) for r in (x, y)):
+    if any(_holds_record(r) for r in (x, y)):
         return _where_records(condition, x, y)
     return _apply(jnp.where, condition, _like(x, y), _like(y, x))
 
 
 @jax.jit
-def _matmul(offsets: Offsets, x: Slots, matrix: Array) -> Slots:
+def _matmul(offsets: Offsets, x: Slots, matrix: Array) -> Shaped[Array, "capacity ..."]:
     real = kernels.valid(offsets, len(x))
     return kernels.masked(real, jnp.tensordot(kernels.masked(real, x), matrix, axes=1))
 
 
 def matmul(self: Ragged, matrix: Any) -> Ragged:
     """Contracts the last feature axis with a matrix or a vector."""
-    x = _layout.plain_values(self, "@")
-    shape = _layout.shape(matrix) if is_ragged(matrix) else as_array(matrix, "matrix").shape
+    x = plain_values(self, "@")
+    shape = layout.shape(matrix) if is_ragged(matrix) else as_array(matrix, "matrix").shape
     if is_ragged(matrix) or x.ndim == 1 or len(shape) not in (1, 2) or shape[0] != x.shape[-1]:
         raise ValueError(
             "r @ matrix contracts the last feature axis of r with the first axis of a matrix or "

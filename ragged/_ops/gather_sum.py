@@ -1,28 +1,24 @@
 """Summing entries of a table, row by row."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, Int32, PyTree
+from jaxtyping import Array, Int, Int32, Shaped
 
 from .. import _kernels as kernels
-from .._core import dtypes as _dtypes
-from .._core import layout as _layout
+from .._core import dtypes, layout
 from .._core.arguments import as_integers, as_values
-from .._core.base import require_ragged
+from .._core.base import ArrayOrRecord, Ragged, require_ragged
 from .._core.checks import Checks
-from .._core.construct import num_slots
-from .._kernels import Offsets, PerRow, Slots
-from .._kernels.portable.gather_sum import Indices, Table
-from .._kernels.rules import gather_sum as gathering
+from .._core.fields import num_slots, plain_values
+from .._kernels import Indices, Offsets, Table
 
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+# Their features broadcast against the table's, and so do those of the result.
+_Weights = Shaped[Array, "capacity ..."]
+_Sums = Shaped[Array, "rows ..."]
 
 
 def _as_int32(offsets: Offsets, indices: Int[Array, " capacity"]) -> Indices:
@@ -34,7 +30,7 @@ def _as_int32(offsets: Offsets, indices: Int[Array, " capacity"]) -> Indices:
 
 @jax.jit
 def _traced_range(offsets: Offsets, indices: Int[Array, " capacity"]) -> Int32[Array, " 2"]:
-    return gathering.index_range(offsets, _as_int32(offsets, indices))
+    return jnp.stack(kernels.index_range(offsets, _as_int32(offsets, indices)))
 
 
 def _check_range(
@@ -60,11 +56,11 @@ def _check_range(
     )
 
 
-def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: Slots) -> PerRow:
+def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: _Weights) -> _Sums:
     """Maps over the feature axes along which the weights vary."""
     axis = next((a for a in range(1, weights.ndim) if weights.shape[a] != 1), None)
     if axis is None:
-        return gathering.gather_sum(offsets, indices, table, weights.reshape(len(indices)))
+        return kernels.gather_sum(offsets, indices, table, weights.reshape(len(indices)))
     shared = table.shape[axis] == 1
     member = functools.partial(_weighted, offsets, indices)
     mapped = jax.vmap(member, (None if shared else axis, axis), axis)
@@ -73,14 +69,14 @@ def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: Slots) 
 
 @jax.jit
 def _sum_field(
-    offsets: Offsets, indices: Int[Array, " capacity"], table: Table, weights: Slots | None
-) -> PerRow:
-    dtype = _dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
-    wide, indices = kernels.wide(dtype), _as_int32(offsets, indices)
-    if table.dtype != wide and not (table.dtype in gathering.HALVES and wide == jnp.float32):
+    offsets: Offsets, indices: Int[Array, " capacity"], table: Table, weights: _Weights | None
+) -> _Sums:
+    dtype = dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
+    wide, indices = kernels.wide_dtype(dtype), _as_int32(offsets, indices)
+    if table.dtype != wide and not (table.dtype in kernels.HALVES and wide == jnp.float32):
         table = jax.lax.optimization_barrier(table).astype(wide)
     if weights is None:
-        return gathering.gather_sum(offsets, indices, table, None).astype(dtype)
+        return kernels.gather_sum(offsets, indices, table, None).astype(dtype)
     return _weighted(offsets, indices, table, kernels.cast(offsets, weights, wide)).astype(dtype)
 
 
@@ -96,7 +92,7 @@ def _check_weights(weights: tuple[int, ...], features: tuple[int, ...]) -> None:
         )
 
 
-def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> PyTree[PerRow]:
+def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> ArrayOrRecord:
     """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
 
     It is a sparse matrix product, or an embedding bag. An empty row gives 0.
@@ -111,7 +107,7 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Py
     [110.0, 0.0, 1.0]
     """
     offsets, checks = require_ragged(indices, "indices").offsets, Checks()
-    slots, table = _layout.plain_values(indices, "indices"), as_values(table, "table")
+    slots, table = plain_values(indices, "indices"), as_values(table, "table")
     if slots.size and not jnp.issubdtype(slots.dtype, jnp.integer):
         raise TypeError(
             f"indices must be integers, but the dtype is {slots.dtype}.\n"
@@ -124,10 +120,10 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Py
         )
     factors = None
     if weights is not None:
-        features = _layout.plain_values(require_ragged(weights, "weights"), "weights").shape[1:]
+        features = plain_values(require_ragged(weights, "weights"), "weights").shape[1:]
         for field in jax.tree.leaves(table):
             _check_weights(features, field.shape[1:])
-        factors = _layout.aligned_values(indices, weights, checks)
+        factors = layout.aligned_values(indices, weights, checks)
     _check_range(offsets, slots, num_slots(table), checks)
     # Guarding the offsets saves a pass over the result, and reaches the gradients too.
     offsets = checks.guard(offsets)

@@ -1,25 +1,21 @@
 """Reads `r[index]`, and hands each axis to the operation for it."""
 
-from __future__ import annotations
-
 import operator
-from typing import TYPE_CHECKING, Any, overload
+from types import EllipsisType
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core import layout as _layout
-from .._core import records as _records
+from .._core import records
 from .._core.arguments import as_integers, as_numbers
-from .._core.base import INT32_MAX, is_ragged, offsets_of, same_rows
+from .._core.base import INT32_MAX, ArrayOrRecord, Ragged, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
-from .._io.lists import cut_at
-from .._kernels import is_traced, opaque
-from . import select as _select
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .._core.fields import cut_at, map_fields, plain_values
+from .._kernels import hide_constant, is_traced
+from . import select
+from .pick import take_position
 
 _ALL = slice(None)
 
@@ -88,7 +84,7 @@ def _read_features(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _by_features(r: Ragged, index: tuple[Any, ...]) -> Ragged:
-    def select(x: jax.Array) -> jax.Array:
+    def index_field(x: jax.Array) -> jax.Array:
         try:  # JAX would clamp an index that is out of range.
             np.broadcast_to(0, x.shape[1:])[index]
         except IndexError as error:
@@ -96,30 +92,30 @@ def _by_features(r: Ragged, index: tuple[Any, ...]) -> Ragged:
                 f"The index does not fit the feature shape {x.shape[1:]}: {error}.\n"
                 "For one element a row, use r[:, i] or r.pick."
             ) from None
-        return opaque(x)[:, *index]
+        return hide_constant(x)[:, *index]
 
     if all(x is ... for x in index):
         return r
-    return same_rows(r, jax.tree.map(select, r.values))
+    return same_rows(r, map_fields(index_field, r))
 
 
 def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
-    x = _layout.plain_values(index, "An index")
+    x = plain_values(index, "An index")
     if x.dtype == bool:
-        return _select.filter(r, index)
+        return select.filter(r, index)
     if x.ndim != 1 or (x.size and not jnp.issubdtype(x.dtype, jnp.integer)):
         raise TypeError(
             "A Ragged index holds one flag or one integer position an element, but this one has "
             f"dtype {x.dtype} and shape {index.shape}.\nPass a comparison such as r > 0, or "
             "convert positions with .astype(int)."
         )
-    return _select.take_positions(r, index)
+    return select.take_positions(r, index)
 
 
 def _by_rows(r: Ragged, rows: Any) -> Ragged:
     if isinstance(rows, slice):
         advice = "Use r.take_rows(start + jnp.arange(count), capacity=...)."
-        return _select.slice_rows(r, _read_slice(rows, advice))
+        return select.slice_rows(r, _read_slice(rows, advice))
     names = isinstance(rows, list) and any(isinstance(x, str) for x in rows[:1])
     if names or not _is_sequence(rows):
         raise TypeError(
@@ -132,7 +128,7 @@ def _by_rows(r: Ragged, rows: Any) -> Ragged:
         _require_concrete("r[rows]", "rows", r.offsets, rows)
     else:
         _require_concrete("r[mask]", "jnp.flatnonzero(mask, size=...)", r.offsets)
-    return _select.take_rows(r, rows)
+    return select.take_rows(r, rows)
 
 
 def _require_concrete(form: str, rows: str, *arrays: Any) -> None:
@@ -145,15 +141,15 @@ def _require_concrete(form: str, rows: str, *arrays: Any) -> None:
 
 def _by_positions(r: Ragged, positions: Any) -> Any:
     if not isinstance(positions, slice):
-        return _select.take_position(r, as_integers(positions, "The position"))
+        return take_position(r, as_integers(positions, "The position"))
     cut = _read_slice(positions, None)
-    return _select.slice_each_row(r, cut.start, cut.stop, cut.step or 1)
+    return select.slice_each_row(r, cut.start, cut.stop, cut.step or 1)
 
 
 def _in_one_row(r: Ragged, row: Any, positions: Any) -> Any:
     _require_concrete("r[i]", "[i]", r.offsets, row, positions)
     row = operator.index(row)
-    _select.check_rows(row, len(r), Checks())
+    select.check_rows(row, len(r), Checks())
     start, end = np.asarray(r.offsets)[row % len(r) :][:2].tolist()
     if isinstance(positions, slice):
         positions = _read_slice(positions, "Use r[:, start:stop] first.")
@@ -187,11 +183,25 @@ def _split(items: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
     return rows, positions, _read_features(items[count:])
 
 
+# For a type checker: an integer on either of the first two axes removes the ragged axis.
+_Integer = int | np.integer
+_Rows = slice | list[Any] | range | np.ndarray | jax.Array
+_Rest = tuple[Any, ...]
+
+
 @overload
-def getitem(self: Ragged, index: str | slice | Ragged | tuple[slice, slice]) -> Ragged: ...
+def getitem(self: Ragged, index: tuple[_Rows, _Integer, *_Rest]) -> ArrayOrRecord: ...
 @overload
-def getitem(self: Ragged, index: Any) -> Any: ...
-def getitem(self: Ragged, index: Any) -> Any:
+def getitem(self: Ragged, index: _Integer | tuple[_Integer, *_Rest]) -> ArrayOrRecord: ...
+@overload
+def getitem(self: Ragged, index: tuple[_Rows, slice | EllipsisType, *_Rest]) -> Ragged: ...
+@overload
+def getitem(self: Ragged, index: EllipsisType | tuple[EllipsisType, *_Rest]) -> Ragged: ...
+@overload
+def getitem(self: Ragged, index: str | Ragged | _Rows) -> Ragged: ...
+@overload
+def getitem(self: Ragged, index: object) -> ArrayOrRecord | Ragged: ...
+def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
     """Index the rows, the ragged axis and the features, in that order, or take a field.
 
     - `r[i]` is one row as an array, and `r[rows]` the rows at some indices or under a mask.
@@ -212,7 +222,7 @@ def getitem(self: Ragged, index: Any) -> Any:
     offsets_of(self)
     items = index if isinstance(index, tuple) else (index,)
     if len(items) == 1 and isinstance(items[0], str):
-        return _records.field(self, items[0])
+        return records.field(self, items[0])
     if len(items) == 1 and is_ragged(items[0]):
         return _by_ragged(self, items[0])
     rows, positions, features = _split(items)

@@ -1,25 +1,19 @@
 """To and from rectangular arrays."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int32, PyTree
+from jaxtyping import Array, Bool, Int32
 
 from .. import _kernels as kernels
-from .._core import offsets as _offsets
 from .._core.arguments import as_array, as_fills, as_size, as_values, as_vector, on_device
-from .._core.base import build, offsets_of
+from .._core.base import ArrayOrRecord, Ragged, build, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
-from .._kernels import Offsets, Slots
-from .._kernels.rules.sources import gather, kept_slots
-from .concat import run_sources
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+from .._core.fields import copy_runs, fields_of, gather, record_like, values_of
+from .._core.offsets import check_fits, checked_offsets
+from .._kernels import Offsets, kept_slots
 
 
 def _as_mask(mask: Any, shape: tuple[int, ...]) -> Any:
@@ -79,21 +73,21 @@ def from_padded(
     else:
         mask = _as_mask(mask, (rows, width))
         lengths = numpy_if_concrete(mask)[1].sum(axis=1, dtype="int32")
-    offsets = _offsets.from_lengths(lengths, checks)
+    offsets = checked_offsets(lengths, checks)
     if capacity < size:
-        _offsets.check_fits(offsets[-1], capacity, checks)
+        check_fits(offsets[-1], capacity, checks)
     offsets = on_device(offsets)
-    if mask is None:
-        sources = run_sources(offsets, width * jnp.arange(rows, dtype=jnp.int32), capacity)
-    else:
-        sources = _true_places(mask, capacity)
     flat = jax.tree.map(lambda x: x.reshape(size, *x.shape[2:]), padded)
-    return checks.guard(build(cls, gather(offsets, flat, sources), offsets))
+    if mask is None:
+        values = copy_runs(offsets, flat, width * jnp.arange(rows, dtype=jnp.int32), capacity)
+    else:
+        values = gather(offsets, flat, _true_places(mask, capacity))
+    return checks.guard(build(cls, values, offsets))
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _pad(
-    offsets: Offsets, fields: list[Slots], fills: list[Array], width: int
+    offsets: Offsets, fields: list[Array], fills: list[Array], width: int
 ) -> tuple[list[Array], Bool[Array, "rows width"]]:
     offsets = jax.lax.optimization_barrier(offsets)
     positions = jnp.arange(width, dtype=jnp.int32)[None]
@@ -105,7 +99,7 @@ def _pad(
 
 def to_padded(
     self: Ragged, width: int | None = None, *, fill: Any = 0, truncate: bool = False
-) -> tuple[PyTree[Array], Bool[Array, "rows width"]]:
+) -> tuple[ArrayOrRecord, Bool[Array, "rows width"]]:
     """Returns `(padded, mask)`: the rows as `[rows, width, *features]`, and where they are.
 
     `width` is static, and defaults to the longest row if the offsets are concrete. A longer
@@ -133,6 +127,5 @@ def to_padded(
             longest=longest,
             width=width,
         )
-    fields, structure = jax.tree.flatten(self.values)
-    padded, mask = _pad(self.offsets, fields, as_fills(fill, self.values), width)
-    return checks.guard((structure.unflatten(padded), mask))
+    padded, mask = _pad(self.offsets, fields_of(self), as_fills(fill, values_of(self)), width)
+    return checks.guard((record_like(self, padded), mask))

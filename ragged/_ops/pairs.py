@@ -1,30 +1,24 @@
 """All pairs, or larger tuples, of the elements in a row."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import math
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Int32, PyTree
+from jaxtyping import Array, Int32
 
 from .. import _kernels as kernels
-from .._core import offsets as _offsets
-from .._core import result_size as _counts
-from .._core.arguments import AnyArray, as_size, on_device
-from .._core.base import INT32_MAX, build, offsets_of, require_ragged
+from .._core.arguments import as_size, on_device
+from .._core.base import INT32_MAX, Ragged, build, offsets_of, require_ragged
 from .._core.checks import Checks, numpy_if_concrete
-from .._kernels import Offsets, Slots
-from .._kernels.rules.sources import combination_slots, gather
-from .concat import run_sources
+from .._core.fields import copy_runs, gather, values_of
+from .._core.layout import repeat_per_row
+from .._core.offsets import to_offsets
+from .._core.result_size import TOO_MANY, size_result
+from .._kernels import AnyArray, Offsets, SlotTree, combination_slots
 from .select import require_same_num_rows
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 
 def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows"]:
@@ -36,13 +30,13 @@ def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows
         # count * factor // k, in parts that never exceed the final count.
         factor = xp.maximum(lengths - n + k, 0)
         count = count // k * factor + count % k * factor // k
-    return xp.where(lengths > longest, _counts.TOO_MANY, count)
+    return xp.where(lengths > longest, TOO_MANY, count)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _combine(r: Ragged, offsets: Offsets, n: int, capacity: int) -> list[PyTree[Slots]]:
+def _combine(r: Ragged, offsets: Offsets, n: int, capacity: int) -> list[SlotTree]:
     sources = combination_slots(offsets, r.offsets, size=(n, capacity))
-    return [gather(offsets, r.values, sources, k) for k in range(n)]
+    return [gather(offsets, values_of(r), sources, k) for k in range(n)]
 
 
 def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[Ragged, ...]:
@@ -59,21 +53,21 @@ def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[
     n, checks = as_size(n, "n"), Checks()
     if n == 0:
         raise ValueError("combinations needs n of at least 1, but got 0. For pairs, pass 2.")
-    offsets, size = _counts.sized("combinations", _choose(xp.diff(bounds), n), capacity, checks)
+    offsets, size = size_result("combinations", _choose(xp.diff(bounds), n), capacity, checks)
     # The values depend on the offsets, so guarding those spares a pass over every member.
     offsets = checks.guard(offsets)
     return tuple(build(type(self), x, offsets) for x in _combine(self, offsets, n, size))
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _pair(a: Ragged, b: Ragged, capacity: int) -> tuple[PyTree[Slots], PyTree[Slots], Offsets]:
+def _pair(a: Ragged, b: Ragged, capacity: int) -> tuple[SlotTree, SlotTree, Int32[Array, " _"]]:
     """The two members, and the offsets that give each slot of `a` its run of pairs."""
     theirs = lax.optimization_barrier(b.offsets)
-    runs = _offsets.accumulate(kernels.broadcast(a.offsets, jnp.diff(theirs), a.capacity))
+    runs = to_offsets(kernels.broadcast(a.offsets, jnp.diff(theirs), a.capacity))
     starts = kernels.broadcast(a.offsets, theirs[:-1], a.capacity)
-    values = lax.optimization_barrier(a.values)
+    values = lax.optimization_barrier(values_of(a))
     left = jax.tree.map(lambda x: kernels.broadcast(runs, x, capacity), values)
-    return left, gather(runs, b.values, run_sources(runs, starts, capacity)), runs
+    return left, copy_runs(runs, values_of(b), starts, capacity), runs
 
 
 def cartesian(
@@ -93,11 +87,11 @@ def cartesian(
     require_same_num_rows(require_ragged(a, "a"), require_ragged(b, "b"), "cartesian's operands")
     xp, ours, theirs = numpy_if_concrete(a.offsets, b.offsets)
     m, n, checks = xp.diff(ours), xp.diff(theirs), Checks()
-    counts = xp.where(m > INT32_MAX // xp.maximum(n, 1), _counts.TOO_MANY, m * n)
-    offsets, size = _counts.sized("cartesian", counts, capacity, checks)
+    counts = xp.where(m > INT32_MAX // xp.maximum(n, 1), TOO_MANY, m * n)
+    offsets, size = size_result("cartesian", counts, capacity, checks)
     *columns, runs = _pair(a, b, size)
     if per_element and xp is not jnp and kernels.is_traced(runs):
-        runs = on_device(_offsets.accumulate(_counts.per_slot(ours, n, a.capacity)))
+        runs = on_device(to_offsets(repeat_per_row(ours, n, a.capacity)))
     # Guarded once, so that the members share their offsets and need no comparing.
     columns, offsets = checks.guard((columns, runs if per_element else offsets))
     return tuple(build(type(a), x, offsets) for x in columns)

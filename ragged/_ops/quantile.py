@@ -1,31 +1,26 @@
 """Reductions that read a sorted row."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack, overload
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
-from .._core import dtypes as _dtypes
-from .._core.arguments import AnyArray, as_array
-from .._core.base import is_ragged
+from .. import _kernels as kernels
+from .._core import dtypes
+from .._core.arguments import as_array
+from .._core.base import ArrayOrRecord, Ragged, is_ragged
 from .._core.checks import Checks, numpy_if_concrete
-from .._kernels import PerRow, Slots, expand, masked, resize, wide
-from .._kernels.rules import sort as sorting
-from .axes import Groups, reduction
+from .._kernels import AnyArray, PerRow, Slots, expand, masked, resize, wide_dtype
+from .axes import FeatureAxis, FillOptions, Groups, RowAxis, reduction
 from .reduce import with_fill
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 
 def _result_dtype(dtype: Any) -> Any:
-    return _dtypes.of_mean(_dtypes.of_max(dtype))
+    return dtypes.of_mean(dtypes.of_max(dtype))
 
 
-def _interpolate(low: PerRow, high: PerRow, fraction: PerRow) -> PerRow:
+def _interpolate(low: PerRow, high: PerRow, fraction: Float[Array, "rows ..."]) -> PerRow:
     """Exact at both ends and between equal values. An infinity with no weight is ignored."""
     low = jnp.where((fraction == 1) & ~jnp.isfinite(low), high, low)
     high = jnp.where((fraction == 0) & ~jnp.isfinite(high), low, high)
@@ -59,11 +54,11 @@ def _locate(
 
 def _quantile(groups: Groups, x: Slots, fill: Array, q: Array | None) -> PerRow:
     dtype = _result_dtype(x.dtype)
-    x = groups.cast(x, wide(dtype))
+    x = groups.cast(x, wide_dtype(dtype))
     if groups.where is not None:
         x = masked(groups.members(), x, jnp.inf)  # After every number, and before NaN.
     offsets = jax.lax.optimization_barrier(groups.offsets)
-    x = resize(sorting.sort(offsets, x), max(1, len(x)))
+    x = resize(kernels.sort(offsets, x), max(1, len(x)))
 
     def read(slots: Int32[Array, "rows ..."]) -> PerRow:
         slots = jnp.broadcast_to(slots, (len(slots), *x.shape[1:]))
@@ -85,6 +80,12 @@ def _reduce(
     return reduction(r, _quantile, axis, where, keepdims, arguments)
 
 
+@overload
+def median(self: Ragged, axis: RowAxis = 1, **options: Unpack[FillOptions]) -> ArrayOrRecord: ...
+@overload
+def median(self: Ragged, axis: FeatureAxis, **options: Unpack[FillOptions]) -> Ragged: ...
+@overload
+def median(self: Ragged, axis: int, **options: Unpack[FillOptions]) -> ArrayOrRecord | Ragged: ...
 def median(
     self: Ragged,
     axis: int | None = 1,
@@ -92,7 +93,7 @@ def median(
     where: Ragged | None = None,
     keepdims: bool = False,
     fill: Any = jnp.nan,
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The median of each row. An empty row gives `fill`, and a row with NaN gives NaN.
 
     >>> Ragged.from_rows([[9.0, 1.0, 2.0, 4.0], [], [5.0]]).median().tolist()
@@ -101,6 +102,16 @@ def median(
     return _reduce(self, None, axis, where, keepdims, fill)
 
 
+@overload
+def quantile(
+    self: Ragged, q: Any, axis: RowAxis = 1, **options: Unpack[FillOptions]
+) -> ArrayOrRecord: ...
+@overload
+def quantile(self: Ragged, q: Any, axis: FeatureAxis, **options: Unpack[FillOptions]) -> Ragged: ...
+@overload
+def quantile(
+    self: Ragged, q: Any, axis: int, **options: Unpack[FillOptions]
+) -> ArrayOrRecord | Ragged: ...
 def quantile(
     self: Ragged,
     q: Any,
@@ -109,7 +120,7 @@ def quantile(
     where: Ragged | None = None,
     keepdims: bool = False,
     fill: Any = jnp.nan,
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The quantile `q` of each row, interpolated linearly. An empty row gives `fill`.
 
     `q` lies in `[0, 1]`, and may be traced. A vector of them adds a first axis to the result,

@@ -1,64 +1,70 @@
 """Reductions. Each is a short worker on `Groups`, so that it serves every axis."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack, overload
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._core import dtypes as _dtypes
+from .._core import dtypes
 from .._core.arguments import as_fills
-from .._core.base import offsets_of
-from .._kernels import Op, PerRow, Slots, masked, wide
-from .axes import Groups, reduction
+from .._core.base import ArrayOrRecord, Ragged
+from .._core.fields import values_of
+from .._kernels import Op, PerRow, Slots, masked, wide_dtype
+from .axes import FeatureAxis, FillOptions, Groups, Options, RowAxis, reduction
 
-if TYPE_CHECKING:
-    from .._ragged import Ragged
+
+class _InitialOptions(Options, total=False):
+    initial: Any
+
+
+class _VarianceOptions(FillOptions, total=False):
+    ddof: float
 
 
 def _accumulate(op: Op, groups: Groups, x: Slots) -> PerRow:
-    return groups.reduce(x, op, _dtypes.of_sum(x.dtype))
+    return groups.reduce(x, op, dtypes.of_sum(x.dtype))
 
 
-def _test(op: Op, groups: Groups, x: Slots) -> PerRow:
+def _truth(op: Op, groups: Groups, x: Slots) -> PerRow:
     return groups.reduce(groups.cast(x, bool), op)
 
 
 def _extreme(op: Op, groups: Groups, x: Slots, initial: Array | None) -> PerRow:
-    out = groups.reduce(x.astype(_dtypes.of_max(x.dtype)), op)
+    out = groups.reduce(x.astype(dtypes.of_max(x.dtype)), op)
     if initial is None:
         return out
     return (lax.max if op == "max" else lax.min)(out, jnp.broadcast_to(initial, out.shape))
 
 
 def _find(op: Op, groups: Groups, x: Slots) -> PerRow:
-    x = lax.stop_gradient(x.astype(_dtypes.of_max(x.dtype)))
+    x = lax.stop_gradient(x.astype(dtypes.of_max(x.dtype)))
     return groups.find(x, groups.reduce(x, op))
 
 
 def _logsumexp(groups: Groups, x: Slots) -> PerRow:
-    return groups.reduce(x, "logsumexp", _dtypes.of_logsumexp(x.dtype))
+    return groups.reduce(x, "logsumexp", dtypes.of_logsumexp(x.dtype))
 
 
-def _per_member(groups: Groups, total: PerRow) -> PerRow:
+def _divide_by_count(groups: Groups, total: PerRow) -> PerRow:
     return total / jnp.maximum(groups.count(total.ndim), 1).astype(total.dtype)
 
 
 def _mean(groups: Groups, x: Slots, fill: Array) -> PerRow:
-    dtype = _dtypes.of_mean(x.dtype)
-    out = _per_member(groups, groups.reduce(x, dtype=wide(dtype))).astype(dtype)
+    dtype = dtypes.of_mean(x.dtype)
+    out = _divide_by_count(groups, groups.reduce(x, dtype=wide_dtype(dtype))).astype(dtype)
     return masked(groups.count(x.ndim) > 0, out, fill)
 
 
-def _spread(root: bool, groups: Groups, x: Slots, fill: Array, ddof: Array) -> PerRow:
-    dtype, fixed = _dtypes.of_var(x.dtype), lax.stop_gradient(x)
+def _variance(root: bool, groups: Groups, x: Slots, fill: Array, ddof: Array) -> PerRow:
+    dtype, fixed = dtypes.of_var(x.dtype), lax.stop_gradient(x)
     # The mean is refined once, which makes it exact on a constant row. Otherwise its rounding
     # error would pass for spread, and give std a gradient of order 1.
-    rough = _per_member(groups, groups.reduce(fixed, dtype=wide(_dtypes.of_mean(x.dtype))))
-    centre = rough + _per_member(groups, groups.deviation(x, rough, squared=False))
+    rough = _divide_by_count(
+        groups, groups.reduce(fixed, dtype=wide_dtype(dtypes.of_mean(x.dtype)))
+    )
+    centre = rough + _divide_by_count(groups, groups.deviation(x, rough, squared=False))
     squares = groups.deviation(x, centre, squared=True)
     count = groups.count(x.ndim).astype(squares.dtype)
     freedom = count - jnp.asarray(ddof, squares.dtype)
@@ -71,22 +77,28 @@ def _spread(root: bool, groups: Groups, x: Slots, fill: Array, ddof: Array) -> P
 
 # Made once, because a worker is part of the jit cache key.
 _sum, _prod = (functools.partial(_accumulate, op) for op in ("sum", "prod"))
-_any, _all = (functools.partial(_test, op) for op in ("max", "min"))
+_any, _all = (functools.partial(_truth, op) for op in ("max", "min"))
 _max, _min = (functools.partial(_extreme, op) for op in ("max", "min"))
 _argmax, _argmin = (functools.partial(_find, op) for op in ("max", "min"))
-_var, _std = (functools.partial(_spread, root) for root in (False, True))
+_var, _std = (functools.partial(_variance, root) for root in (False, True))
 
 
 def with_fill(r: Ragged, fill: Any, name: str, dtype: Any, *rest: Any) -> list[tuple[Any, ...]]:
-    offsets_of(r)
+    values = values_of(r)
     if fill is None and name == "fill":
         raise TypeError("fill must be a number, but it is None. Leave it out to get NaN.")
-    return [(f, *rest) for f in as_fills(fill, r.values, name, dtype)]
+    return [(f, *rest) for f in as_fills(fill, values, name, dtype)]
 
 
+@overload
+def sum(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+@overload
+def sum(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+@overload
+def sum(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def sum(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The sum of each row. An empty row gives 0.
 
     Every reduction works on a record field by field, and takes these arguments:
@@ -103,9 +115,15 @@ def sum(
     return reduction(self, _sum, axis, where, keepdims)
 
 
+@overload
+def prod(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+@overload
+def prod(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+@overload
+def prod(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def prod(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The product of each row, differentiable at zeros. An empty row gives 1.
 
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).prod()
@@ -114,9 +132,15 @@ def prod(
     return reduction(self, _prod, axis, where, keepdims)
 
 
+@overload
+def any(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+@overload
+def any(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+@overload
+def any(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def any(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """Whether any element of each row is true. An empty row gives False.
 
     >>> (Ragged.from_rows([[1.0, 3.0], [], [5.0]]) > 4).any().tolist()
@@ -125,9 +149,15 @@ def any(
     return reduction(self, _any, axis, where, keepdims)
 
 
+@overload
+def all(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+@overload
+def all(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+@overload
+def all(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def all(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """Whether all elements of each row are true. An empty row gives True.
 
     >>> (Ragged.from_rows([[1.0, 3.0], [], [5.0]]) > 4).all().tolist()
@@ -136,6 +166,12 @@ def all(
     return reduction(self, _all, axis, where, keepdims)
 
 
+@overload
+def max(self: Ragged, axis: RowAxis = 1, **options: Unpack[_InitialOptions]) -> ArrayOrRecord: ...
+@overload
+def max(self: Ragged, axis: FeatureAxis, **options: Unpack[_InitialOptions]) -> Ragged: ...
+@overload
+def max(self: Ragged, axis: int, **options: Unpack[_InitialOptions]) -> ArrayOrRecord | Ragged: ...
 def max(
     self: Ragged,
     axis: int | None = 1,
@@ -143,7 +179,7 @@ def max(
     where: Ragged | None = None,
     keepdims: bool = False,
     initial: Any = None,
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The largest of each row and `initial`. Ties share the gradient equally.
 
     An empty row gives `initial`, or else -inf or the dtype's lowest integer.
@@ -151,10 +187,16 @@ def max(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).max().tolist()
     [3.0, -inf, 5.0]
     """
-    arguments = with_fill(self, initial, "initial", _dtypes.of_max)
+    arguments = with_fill(self, initial, "initial", dtypes.of_max)
     return reduction(self, _max, axis, where, keepdims, arguments)
 
 
+@overload
+def min(self: Ragged, axis: RowAxis = 1, **options: Unpack[_InitialOptions]) -> ArrayOrRecord: ...
+@overload
+def min(self: Ragged, axis: FeatureAxis, **options: Unpack[_InitialOptions]) -> Ragged: ...
+@overload
+def min(self: Ragged, axis: int, **options: Unpack[_InitialOptions]) -> ArrayOrRecord | Ragged: ...
 def min(
     self: Ragged,
     axis: int | None = 1,
@@ -162,7 +204,7 @@ def min(
     where: Ragged | None = None,
     keepdims: bool = False,
     initial: Any = None,
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The smallest of each row and `initial`. Ties share the gradient equally.
 
     An empty row gives `initial`, or else +inf or the dtype's highest integer.
@@ -170,13 +212,19 @@ def min(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).min(initial=4).tolist()
     [1.0, 4.0, 4.0]
     """
-    arguments = with_fill(self, initial, "initial", _dtypes.of_max)
+    arguments = with_fill(self, initial, "initial", dtypes.of_max)
     return reduction(self, _min, axis, where, keepdims, arguments)
 
 
+@overload
+def argmax(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+@overload
+def argmax(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+@overload
+def argmax(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def argmax(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The position of the first largest element, or NaN, in each row. An empty row gives -1.
 
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).argmax().tolist()
@@ -185,9 +233,15 @@ def argmax(
     return reduction(self, _argmax, axis, where, keepdims)
 
 
+@overload
+def argmin(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+@overload
+def argmin(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+@overload
+def argmin(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def argmin(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The position of the first smallest element, or NaN, in each row. An empty row gives -1.
 
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).argmin().tolist()
@@ -196,6 +250,12 @@ def argmin(
     return reduction(self, _argmin, axis, where, keepdims)
 
 
+@overload
+def mean(self: Ragged, axis: RowAxis = 1, **options: Unpack[FillOptions]) -> ArrayOrRecord: ...
+@overload
+def mean(self: Ragged, axis: FeatureAxis, **options: Unpack[FillOptions]) -> Ragged: ...
+@overload
+def mean(self: Ragged, axis: int, **options: Unpack[FillOptions]) -> ArrayOrRecord | Ragged: ...
 def mean(
     self: Ragged,
     axis: int | None = 1,
@@ -203,16 +263,22 @@ def mean(
     where: Ragged | None = None,
     keepdims: bool = False,
     fill: Any = jnp.nan,
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The mean of each row. An empty row gives `fill`.
 
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).mean(fill=0).tolist()
     [2.0, 0.0, 5.0]
     """
-    arguments = with_fill(self, fill, "fill", _dtypes.of_mean)
+    arguments = with_fill(self, fill, "fill", dtypes.of_mean)
     return reduction(self, _mean, axis, where, keepdims, arguments)
 
 
+@overload
+def var(self: Ragged, axis: RowAxis = 1, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord: ...
+@overload
+def var(self: Ragged, axis: FeatureAxis, **options: Unpack[_VarianceOptions]) -> Ragged: ...
+@overload
+def var(self: Ragged, axis: int, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord | Ragged: ...
 def var(
     self: Ragged,
     axis: int | None = 1,
@@ -221,16 +287,22 @@ def var(
     keepdims: bool = False,
     ddof: float = 0,
     fill: Any = jnp.nan,
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The variance of each row. A row of `ddof` elements or fewer gives `fill`.
 
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).var().tolist()
     [1.0, nan, 0.0]
     """
-    arguments = with_fill(self, fill, "fill", _dtypes.of_var, ddof)
+    arguments = with_fill(self, fill, "fill", dtypes.of_var, ddof)
     return reduction(self, _var, axis, where, keepdims, arguments)
 
 
+@overload
+def std(self: Ragged, axis: RowAxis = 1, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord: ...
+@overload
+def std(self: Ragged, axis: FeatureAxis, **options: Unpack[_VarianceOptions]) -> Ragged: ...
+@overload
+def std(self: Ragged, axis: int, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord | Ragged: ...
 def std(
     self: Ragged,
     axis: int | None = 1,
@@ -239,19 +311,25 @@ def std(
     keepdims: bool = False,
     ddof: float = 0,
     fill: Any = jnp.nan,
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """The square root of `var`. A constant row has gradient 0.
 
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).std().tolist()
     [1.0, nan, 0.0]
     """
-    arguments = with_fill(self, fill, "fill", _dtypes.of_var, ddof)
+    arguments = with_fill(self, fill, "fill", dtypes.of_var, ddof)
     return reduction(self, _std, axis, where, keepdims, arguments)
 
 
+@overload
+def logsumexp(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+@overload
+def logsumexp(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+@overload
+def logsumexp(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def logsumexp(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
-) -> Any:
+) -> ArrayOrRecord | Ragged:
     """`log(sum(exp(row)))` without overflow. An empty row gives -inf.
 
     A row of -inf gives -inf and gradient 0. A row with +inf gives +inf.

@@ -1,29 +1,22 @@
 """Drawing an element from each row."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from .. import _kernels as kernels
-from .._core import dtypes as _dtypes
-from .._core import layout as _layout
-from .._core.base import INT32_MAX
+from .._core import dtypes
+from .._core.base import INT32_MAX, Ragged
+from .._core.fields import plain_values
 from .._kernels import Offsets, Slots, masked
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 
 @jax.jit
 def _draw(offsets: Offsets, logits: Slots, key: PRNGKeyArray) -> Int[Array, "rows *features"]:
     """Inverts each row's distribution function, which takes one random number a row."""
-    offsets, dtype = lax.optimization_barrier(offsets), _dtypes.of_logsumexp(logits.dtype)
-    logits = kernels.cast(offsets, lax.stop_gradient(logits), kernels.wide(dtype))
+    offsets, dtype = lax.optimization_barrier(offsets), dtypes.of_logsumexp(logits.dtype)
+    logits = kernels.cast(offsets, lax.stop_gradient(logits), kernels.wide_dtype(dtype))
     weights = kernels.softmax(offsets, logits)
     # Rounding may move the running sum at an element of weight 0, or leave it short of 1.
     running = masked(weights > 0, kernels.scan(offsets, weights), -1)
@@ -44,4 +37,4 @@ def categorical(self: Ragged, key: PRNGKeyArray) -> Int[Array, "rows *features"]
     >>> Ragged.from_rows([[-jnp.inf, 0.0], [], [3.0]]).categorical(jax.random.key(0)).tolist()
     [1, -1, 0]
     """
-    return _draw(self.offsets, _layout.plain_values(self, "categorical"), key)
+    return _draw(self.offsets, plain_values(self, "categorical"), key)

@@ -1,30 +1,25 @@
 """Operations that give a new value for each element, from the others in its row."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from .. import _kernels as kernels
-from .._core import dtypes as _dtypes
-from .._core.base import offsets_of, same_rows
+from .._core import dtypes
+from .._core.base import Ragged, offsets_of, same_rows
 from .._core.checks import Checks
+from .._core.fields import fields_of, map_fields
 from .._kernels import Offsets, Op, Slots, masked
 from .axes import as_where, normalise_axis
 
-if TYPE_CHECKING:
-    from .._ragged import Ragged
-
 _RESULT_DTYPE = {
-    "sum": _dtypes.of_sum,
-    "prod": _dtypes.of_sum,
-    "max": _dtypes.of_max,
-    "min": _dtypes.of_max,
-    "logsumexp": _dtypes.of_logsumexp,
+    "sum": dtypes.of_sum,
+    "prod": dtypes.of_sum,
+    "max": dtypes.of_max,
+    "min": dtypes.of_max,
+    "logsumexp": dtypes.of_logsumexp,
 }
 
 
@@ -35,8 +30,7 @@ def _scan_field(offsets: Offsets, x: Slots, op: Op, reverse: bool, exclusive: bo
 
 
 def _require_ragged_axis(r: Ragged, axis: int) -> None:
-    offsets_of(r)
-    if any(normalise_axis(axis, x.ndim + 1) != 1 for x in jax.tree.leaves(r.values)):
+    if any(normalise_axis(axis, x.ndim + 1) != 1 for x in fields_of(r)):
         raise ValueError(
             f"This operation runs along each row, which is axis=1, but it got axis={axis}.\n"
             "For a feature axis, map the dense function, as in r.map(jax.nn.softmax)."
@@ -46,7 +40,7 @@ def _require_ragged_axis(r: Ragged, axis: int) -> None:
 def _scan(r: Ragged, op: Op, axis: int, reverse: bool, exclusive: bool) -> Ragged:
     _require_ragged_axis(r, axis)
     offsets, flags = offsets_of(r), (bool(reverse), bool(exclusive))
-    return same_rows(r, jax.tree.map(lambda x: _scan_field(offsets, x, op, *flags), r.values))
+    return same_rows(r, map_fields(lambda x: _scan_field(offsets, x, op, *flags), r))
 
 
 def cumsum(
@@ -114,12 +108,14 @@ def cumlogsumexp(
 
 @functools.partial(jax.jit, static_argnums=3)
 def _softmax_field(offsets: Offsets, x: Slots, where: Array | None, log: bool) -> Slots:
-    x = kernels.cast(offsets, x, _dtypes.of_logsumexp(x.dtype))
+    x = kernels.cast(offsets, x, dtypes.of_logsumexp(x.dtype))
     if where is None:
         return kernels.softmax(offsets, x, log)
     real = kernels.valid(offsets, len(x))
     where = masked(real, where)
-    out = kernels.softmax(offsets, masked(where, x.astype(kernels.wide(x.dtype)), -jnp.inf), log)
+    out = kernels.softmax(
+        offsets, masked(where, x.astype(kernels.wide_dtype(x.dtype)), -jnp.inf), log
+    )
     # Masked again, because a NaN among the other elements spreads over the whole row.
     return masked(real, masked(where, out, -jnp.inf if log else 0)).astype(x.dtype)
 
@@ -128,7 +124,7 @@ def _softmax(r: Ragged, axis: int, where: Ragged | None, log: bool) -> Ragged:
     _require_ragged_axis(r, axis)
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)
-    values = jax.tree.map(lambda x: _softmax_field(offsets, x, flags, log), r.values)
+    values = map_fields(lambda x: _softmax_field(offsets, x, flags, log), r)
     return checks.guard(same_rows(r, values))
 
 

@@ -1,9 +1,6 @@
 """Choosing rows, and elements inside rows. Each finds new offsets and a source for each slot."""
 
-from __future__ import annotations
-
-import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,35 +9,23 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, Int32, PyTree
 
 from .. import _kernels as kernels
-from .._core import layout as _layout
-from .._core import offsets as _offsets
-from .._core import result_size as _counts
-from .._core.arguments import AnyArray, as_integers, as_numbers, on_device
-from .._core.base import INT32_MAX, build, is_ragged, offsets_of, same_rows
+from .._core import layout
+from .._core.arguments import as_integers, as_numbers, on_device
+from .._core.base import INT32_MAX, Ragged, build, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
-from .._kernels import Offsets, PerRow, Slots
-from .._kernels.rules.sources import gather, kept_slots
-from .concat import pick
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
-
-
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _copy_runs(
-    offsets: Offsets, values: PyTree, starts: Int32[Array, " rows"], step: int, capacity: int
-) -> PyTree[Slots]:
-    """Row `i` copies the slots `starts[i]`, `starts[i] + step` and so on."""
-    offsets, starts = lax.optimization_barrier((offsets, starts))
-    # Both terms may wrap in int32, but their sum does not.
-    shifts = kernels.broadcast(offsets, starts - step * offsets[:-1], capacity)
-    return gather(offsets, values, shifts + step * jnp.arange(capacity, dtype=jnp.int32))
+from .._core.fields import copy_runs, gather, num_slots, plain_values, values_of
+from .._core.layout import repeat_per_row
+from .._core.offsets import to_offsets
+from .._core.result_size import size_result
+from .._kernels import AnyArray, Offsets, SlotTree, kept_slots
 
 
 def _from_runs(r: Ragged, starts: AnyArray, lengths: AnyArray, step: int = 1) -> Ragged:
     """For runs that do not overlap, and so fit in the capacity of `r`."""
-    offsets = on_device(_offsets.accumulate(lengths))
-    return build(type(r), _copy_runs(offsets, r.values, starts, step, _layout.capacity(r)), offsets)
+    offsets = on_device(to_offsets(lengths))
+    return build(
+        type(r), copy_runs(offsets, values_of(r), starts, layout.capacity(r), step), offsets
+    )
 
 
 def require_same_num_rows(r: Ragged, other: Ragged, what: str) -> None:
@@ -62,7 +47,7 @@ def check_rows(rows: Any, num_rows: int, checks: Checks) -> None:
     )
 
 
-def _as_rows(rows: Any, num_rows: int) -> Int32[AnyArray, " chosen"]:
+def _as_row_indices(rows: Any, num_rows: int) -> Int32[AnyArray, " chosen"]:
     rows = as_numbers(rows, "rows")
     if rows.ndim != 1:
         raise ValueError(
@@ -94,13 +79,13 @@ def take_rows(self: Ragged, rows: Any, *, capacity: int | None = None) -> Ragged
     Ragged([[3], [1, 2], [1, 2]], dtype=int32, capacity=5)
     """
     num_rows, checks = len(self), Checks()
-    rows = _as_rows(rows, num_rows)
+    rows = _as_row_indices(rows, num_rows)
     check_rows(rows, num_rows, checks)
     xp, bounds, rows = numpy_if_concrete(self.offsets, rows)
     rows = xp.clip(xp.where(rows < 0, rows + num_rows, rows), 0, num_rows)
     starts, ends = bounds[rows], bounds[xp.minimum(rows + 1, num_rows)]
-    offsets, size = _counts.sized("take_rows", ends - starts, capacity, checks)
-    values = _copy_runs(offsets, self.values, starts, 1, size)
+    offsets, size = size_result("take_rows", ends - starts, capacity, checks)
+    values = copy_runs(offsets, values_of(self), starts, size)
     return checks.guard(build(type(self), values, offsets))
 
 
@@ -129,9 +114,9 @@ def slice_each_row(r: Ragged, start: Any, stop: Any, step: int) -> Ragged:
 
 
 @jax.jit
-def _flip(offsets: Offsets, values: PyTree[Slots]) -> PyTree[Slots]:
+def _flip(offsets: Offsets, values: SlotTree) -> SlotTree:
     offsets = lax.optimization_barrier(offsets)
-    return _copy_runs(offsets, values, offsets[1:] - 1, -1, len(jax.tree.leaves(values)[0]))
+    return copy_runs(offsets, values, offsets[1:] - 1, num_slots(values), step=-1)
 
 
 def flip(self: Ragged) -> Ragged:
@@ -140,14 +125,14 @@ def flip(self: Ragged) -> Ragged:
     >>> Ragged.from_rows([[1, 2, 3], [], [4, 5]]).flip().to_list()
     [[3, 2, 1], [], [5, 4]]
     """
-    return same_rows(self, _flip(offsets_of(self), self.values))
+    return same_rows(self, _flip(offsets_of(self), values_of(self)))
 
 
 @jax.jit
 def compact(
-    offsets: Offsets, values: PyTree[Slots], keep: Bool[Array, " capacity"]
-) -> tuple[PyTree[Slots], Offsets]:
-    kept = _offsets.accumulate(kernels.reduce(offsets, keep, dtype=jnp.int32))
+    offsets: Offsets, values: SlotTree, keep: Bool[Array, " capacity"]
+) -> tuple[SlotTree, Offsets]:
+    kept = to_offsets(kernels.reduce(offsets, keep, dtype=jnp.int32))
     return gather(kept, values, kept_slots(offsets, keep)), kept
 
 
@@ -161,7 +146,7 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
     Ragged([[5, 7], [], [9]], dtype=int32, capacity=5)
     """
     offsets, checks = offsets_of(self), Checks()
-    if not is_ragged(keep) or _layout.plain_values(keep, "keep").dtype != bool:
+    if not is_ragged(keep) or plain_values(keep, "keep").dtype != bool:
         found = f"dtype {keep.dtype}" if is_ragged(keep) else f"type {type(keep).__name__}"
         raise TypeError(
             f"keep must be a boolean Ragged, but it has {found}.\n"
@@ -172,10 +157,11 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
             f"keep needs one flag an element, but its shape is {keep.shape}.\n"
             "Combine the features with keep.all(axis=-1) or keep.any(axis=-1)."
         )
-    values, kept = compact(offsets, self.values, _layout.aligned_values(self, keep, checks))
-    if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, keep.values):
+    flags = values_of(keep)
+    values, kept = compact(offsets, values_of(self), layout.aligned_values(self, keep, checks))
+    if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, flags):
         # A closed-over mask gives concrete offsets, even inside jit.
-        counts = _offsets.accumulate(np.asarray(keep.values, np.int32))
+        counts = to_offsets(np.asarray(flags, np.int32))
         kept = on_device(counts[np.asarray(keep.offsets)])
     return checks.guard(build(type(self), values, kept))
 
@@ -183,7 +169,7 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
 @jax.jit
 def _take_positions(
     offsets: Offsets, values: PyTree, wanted: Offsets, positions: Int[Array, " capacity"]
-) -> PyTree[Slots]:
+) -> SlotTree:
     offsets, positions = lax.optimization_barrier((offsets, positions))
     starts = kernels.broadcast(wanted, offsets[:-1], len(positions))
     return gather(wanted, values, starts + as_integers(positions, "positions"))
@@ -192,53 +178,19 @@ def _take_positions(
 def take_positions(r: Ragged, positions: Ragged) -> Ragged:
     """`r[positions]`. The result has the rows and the capacity of `positions`."""
     require_same_num_rows(r, positions, "A Ragged and its positions")
-    size, checks = _layout.capacity(positions), Checks()
-    xp, bounds, wanted, places = numpy_if_concrete(r.offsets, positions.offsets, positions.values)
+    given, size, checks = values_of(positions), layout.capacity(positions), Checks()
+    xp, bounds, wanted, places = numpy_if_concrete(r.offsets, positions.offsets, given)
     if xp is not np:
         places = as_integers(places, "positions")
-    lengths = _counts.per_slot(wanted, xp.diff(bounds), size)
+    lengths = repeat_per_row(wanted, xp.diff(bounds), size)
     checks.fail_if(
         (xp.arange(size, dtype="int32") < wanted[-1]) & ((places < 0) | (places >= lengths)),
         IndexError,
         "Position {position} is out of range for row {row}, which has length {length}.\n"
         "Positions do not count from the end. To drop the bad ones, filter the positions first.",
         position=places,
-        row=_counts.per_slot(wanted, xp.arange(len(r), dtype="int32"), size),
+        row=repeat_per_row(wanted, xp.arange(len(r), dtype="int32"), size),
         length=lengths,
     )
-    values = _take_positions(r.offsets, r.values, positions.offsets, positions.values)
+    values = _take_positions(r.offsets, values_of(r), positions.offsets, given)
     return checks.guard(same_rows(positions, values))
-
-
-def take_position(r: Ragged, position: Any) -> PyTree[PerRow]:
-    """`r[:, position]`, for an int32 scalar that may be negative or traced."""
-    xp, bounds, position = numpy_if_concrete(r.offsets, position)
-    lengths, checks = xp.diff(bounds), Checks()
-    checks.fail_if(
-        (position < -lengths) | (position >= lengths),
-        IndexError,
-        "Position {position} is out of range for row {index}, which has length {length}.\n"
-        "To give such rows a value, pass fill= to r.first, r.last or r.pick.",
-        position=position,
-        length=lengths,
-    )
-    return checks.guard(pick(r, xp.where(position < 0, position + lengths, position), fill=0))
-
-
-def first(self: Ragged, *, fill: Any = None) -> PyTree[PerRow]:
-    """The first element of each row. An empty row gives `fill`, or raises without it.
-
-    >>> Ragged.from_rows([[1, 2], [], [3]]).first(fill=0).tolist()
-    [1, 0, 3]
-    """
-    return pick(self, 0, fill=fill)
-
-
-def last(self: Ragged, *, fill: Any = None) -> PyTree[PerRow]:
-    """The last element of each row. An empty row gives `fill`, or raises without it.
-
-    >>> Ragged.from_rows([[1, 2], [], [3]]).last(fill=0).tolist()
-    [2, 0, 3]
-    """
-    xp, bounds = numpy_if_concrete(offsets_of(self))
-    return pick(self, xp.diff(bounds) - 1, fill=fill)

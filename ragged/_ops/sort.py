@@ -1,40 +1,37 @@
 """Ordering the elements inside each row."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
-from jaxtyping import PyTree
 
-from .._core import dtypes as _dtypes
-from .._core import layout as _layout
-from .._core import offsets as _offsets
+from .. import _kernels as kernels
+from .._core import dtypes, layout
 from .._core.arguments import as_integers, on_device
-from .._core.base import build, is_ragged, is_record, offsets_of, same_rows
+from .._core.base import Ragged, build, is_ragged, is_record, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
-from .._kernels import Offsets, Slots
-from .._kernels.rules import sort as sorting
-from .._kernels.rules.sources import gather, look_up
-from .concat import run_sources
+from .._core.fields import (
+    copy_runs,
+    gather,
+    plain_values,
+    values_of,
+)
+from .._core.offsets import to_offsets
+from .._kernels import Offsets, Slots, SlotTree
 from .select import compact
-
-if TYPE_CHECKING:
-    from .._ragged import Ragged
 
 
 def _keys(r: Ragged, by: Ragged | str | None, name: str, checks: Checks) -> Slots:
     """What the elements of `r` are ordered by, at its capacity."""
-    offsets_of(r)
+    values = values_of(r)
     if by is None:
-        if is_record(r.values):
+        if is_record(values):
             raise TypeError(
                 f"{name} needs to know what to order a record by.\n"
                 "Pass by='name' for a field, or by= a Ragged with one key an element."
             )
-        _dtypes.of_max(r.values.dtype)
-        return r.values
+        dtypes.of_max(values.dtype)
+        return values
     keys = r[by] if isinstance(by, str) else by
     if not is_ragged(keys):
         hint = " To reverse the order, pass descending=True." * isinstance(by, bool)
@@ -43,17 +40,17 @@ def _keys(r: Ragged, by: Ragged | str | None, name: str, checks: Checks) -> Slot
             "Make the keys with r.map(f) or r.with_values(keys). For several keys, sort by each "
             "in turn, the most important last." + hint
         )
-    if features := _layout.plain_values(keys, "by").shape[1:]:
+    if features := plain_values(keys, "by").shape[1:]:
         raise ValueError(
             f"by needs one key an element, but it has feature shape {features}.\n"
             "Take one feature with r[..., k], or reduce the features."
         )
-    _dtypes.of_max(keys.values.dtype)
-    return _layout.aligned_values(r, keys, checks)
+    dtypes.of_max(keys.dtype)
+    return layout.aligned_values(r, keys, checks)
 
 
-_sort_values = jax.jit(sorting.sort, static_argnums=2)
-_order = jax.jit(sorting.order, static_argnums=2)
+_sort_values = jax.jit(kernels.sort, static_argnums=2)
+_order = jax.jit(kernels.order, static_argnums=2)
 
 
 def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False) -> Ragged:
@@ -72,12 +69,12 @@ def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False)
     if by is None:
         return same_rows(self, _sort_values(offsets, keys, bool(descending)))
     sources = _order(offsets, keys, bool(descending))
-    return checks.guard(same_rows(self, gather(offsets, self.values, sources)))
+    return checks.guard(same_rows(self, gather(offsets, values_of(self), sources)))
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _positions(offsets: Offsets, keys: Slots, descending: bool) -> Slots:
-    return sorting.order(offsets, keys, descending, positions=True).astype(int)
+    return kernels.order(offsets, keys, descending, positions=True).astype(int)
 
 
 def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = False) -> Ragged:
@@ -93,12 +90,14 @@ def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = Fal
 
 @functools.partial(jax.jit, static_argnums=4)
 def _largest(
-    offsets: Offsets, kept: Offsets, keys: Slots, values: PyTree[Slots], by_keys: bool
-) -> PyTree[Slots]:
-    heads = run_sources(kept, jax.lax.optimization_barrier(offsets)[:-1], len(keys))
+    offsets: Offsets, kept: Offsets, keys: Slots, values: SlotTree, by_keys: bool
+) -> SlotTree:
+    starts, capacity = jax.lax.optimization_barrier(offsets)[:-1], len(keys)
     if by_keys:
-        return gather(kept, values, look_up(sorting.order(offsets, keys, True), heads))
-    return gather(kept, sorting.sort(offsets, keys, True), heads)
+        return gather(
+            kept, values, copy_runs(kept, kernels.order(offsets, keys, True), starts, capacity)
+        )
+    return copy_runs(kept, kernels.sort(offsets, keys, True), starts, capacity)
 
 
 def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
@@ -109,7 +108,7 @@ def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
     >>> Ragged.from_rows([[3, 9, 5], [], [1]]).top_k(2).to_list()
     [[9, 5], [], [1]]
     """
-    offsets, rows, checks = offsets_of(self), _layout.num_rows(self), Checks()
+    offsets, rows, checks = offsets_of(self), layout.num_rows(self), Checks()
     keys, k = _keys(self, by, "top_k", checks), as_integers(k, "k")
     if k.shape not in ((), (rows,)):
         raise ValueError(
@@ -122,15 +121,15 @@ def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
         k=k,
     )
     xp, bounds, k = numpy_if_concrete(offsets, k)
-    kept = on_device(_offsets.accumulate(xp.minimum(xp.diff(bounds), k)))
-    values = _largest(offsets, kept, keys, self.values, by is not None)
+    kept = on_device(to_offsets(xp.minimum(xp.diff(bounds), k)))
+    values = _largest(offsets, kept, keys, values_of(self), by is not None)
     return checks.guard(build(type(self), values, kept))
 
 
 @jax.jit
 def _unique(offsets: Offsets, x: Slots) -> tuple[Slots, Offsets]:
-    x = sorting.sort(offsets, x)
-    new = sorting.changes(offsets, x) | (_layout.slot_positions(offsets, len(x)) == 0)
+    x = kernels.sort(offsets, x)
+    new = kernels.differs_from_previous(offsets, x) | (layout.slot_positions(offsets, len(x)) == 0)
     return compact(offsets, x, new)
 
 
@@ -142,11 +141,11 @@ def unique(self: Ragged) -> Ragged:
     >>> Ragged.from_rows([[3, 1, 3], [], [3]]).unique().to_list()
     [[1, 3], [], [3]]
     """
-    values = _layout.plain_values(self, "unique")
+    values = plain_values(self, "unique")
     if values.ndim > 1:
         raise ValueError(
             f"unique needs scalar elements, but these have feature shape {values.shape[1:]}.\n"
             "Take one feature with r[..., k], or make one key an element with r.map."
         )
-    _dtypes.of_max(values.dtype)
+    dtypes.of_max(values.dtype)
     return build(type(self), *_unique(self.offsets, values))

@@ -11,11 +11,10 @@ from jax import lax
 from jaxtyping import Array, Int32, PyTree
 
 from .. import _kernels as kernels
-from .._core.arguments import AnyArray, as_integers, as_numbers, as_size, as_values, on_device
-from .._core.base import NO_ROW, build
-from .._core.user_function import conform, fills_like, one_of, require_function
-from .._kernels import Slots
-from .._kernels.rules.sources import look_up
+from .._core.arguments import as_integers, as_numbers, as_size, as_values, on_device
+from .._core.base import NO_ROW, ArrayOrRecord, build
+from .._core.user_function import fills_like, item_type, require_function, require_same_type
+from .._kernels import AnyArray, Slots, SlotTree, look_up
 from .._ops.associative import Operation
 from .._ops.concat import concat
 from .._ragged import Ragged
@@ -26,7 +25,11 @@ def _as_index(item: Any) -> Any:
         return item
     item = as_numbers(item, "indices")
     # XLA would check the bounds of closed-over indices while it compiles, very slowly.
-    return item if item.dtype == bool else kernels.opaque(on_device(as_integers(item, "indices")))
+    return (
+        item
+        if item.dtype == bool
+        else kernels.hide_constant(on_device(as_integers(item, "indices")))
+    )
 
 
 def _axes_indexed(index: tuple[Any, ...], ndim: int) -> int:
@@ -68,12 +71,12 @@ def _per_target(update: AnyArray, targets: Array, features: tuple[int, ...]) -> 
         ) from None
 
 
-def _for_elements(op: Operation, flat: PyTree[Slots]) -> Operation:
+def _for_elements(op: Operation, flat: SlotTree) -> Operation:
     """`op`, mapped over the features if it works on scalars alone, as one for `lax.scatter` may."""
 
     def works(op: Operation) -> bool:
         try:
-            jax.eval_shape(lambda x: conform(op(x, x), x, "op", ""), one_of(flat))
+            jax.eval_shape(lambda x: require_same_type(op(x, x), x, "op", ""), item_type(flat))
         except (TypeError, ValueError):
             return False
         return True
@@ -85,9 +88,9 @@ def _for_elements(op: Operation, flat: PyTree[Slots]) -> Operation:
 
 
 @jax.jit
-def _as_rows(
-    flat: PyTree[Slots], targets: Int32[Array, " size"], updates: PyTree[Slots]
-) -> tuple[Ragged, Int32[Array, " size"]]:
+def _group_by_target(
+    flat: PyTree[Array], targets: Int32[Array, " capacity"], updates: SlotTree
+) -> tuple[Ragged, Int32[Array, " capacity"]]:
     """A row for each place that is hit, of its value and then its updates, and those places."""
     flat, targets, updates = lax.optimization_barrier((flat, targets, updates))
     size, order = len(targets), jnp.argsort(targets, stable=True)
@@ -100,7 +103,7 @@ def _as_rows(
     )
     places = jnp.full_like(targets, NO_ROW).at[rows].set(targets, mode="drop")
 
-    def pick(tree: PyTree[Slots], indices: Array) -> PyTree[Slots]:
+    def pick(tree: PyTree[Array], indices: Array) -> SlotTree:
         return jax.tree.map(lambda x: look_up(x, indices), tree)
 
     heads = build(Ragged, pick(flat, places), jnp.minimum(slots, jnp.sum(first, dtype=jnp.int32)))
@@ -113,7 +116,7 @@ def _write(operand: Array, places: Int32[Array, " size"], results: Slots, axes: 
     return flat.at[places].set(results, mode="drop").reshape(operand.shape)
 
 
-def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> PyTree[Array]:
+def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> ArrayOrRecord:
     """As `operand.at[indices].add(updates)`, with any associative `op` in place of addition.
 
     Each place becomes its value combined with its updates, in their order. A place with none
@@ -134,6 +137,6 @@ def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> P
     flat = jax.tree.map(lambda x: lax.collapse(x, 0, axes), operand)
     updates = fills_like(updates, operand, "updates")
     updates = jax.tree.map(lambda u, x: _per_target(u, targets, x.shape[1:]), updates, flat)
-    rows, places = _as_rows(flat, targets.ravel(), updates)
+    rows, places = _group_by_target(flat, targets.ravel(), updates)
     results = rows.reduce(_for_elements(op, flat), 0)  # The empty rows are never written.
     return jax.tree.map(lambda x, result: _write(x, places, result, axes), operand, results)

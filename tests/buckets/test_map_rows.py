@@ -241,6 +241,6 @@ def test_concrete_offsets_with_no_elements(rows):
         (lambda r: ragged.stack([r]).map_rows(max), ValueError, "jax.vmap"),
     ],
 )
-def test_bad_input_is_refused(call, error, message):
+def test_bad_input_is_refused(call, error, message, unchecked_types):
     with pytest.raises(error, match=message):
         jax.eval_shape(call, padded_with_nan(random_rows(0, LENGTHS)))

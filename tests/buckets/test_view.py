@@ -120,6 +120,6 @@ R = Ragged.from_rows([[1, 2], []])
         (lambda: BucketPlan([4], [1, 1]), ValueError, "2 counts for 1 widths"),
     ],
 )
-def test_bad_input_is_refused(call, error, message):
+def test_bad_input_is_refused(call, error, message, unchecked_types):
     with pytest.raises(error, match=message):
         call()

@@ -174,7 +174,7 @@ AT_ONCE = [
 
 
 @pytest.mark.parametrize(("call", "error", "match"), AT_ONCE)
-def test_bad_concrete_input_raises_at_once(call, error, match):
+def test_bad_concrete_input_raises_at_once(call, error, match, unchecked_types):
     r = Ragged.from_rows(ROWS)
     with pytest.raises(error, match="(?s)" + match):
         call(r)
@@ -223,6 +223,7 @@ AT_RUN_TIME = [
 
 
 @pytest.mark.parametrize(("call", "good", "bad", "match"), AT_RUN_TIME)
+@pytest.mark.optimised
 def test_bad_traced_input_raises_when_any_part_is_used(backend, call, good, bad, match):
     good, bad, match = np.array(good), np.array(bad), "(?s)" + match
     for i, _ in enumerate(jax.tree.leaves(jax.jit(call)(good))):
@@ -232,11 +233,13 @@ def test_bad_traced_input_raises_when_any_part_is_used(backend, call, good, bad,
         jax.block_until_ready(jax.jit(call)(bad))
 
 
+@pytest.mark.optimised
 def test_check_fires_when_only_the_gradient_is_used(backend):
     slope = jax.grad(lambda x, n: Ragged.from_lengths(x, n).sum().sum())
     raises_at_run_time("add up to 4", slope, X, np.array([2, 2]))
 
 
+@pytest.mark.optimised
 def test_capacity_of_pairs_is_checked_when_only_the_gradient_is_used(backend):
     slope = jax.grad(lambda x, n: Ragged(x, n).combinations(2, capacity=2)[0].values.sum())
     raises_at_run_time("capacity=3", slope, X, np.array([0, 3]))

@@ -211,7 +211,7 @@ def test_rows_of_large_unsigned_integers_stay_exact(x64):
         Ragged.from_rows([[2**63 + 1], [-1]])
 
 
-def test_symbolic_sizes_are_refused():
+def test_symbolic_sizes_are_refused(unchecked_types):
     (size,) = jax.export.symbolic_shape("n")
     spec = Ragged.axes(jax.ShapeDtypeStruct((size,), "f4"), jax.ShapeDtypeStruct((3,), "i4"))
     with pytest.raises(TypeError, match="symbolic"):

@@ -123,7 +123,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, key):
     assert peak(80) < 1.5 * peak(8)
 
 
-def test_errors_name_the_cause():
+def test_errors_name_the_cause(unchecked_types):
     r, shape = Ragged.from_rows([[1], [2, 3, 4]]), {"num_rows": 2, "capacity": 3}
     with pytest.raises(ValueError, match=r"(?s)row 1 has 3 elements.*capacity=3"):
         ragged.batches(r, num_rows=2, capacity=2)

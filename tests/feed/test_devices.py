@@ -87,7 +87,7 @@ def test_shard_takes_records_and_any_axes():
         assert members[-1]["x"].to_list()[-1] == [[4, 5]]
 
 
-def test_shard_names_the_cause():
+def test_shard_names_the_cause(unchecked_types):
     r, mesh = Ragged.from_rows([[1, 2, 3], [4], [5]]), make_mesh()
     with pytest.raises(ValueError, match="capacity=3 or more"):
         ragged.shard(r, mesh, "d", capacity=2)

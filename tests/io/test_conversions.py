@@ -241,7 +241,7 @@ def test_missing_awkward_rows_can_be_empty():
 @pytest.mark.parametrize(
     "read, data", [(Ragged.from_arrow, pa.array(ROWS)), (Ragged.from_awkward, ak.Array(ROWS))]
 )
-def test_options(read, data):
+def test_options(read, data, unchecked_types):
     assert (read(data, capacity=9).capacity, read(data, capacity=9).to_list()) == (9, ROWS)
     assert jax.jit(lambda: read(data).flatten())().tolist() == [1, 2, 3, 4, 5]
     with pytest.raises(ValueError, match="capacity=5 or more"):

@@ -65,6 +65,13 @@ def test_alone_and_inside_a_model(through, tmp_path):
         assert eqx.tree_equal(through(tree, tmp_path / str(i)), tree)
 
 
+def test_new_pickles_name_public_paths():
+    view = saved().bucketed(PLAN)
+    assert by_pickle(PLAN, None) == PLAN
+    for tree in (view, view.buckets[0]):
+        assert eqx.tree_equal(by_pickle(tree, None), tree)
+
+
 def test_an_exported_function_takes_and_returns_one():
     def centre(r):
         return {"centred": r["x"] - r["x"].mean(fill=0, keepdims=True)}

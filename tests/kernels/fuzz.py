@@ -6,6 +6,7 @@ AddressSanitizer can see.
 
 import ctypes
 import functools
+import re
 import sys
 from pathlib import Path
 
@@ -14,12 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import ragged
-from ragged._kernels import primitives
-from ragged._kernels.cpu import loader as native
-from ragged._kernels.rules import gather_sum as gathering
-from ragged._kernels.rules import reduce as operations
-from ragged._kernels.rules import sort as sorting
-from ragged._kernels.rules import sources
+from ragged._kernels.cpu import loader
+from ragged._kernels.rules import check, gather_sum, reduce, scan, softmax, sort, sources
 
 FLOATS = ["float32", "float64"]
 NUMBERS = [*FLOATS, "int32", "int64"]
@@ -96,11 +93,15 @@ class Case:
         )
 
 
-def _reduce(c):
-    dtype = c.one(NUMBERS)
-    op = c.one([*OPS, "logsumexp"] if dtype in FLOATS else OPS)
+def _reduced(c, dtypes):
+    dtype = c.one(dtypes)
     narrow = [x for x in NARROW if dtype == "float32" or "float" not in x]
-    return [c.slots(c.one([dtype, c.one(narrow)]))], dict(op=op, dtype=dtype)
+    return [c.slots(c.one([dtype, c.one(narrow)]))], dict(dtype=dtype)
+
+
+def _reduce(c):
+    arrays, options = _reduced(c, NUMBERS)
+    return arrays, options | dict(op=c.one(OPS))
 
 
 def _scan(c):
@@ -125,29 +126,34 @@ def _table(c, dtype):
     return c.entries(c.one([dtype, "float16", "bfloat16"]) if dtype == "float32" else dtype)
 
 
+def _weights(c, dtype):
+    return c.weights(dtype)
+
+
 def _capacity(c):
     return c.capacity
 
 
 slots, per_row, flag = Case.slots, Case.per_row, Case.flag
 KERNELS = {
-    "reduce": (operations._reduce, _reduce),
-    "deviation": (operations._deviation, _of(FLOATS, slots, per_row, squared=flag)),
-    "find": (operations._find, _of(NUMBERS, slots, per_row)),
-    "broadcast": (operations._broadcast, _of(BYTES, per_row, size=_capacity)),
-    "scan": (operations._scan, _scan),
-    "recurrence": (operations._recurrence, _of(FLOATS, slots, slots, reverse=flag)),
-    "softmax": (operations._softmax, _of(FLOATS, slots, log=flag)),
-    "expectation": (operations._expectation, _of(FLOATS, slots, slots)),
-    "apportion": (operations._apportion, _of(FLOATS, slots, per_row)),
-    "sort": (sorting._sort, _of([*NUMBERS, "uint32"], slots, descending=flag)),
-    "order": (sorting._order, _of([*NUMBERS, "uint64"], slots, descending=flag, positions=flag)),
-    "index_range": (gathering.index_range, _of(["int32"], _lookup)),
-    "gather_sum": (gathering._gather_sum, _of(NUMBERS, _lookup, _table, Case.weights)),
-    "gather_dot": (gathering._gather_dot, _of(FLOATS, _lookup, _table, per_row)),
+    "reduce": (reduce._reduce, _reduce),
+    "logsumexp": (softmax._logsumexp, lambda c: _reduced(c, FLOATS)),
+    "deviation": (reduce._deviation, _of(FLOATS, slots, per_row, squared=flag)),
+    "find": (reduce._find, _of(NUMBERS, slots, per_row)),
+    "broadcast": (reduce._broadcast, _of(BYTES, per_row, size=_capacity)),
+    "scan": (scan._scan, _scan),
+    "recurrence": (scan._recurrence, _of(FLOATS, slots, slots, reverse=flag)),
+    "softmax": (softmax._softmax, _of(FLOATS, slots, log=flag)),
+    "softmax_dot": (softmax._softmax_dot, _of(FLOATS, slots, slots)),
+    "scaled_softmax": (softmax._scaled_softmax, _of(FLOATS, slots, per_row)),
+    "sort": (sort._sort, _of([*NUMBERS, "uint32"], slots, descending=flag)),
+    "order": (sort._order, _of([*NUMBERS, "uint64"], slots, descending=flag, positions=flag)),
+    "index_range": (gather_sum.index_range, _of(["int32"], _lookup)),
+    "gather_sum": (gather_sum._gather_sum, _of(NUMBERS, _lookup, _table, _weights)),
+    "gather_dot": (gather_sum._gather_dot, _of(FLOATS, _lookup, _table, per_row)),
     "scatter_sum": (
-        gathering._scatter_sum,
-        _of(FLOATS, _lookup, Case.weights, per_row, size=lambda c: c.table),
+        gather_sum._scatter_sum,
+        _of(FLOATS, _lookup, _weights, per_row, size=lambda c: c.table),
     ),
     "kept_slots": (sources.kept_slots, _of(["bool"], lambda c, d: c.array(d, c.capacity))),
     "combination_slots": (
@@ -155,7 +161,7 @@ KERNELS = {
         _of(["int32"], lambda c, d: c.offsets(), size=lambda c: (c.one([1, 2, 3, 5]), c.capacity)),
     ),
     "copy_slots": (
-        sources.copy_slots,
+        sources._copy_slots,
         _of(
             BYTES,
             lambda c, d: c.indices(c.table, 2, c.capacity),
@@ -164,7 +170,7 @@ KERNELS = {
         ),
     ),
     "check": (
-        lambda offsets, bad: primitives.runtime_check(bad, offsets[:3], "{0} {1} {2} {7}"),
+        lambda offsets, bad: check.runtime_check(bad, offsets[:3], "{0} {1} {2} {7}"),
         _of(["bool"], lambda c, d: np.full(c.batch, c.variant % 2, bool)),
     ),
 }
@@ -195,7 +201,9 @@ def run(name, seed):
 
 
 def run_all(rounds, seed):
-    assert {f"ragged_{name}" for name in KERNELS} == set(native._handlers), "A kernel is missing."
+    files = Path(loader.__file__).with_name("csrc").glob("*.cc")
+    exported = re.findall(r"HANDLER_SYMBOL\(\s*ragged_(\w+)", "".join(map(Path.read_text, files)))
+    assert set(KERNELS) == set(exported), "A kernel is missing."
     calls = 0
     with ragged.options(backend="native", checks=False), jax.enable_x64():
         for i in range(rounds):
@@ -211,5 +219,5 @@ if __name__ == "__main__":
     if "avx2" in path.name and not baseline.ragged_cpu_has_avx2():
         print(f"{path.name}: skipped, because this CPU has no AVX2")
     else:
-        native._open = lambda: ctypes.CDLL(str(path))
+        loader._library = functools.cache(lambda: loader._load(path))
         print(f"{path.name}: {run_all(rounds, seed)} calls, and no finding")

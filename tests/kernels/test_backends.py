@@ -2,16 +2,20 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters import mlir
 
 import ragged
 from ragged import Ragged
+from ragged._kernels.cpu import fingerprint
 
 from ..harness import ROOT, padded_with_nan
 from ..operations import OPERATIONS, on_backends
@@ -33,9 +37,9 @@ def test_options_are_part_of_the_cache_key(native):
         text = slope.lower(jnp.ones(3), np.array([1, 2])).as_text()
         return set(re.findall(r"custom_call @ragged_(\w+)", text))
 
-    assert calls() == {"check", "scan", "apportion"}
+    assert calls() == {"check", "scan", "scaled_softmax"}
     with ragged.options(checks=False):
-        assert calls() == {"scan", "apportion"}
+        assert calls() == {"scan", "scaled_softmax"}
     with ragged.options(backend="portable"), ragged.options(checks=True):
         assert (ragged.backend(), calls()) == ("portable", set())
     assert ragged.backend() == "native"
@@ -58,28 +62,46 @@ print(ragged.backend())
     assert python(code, RAGGED_BACKEND="portable") == ["portable"]
 
 
-@pytest.mark.parametrize(
-    "sabotage",
-    ["native._find = lambda name: None", "jax.ffi.pycapsule = lambda f: 'not a capsule'"],
-    ids=["not built", "refused"],
-)
-def test_falls_back_with_one_warning(sabotage):
+def assert_falls_back(sabotage, cause):
     code = f"""
-import warnings, jax, ragged
-from ragged._kernels.cpu import loader as native
+import warnings, jax, numpy as np, ragged
+from ragged._kernels.cpu import loader
 {sabotage}
 r = ragged.Ragged.from_rows([[1, 2], [3]])
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     print(*r.sum(), *r.cumsum().values, ragged.backend())
-print(sum("slower portable" in str(w.message) for w in caught))
+(message,) = (str(w.message) for w in caught if "slower portable" in str(w.message))
 try:
     with ragged.options(backend="native"):
         r.sum()
 except RuntimeError as error:
-    print("C++17" in str(error))
+    print(*({cause!r} in x and "Reinstall ragged" in x for x in (message, str(error))))
 """
-    assert python(code, JAX_PLATFORMS="cpu") == ["3", "3", "1", "3", "3", "portable", "1", "True"]
+    assert python(code, JAX_PLATFORMS="cpu") == [*"33133", "portable", "True", "True"]
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "cause"),
+    [
+        ("loader._find = lambda name: None", "not built"),
+        ("jax.ffi.pycapsule = lambda f: 'not a capsule'", "unavailable"),
+        ("loader._find = lambda name: np.random.mtrand.__file__", "another version"),
+    ],
+    ids=["not built", "refused", "no fingerprint"],
+)
+def test_falls_back_with_one_warning(sabotage, cause):
+    assert_falls_back(sabotage, cause)
+
+
+def test_a_library_built_from_other_sources_says_to_reinstall(native, tmp_path):
+    copy = shutil.copytree(Path(fingerprint.__file__).with_name("csrc"), tmp_path / "csrc")
+    point_at_copy = f"loader.fingerprint.__file__ = {str(tmp_path / 'x')!r}"
+    start = "import ragged; from ragged._kernels.cpu import loader"
+    assert python(f"{start}; {point_at_copy}; print(ragged.backend())") == ["native"]
+    with (copy / "rows.h").open("a") as file:
+        file.write("// A change.\n")
+    assert_falls_back(point_at_copy, "built for another version")
 
 
 def test_the_build_without_avx2_agrees(native):
@@ -112,12 +134,21 @@ except Exception as error:
     assert "cache_hits" in second and "cache_misses" not in second and second[-1] == "True"
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_every_operation_lowers_for_accelerators(platform):
+@pytest.mark.parametrize(
+    ("platform", "calls"),
+    [("cuda", {"custom_call @xla_ffi_python_gpu_callback"}), ("tpu", {"stablehlo.send"})],
+    ids=["cuda", "tpu"],
+)
+def test_every_operation_lowers_for_accelerators(platform, calls, monkeypatch):
+    # The lowering of a host callback asks for a client, and there is none for these platforms.
+    monkeypatch.setattr(
+        mlir.ModuleContext, "get_backend", lambda self, optional=False: self.backend
+    )
     everything = jax.jit(lambda r: [op.ours(r) for op in OPERATIONS.values()])
-    with ragged.options(checks=False):
-        traced = everything.trace(padded_with_nan([[1, 2], []], capacity=100))
-    assert "custom_call" not in traced.lower(lowering_platforms=(platform,)).as_text()
+    traced = everything.trace(padded_with_nan([[1, 2], []], capacity=100))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    # The checks call the host. Nothing else leaves plain XLA.
+    assert set(re.findall(r"custom_call @\w+|stablehlo\.send", text)) == calls
 
 
 def test_exporting_a_check_names_the_option():
@@ -126,11 +157,27 @@ def test_exporting_a_check_names_the_option():
         jax.export.export(f)(np.array([1, 2]))
 
 
+def is_folded(f):
+    """Whether compiling `f` of a closed-over Ragged computes a large constant from it."""
+    r = padded_with_nan([np.arange(50.0) + i / 8 for i in range(20)], capacity=1009)
+    compiled = jax.jit(lambda: f(r)).lower().compile()
+    constants = re.findall(r"(\w+)\[([\d,]+)\]\S* constant\(", compiled.as_text())
+    large = {x for x in constants if np.prod(list(map(int, x[1].split(",")))) > 1000}
+    if large != {("f32", "1009")}:
+        return bool(large)
+    # The values themselves are embedded, but a folded result may have their type.
+    (module,) = compiled.runtime_executable().hlo_modules()
+    embedded = module.as_serialized_hlo_module_proto().count(np.asarray(r.flatten()).tobytes())
+    return embedded != constants.count(("f32", "1009"))
+
+
+@pytest.mark.optimised
 @on_backends()
 def test_a_closed_over_ragged_is_not_folded(backend, name):
-    r = padded_with_nan([np.arange(50.0) + i for i in range(20)], capacity=1009)
-    text = jax.jit(lambda: OPERATIONS[name].ours(r)).lower().compile().as_text()
-    # The values themselves are embedded. Any other large constant was computed from them.
-    constants = re.findall(r"(\w+)\[([\d,]+)\]\S* constant\(", text)
-    large = {x for x in constants if np.prod(list(map(int, x[1].split(",")))) > 1000}
-    assert large <= {("f32", "1009")}
+    assert not is_folded(OPERATIONS[name].ours)
+
+
+@pytest.mark.optimised
+def test_folding_is_noticed():
+    assert is_folded(lambda r: 2 * r.values)
+    assert is_folded(lambda r: (r.sum(), jnp.cos(r.values[::-1])))

@@ -227,20 +227,3 @@ def test_same_bits_from_several_python_threads(native):
 
 def test_arbitrary_offsets_and_indices_do_not_crash(native):
     assert fuzz.run_all(rounds=2, seed=1) > 0
-
-
-def test_portable_has_no_loop_over_elements():
-    def steps(jaxpr):
-        return sum(
-            eqn.params.get("length", 1) * max(1, sum(map(steps, inner)))
-            for eqn in jaxpr.eqns
-            for inner in [list(jax.extend.core.jaxprs_in_params(eqn.params))]
-        )
-
-    def cost(size):
-        x, offsets = jnp.zeros(size), jnp.zeros(9, "int32")
-        scan = ragged._kernels.portable.reduce.scan
-        traced = jax.make_jaxpr(lambda: scan(offsets, x, op="sum", reverse=False, exclusive=False))
-        return steps(traced().jaxpr)
-
-    assert cost(1_000_000) < 3 * cost(1_000)

@@ -81,6 +81,7 @@ def test_a_parameter_may_differ_between_devices():
 
 
 @pytest.mark.sweep
+@pytest.mark.optimised
 def test_a_long_row_stays_accurate():
     r = Ragged.from_rows([np.full(1_000_000, 0.3)])
     np.testing.assert_allclose(r.reduce(jnp.add, 0), 300_000, rtol=3e-6)
@@ -121,7 +122,7 @@ def test_eager_calls_compile_once_and_see_changes_in_the_closure(caplog):
         (lambda r: r.astype("uint32").unwrap(4), TypeError, "signed dtype"),
     ],
 )
-def test_bad_input_is_refused(call, error, message):
+def test_bad_input_is_refused(call, error, message, unchecked_types):
     with pytest.raises(error, match=message):
         jax.eval_shape(call, Ragged.from_rows([[[1, 2], [3, 4]]], dtype="int32"))
 

@@ -82,6 +82,7 @@ def test_values_are_compared_without_rounding():
     ("weight", "count", "total"),
     [(np.float32(0.3), 10**6, 300_000), (np.float16(1), 3000, 3000), (np.int8(100), 3000, 300_000)],
 )
+@pytest.mark.optimised
 def test_a_full_bin_neither_drifts_nor_wraps(backend, weight, count, total):
     weights = Ragged.from_lengths(np.full(count, weight), [count])
     out = weights.histogram(Ragged.from_rows([[-1, 0, 200]]), weights)

@@ -72,6 +72,7 @@ def test_rows_of_every_size_match_scipy(backend, x64, dtype, features):
 
 @sweep
 @pytest.mark.parametrize("features", [(), (9,)])
+@pytest.mark.optimised
 def test_a_long_row_does_not_drift(backend, features):
     indices = Ragged.from_lengths(np.zeros(1_000_000, "i4"), [1_000_000])
     out = ragged.gather_sum(np.full((1, *features), 0.3, "f4"), indices)
@@ -235,7 +236,7 @@ INDICES = Ragged.from_rows([[0, 1], [2]])
         ((np.ones((3, 2)), INDICES, INDICES.with_values(np.ones((3, 3)))), ValueError, "broadcast"),
     ],
 )
-def test_refusals(arguments, error, message):
+def test_refusals(arguments, error, message, unchecked_types):
     with pytest.raises(error, match=message):
         ragged.gather_sum(*arguments)
 

@@ -150,7 +150,7 @@ def test_where_on_a_dtype_with_no_infinity():
     assert narrow.softmax(where=keep).astype(float).to_list() == [[0, 0.5, 0.5]]
 
 
-def test_scans_take_the_ragged_axis_alone():
+def test_scans_take_the_ragged_axis_alone(unchecked_types):
     r = Ragged.from_rows([[1, 2]])
     assert r.cumsum(axis=-1).to_list() == r.cumsum(1).to_list() == [[1, 3]]
     for axis in (-1, None):

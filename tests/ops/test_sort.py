@@ -228,7 +228,7 @@ R = Ragged.from_rows([[1.0, 2.0], [3.0]])
         (lambda: ragged.stack([R, R]).sort(), ValueError, "jax.vmap"),
     ],
 )
-def test_refusals(call, error, message):
+def test_refusals(call, error, message, unchecked_types):
     with pytest.raises(error, match=message):
         jax.eval_shape(call)
 

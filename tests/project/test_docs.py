@@ -28,8 +28,10 @@ def _as_a_user():
 def test_docstrings():
     names = {"jax": jax, "jnp": jnp, "ragged": ragged, "Ragged": ragged.Ragged}
     results = [doctest.testmod(importlib.import_module(m), globs=names) for m in MODULES]
-    of_class = doctest.DocTestParser().get_doctest(ragged.Ragged.__doc__, names, "Ragged", None, 0)
-    results.append(doctest.DocTestRunner().run(of_class))
+    # A public class names `ragged` as its module, so the search above passes over it.
+    for cls in (ragged.Ragged, ragged.BucketPlan, ragged.Bucketed):
+        found = doctest.DocTestFinder().find(cls, module=False, globs=names)
+        results += map(doctest.DocTestRunner().run, found)
     assert sum(r.failed for r in results) == 0
     assert sum(r.attempted for r in results) > 40
 

@@ -5,9 +5,12 @@ import json
 import re
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import equinox as eqx
+import jaxtyping
+import pytest
 
 import ragged
 
@@ -40,7 +43,34 @@ def test_names_and_signatures_are_pinned():
 
 def test_nothing_else_is_public():
     for module in (ragged, ragged.ops):
-        assert {name for name in dir(module) if not name.startswith("_")} == set(module.__all__)
+        names = {name for name in dir(module) if not name.startswith("_")}
+        assert names - {"jaxtyping"} == set(module.__all__)  # Checking the types imports that.
+
+
+def test_type_hints_can_be_read():
+    values = [getattr(m, name) for m in (ragged, ragged.ops) for name in m.__all__]
+    members = [x for cls in values if isinstance(cls, type) for x in vars(cls).values()]
+    functions = [getattr(x, "fget", getattr(x, "__func__", x)) for x in values + members]
+    ours = [
+        f
+        for f in functions
+        if callable(f) and (getattr(f, "__module__", "") or "").startswith("ragged")
+    ]
+    hints = {f: typing.get_type_hints(f) for f in ours}
+    assert hints[ragged.Ragged.cumsum]["axis"] is int and "values" in hints[ragged.Ragged]
+    assert isinstance(ragged.Ragged([], [0]), hints[ragged.concat]["return"])
+    assert len(hints) > 120
+
+
+def test_the_suite_checks_annotations():
+    with pytest.raises(jaxtyping.TypeCheckError, match="parameter 'axis'"):
+        ragged.Ragged([], [0]).cumsum("1")
+
+
+def test_the_functions_of_ops_are_plain():
+    for name in ragged.ops.__all__:
+        function = inspect.unwrap(getattr(ragged.ops, name))
+        assert function.__code__.co_name == name and function.__doc__ in inspect.getsource(function)
 
 
 def test_the_reference_lists_exactly_the_public_names():
@@ -70,6 +100,17 @@ r = Ragged.from_lengths(jnp.ones(3), [2, 1])
 assert_type((2 * r).map(jnp.exp).softmax().top_k(2).with_capacity(9), Ragged)
 assert_type(r[:, 1:][r > 0].flip(), Ragged)
 assert_type(ragged.concat([r, -r]).combinations(2)[0].num_rows, int)
+for per_row in r.sum(), r.max(initial=0), r.var(1, ddof=1), r.any(axis=None), r.quantile(0.5):
+    assert_type(per_row, jax.Array)
+for array in r[0], r[0, 1:], r[:, -1], r[:, 0, 1], r.last(), r.flatten(), r.to_padded()[0]:
+    assert_type(array, jax.Array)
+for array in r.searchsorted(0.5), r.reduce(jnp.add, 0), ragged.ops.segment_sum(r.lengths, [0, 0]):
+    assert_type(array, jax.Array)
+for rows in r[..., 0], r[...], r[:, :, None], r[[1, 0]], r[r.lengths > 1], r["pt"], r[1:, :2]:
+    assert_type(rows, Ragged)
+for rows in r.sum(axis=2), r.median(3, keepdims=True), r.searchsorted(r):
+    assert_type(rows, Ragged)
+assert_type(r.mean(axis=-1), jax.Array | Ragged)
 leading(r).sum()
 r.map_rows(lambda row, mask: row.sum()).max()
 r.softmax().cumsun()

@@ -56,6 +56,7 @@ def test_infinities_and_dropped_nan_reach_no_other_value_or_gradient(order):
 
 
 @pytest.mark.parametrize("stride", [2, 16, 89])
+@pytest.mark.optimised
 def test_unsorted_sums_do_not_drift(stride):
     ids = np.minimum(np.arange(1_000_000) % stride, 1)
     found = ops.segment_sum(np.full(len(ids), 0.3), ids, 1000)[:2]
@@ -116,6 +117,7 @@ def test_scatter_reduce_indexes_as_at_does(index):
     np.testing.assert_array_equal(*jax.jit(both)(jnp.arange(12).reshape(3, 4)))
 
 
+@pytest.mark.optimised
 def test_closed_over_indices_are_not_folded():
     index = np.random.default_rng(0).integers(-9, 9, 77), 0
     run = jax.jit(lambda x: ops.scatter_reduce(jnp.add, x, index, 1))

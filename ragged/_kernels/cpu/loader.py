@@ -1,34 +1,61 @@
-"""Finds the compiled kernels and registers them with XLA."""
+"""Finds the compiled kernels, checks that they match this code, and registers them with XLA."""
 
 import ctypes
 import functools
 import importlib.metadata
 import threading
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
-_NUMBERS = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
+from . import fingerprint
 
-_handlers: list[str] = []
+_FLOATS = tuple(map(np.dtype, ("float32", "float64")))
+_NUMBERS = (*_FLOATS, *map(np.dtype, ("int32", "int64")))
+
+_declared: list[str] = []
 _lock = threading.Lock()
 _warned = False
 
 
-def declare(handler: str) -> None:
-    """Names a symbol of the library, to be registered on first use."""
-    _handlers.append(handler)
+def is_float(dtype: Any) -> bool:
+    return dtype in _FLOATS
 
 
-def is_number(dtype: np.dtype) -> bool:
+def is_number(dtype: Any) -> bool:
     return dtype in _NUMBERS
 
 
-def is_whole_bytes(dtype: np.dtype) -> bool:
+def is_whole_bytes(dtype: Any) -> bool:
     """For kernels that only copy. XLA packs the types below one byte."""
     return dtype.itemsize > 1 or dtype in (bool, np.int8, np.uint8)
+
+
+class Handler:
+    """A kernel's tuned form for a CPU.
+
+    Args:
+        symbol: The name that a file in `csrc/` exports.
+        attributes: The static parameters that it is given.
+        takes: For each argument that has a limit, whether the handler takes it in some dtype.
+    """
+
+    def __init__(
+        self, symbol: str, attributes: Sequence[str] = (), **takes: Callable[[Any], bool]
+    ) -> None:
+        self.symbol, self.attributes, self._takes = symbol, attributes, takes
+        _declared.append(symbol)
+
+    def can_run(self, dtypes: Mapping[str, Any], backend: str) -> bool:
+        return (
+            is_in_use(backend)
+            and _register(self.symbol)
+            and all(takes(dtypes[name]) for name, takes in self._takes.items())
+        )
 
 
 def _find(name: str) -> Path | None:
@@ -40,43 +67,67 @@ def _find(name: str) -> Path | None:
     return next((path for folder in folders if (path := folder / name).exists()), None)
 
 
-def _open() -> ctypes.CDLL:
-    baseline = _find("libragged_baseline.so")
-    if baseline is None:
-        raise OSError("they were not built when ragged was installed")
-    library = ctypes.CDLL(str(baseline))
-    avx2 = _find("libragged_avx2.so")
-    return ctypes.CDLL(str(avx2)) if avx2 and library.ragged_cpu_has_avx2() else library
+def _load(path: Path) -> ctypes.CDLL:
+    """A stale library could read its arguments in another way, and give wrong results."""
+    library = ctypes.CDLL(str(path))
+    built_from = getattr(library, "ragged_fingerprint", None)
+    if built_from is not None:
+        built_from.restype = ctypes.c_char_p
+    if built_from is None or built_from().decode() != fingerprint.of_sources():
+        raise OSError(f"{path} was built for another version of ragged")
+    return library
 
 
 @functools.cache
-def _register() -> str | None:
+def _library() -> ctypes.CDLL:
+    baseline = _find("libragged_baseline.so")
+    if baseline is None:
+        raise OSError("they were not built when ragged was installed")
+    library, avx2 = _load(baseline), _find("libragged_avx2.so")
+    return _load(avx2) if avx2 and library.ragged_cpu_has_avx2() else library
+
+
+@functools.cache
+def _register(symbol: str) -> bool:
+    """Whether the library has this handler. If it has, XLA can now call it."""
+    if (handler := getattr(_library(), symbol, None)) is None:
+        return False
+    # Start the backend first. Before that, JAX queues handlers, and a refused one
+    # would stop the backend from ever starting.
+    jax.devices("cpu")
+    jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(handler), platform="cpu")
+    jax.ffi.register_ffi_target_as_batch_partitionable(symbol)
+    return True
+
+
+@functools.cache
+def _register_all() -> str | None:
     """Returns the reason, if it fails."""
     try:
-        library = _open()
-        # Start the backend first. Before that, JAX queues handlers, and a refused one
-        # would stop the backend from ever starting.
-        jax.devices("cpu")
-        for name in _handlers:
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
-            jax.ffi.register_ffi_target_as_batch_partitionable(name)
+        for symbol in _declared:
+            _register(symbol)
     except Exception as error:
         return str(error)
     return None
 
 
-def available(*, required: bool) -> bool:
-    """Whether the kernels are ready. If not, raises when `required`, or else warns once."""
+def is_in_use(backend: str) -> bool:
+    """Whether this choice of backend runs the compiled kernels on a CPU.
+
+    If they are missing or stale, "native" raises and "auto" warns once.
+    """
     global _warned
+    if backend == "portable":
+        return False
     with _lock:
-        failure = _register()
+        failure = _register_all()
         if failure is None:
             return True
         problem = (
             f"ragged's compiled CPU kernels are unavailable: {failure}.\n"
             "Reinstall ragged with a C++17 compiler (GCC or Clang) on the PATH"
         )
-        if required:
+        if backend == "native":
             raise RuntimeError(f"{problem}, or use backend='auto' or 'portable'.")
         if not _warned:
             _warned = True

@@ -1,4 +1,4 @@
-"""`gather_sum` and its two transposes in plain JAX, for one member of a batch.
+"""`gather_sum` and its two transposes.
 
 They take the slots a chunk at a time, so that only a small part of the gathered array exists
 at once. Empty weights stand for ones.
@@ -10,14 +10,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
-from ..arrays import Offsets, PerRow, Slots, expand, masked, resize, take, valid
-from . import reduce as portable
-from .sort import row_ids
+from ..arrays import Offsets, Operand, PerRow, Slots, ceil_div, expand, masked, resize, take, valid
+from .reduce import reduce, row_ids
 
-Indices = Int32[Array, " capacity"]
-Weights = Shaped[Array, " _"]
-Table = Shaped[Array, "entries *features"]
-Empty = Shaped[Array, " 0"]
+Indices = Int32[Operand, " capacity"]
+Weights = Shaped[Operand, " _"]
+Table = Shaped[Operand, "entries *features"]
 
 _CHUNK_SCALARS = 2**18
 _MAX_CHUNKS = 64
@@ -31,7 +29,7 @@ def _num_chunks(capacity: int, features: tuple[int, ...]) -> int:
 
 
 def _split(x: Shaped[Array, " _"], count: int) -> Shaped[Array, "count _"]:
-    size = -(-len(x) // count)
+    size = ceil_div(len(x), count)
     return resize(x, count * size).reshape(count, size)
 
 
@@ -42,7 +40,7 @@ def _terms(source: Table, sources: Indices, weights: Weights) -> Slots:
 
 def _transfer(
     offsets: Offsets, source: Table, sources: Indices, weights: Weights, targets: Indices, size: int
-) -> Table:
+) -> Shaped[Array, "{size} *features"]:
     """Adds `weights * source[sources]` at `targets`, and drops the targets out of range."""
 
     def add(out: Table, chunk: tuple[Indices, Weights, Indices]) -> tuple[Table, None]:
@@ -56,25 +54,21 @@ def _transfer(
     return lax.scan(add, jnp.zeros((size, *source.shape[1:]), weights.dtype), chunks)[0]
 
 
-def gather_sum(
-    offsets: Offsets, indices: Indices, table: Table, weights: Weights, like: Empty
-) -> PerRow:
+def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weights) -> PerRow:
     capacity, rows = len(indices), len(offsets) - 1
     if _num_chunks(capacity, table.shape[1:]) == 1:
-        return portable.reduce(offsets, _terms(table, indices, weights), op="sum")
+        return reduce(offsets, _terms(table, indices, weights), op="sum")
     # A scatter would drift on a long row. So it adds short pieces, which are then reduced.
     piece_ids = row_ids(offsets, capacity) + jnp.arange(capacity, dtype=jnp.int32) // _PIECE
     pieces = _transfer(offsets, table, indices, weights, piece_ids, rows + capacity // _PIECE)
     bounds = jnp.arange(rows + 1, dtype=jnp.int32) + offsets // _PIECE
-    return portable.reduce(bounds, pieces, op="sum")
+    return reduce(bounds, pieces, op="sum")
 
 
-def gather_dot(
-    offsets: Offsets, indices: Indices, table: Table, per_row: PerRow, like: Empty
-) -> Weights:
+def gather_dot(offsets: Offsets, indices: Indices, table: Table, per_row: PerRow) -> Weights:
     def dot(chunk: tuple[Indices, Indices]) -> Weights:
-        products = take(table, chunk[0]).astype(like.dtype) * take(per_row, chunk[1])
-        return products.sum(tuple(range(1, table.ndim)), dtype=like.dtype)
+        products = take(table, chunk[0]).astype(per_row.dtype) * take(per_row, chunk[1])
+        return products.sum(tuple(range(1, table.ndim)), dtype=per_row.dtype)
 
     capacity, count = len(indices), _num_chunks(len(indices), table.shape[1:])
     out = lax.map(dot, (_split(indices, count), _split(row_ids(offsets, capacity), count)))
@@ -82,12 +76,12 @@ def gather_dot(
 
 
 def scatter_sum(
-    offsets: Offsets, indices: Indices, weights: Weights, per_row: PerRow, like: Empty, *, size: int
+    offsets: Offsets, indices: Indices, weights: Weights, per_row: PerRow, *, size: int
 ) -> Table:
     return _transfer(offsets, per_row, row_ids(offsets, len(indices)), weights, indices, size)
 
 
-def index_range(offsets: Offsets, indices: Indices) -> Int32[Array, " 2"]:
+def index_range(offsets: Offsets, indices: Indices) -> tuple[Int32[Array, ""], Int32[Array, ""]]:
     real, limits = valid(offsets, len(indices)), jnp.iinfo(jnp.int32)
     lowest = indices.min(where=real, initial=limits.max)
-    return jnp.stack([lowest, indices.max(where=real, initial=limits.min)])
+    return lowest, indices.max(where=real, initial=limits.min)

@@ -1,22 +1,16 @@
-"""Sorting inside rows in plain JAX, for one member of a batch."""
+"""Sorting inside rows."""
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int32, Integer
 
 from ..arrays import Offsets, Slots, expand, masked, valid
-from . import reduce as portable
+from .reduce import broadcast, row_ids
 
 SlotIndices = Int32[Array, "capacity *features"]
 
 
-def row_ids(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
-    """The row of each slot, and the number of rows in the padding."""
-    rows = len(offsets) - 1
-    return rows + portable.broadcast(offsets, jnp.arange(-rows, 0, dtype=jnp.int32), size=capacity)
-
-
-def keys(x: Slots, descending: bool = False) -> Integer[Array, "capacity *features"]:
+def integer_keys(x: Slots, descending: bool = False) -> Integer[Array, "capacity *features"]:
     """Integers in the order of `x`, with NaN last. Both zeros tie, and so do all NaNs.
 
     They are made from the bits, because a comparison of floats may take subnormals for zero.
@@ -41,9 +35,9 @@ def take_slots(offsets: Offsets, x: Slots, slots: SlotIndices) -> Slots:
 def order(offsets: Offsets, x: Slots, *, descending: bool, positions: bool) -> SlotIndices:
     rows = jnp.broadcast_to(expand(row_ids(offsets, len(x)), x.ndim), x.shape)
     slots = lax.broadcasted_iota(jnp.int32, x.shape, 0)
-    *_, slots = lax.sort((rows, keys(x, descending), slots), dimension=0, num_keys=2)
+    *_, slots = lax.sort((rows, integer_keys(x, descending), slots), dimension=0, num_keys=2)
     if positions:
-        slots -= expand(portable.broadcast(offsets, offsets[:-1], size=len(x)), x.ndim)
+        slots -= expand(broadcast(offsets, offsets[:-1], size=len(x)), x.ndim)
     return masked(valid(offsets, len(x)), slots)
 
 

@@ -11,82 +11,25 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
+from jax import lax
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from .. import partition
-from ..arrays import Offsets, PerRow, masked, valid, wide
-from ..cpu import loader as native
-from ..portable import gather_sum as portable_gather
-from ..portable.gather_sum import Empty, Indices, Table, Weights
-from ..primitives import Kernel
+from ..arrays import Offsets, PerRow, add_all, masked, valid, wide_dtype
+from ..cpu.loader import Handler, is_float, is_number
+from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
+from ..portable import gather_sum as portable
+from ..portable.gather_sum import Indices, Table, Weights
 
 # A table may have these dtypes, and is widened as it is read.
 HALVES = ("float16", "bfloat16")
 
-
-class _Bilinear(Kernel):
-    """A kernel of `(offsets, indices, a, b)` that is linear in `a` and in `b`.
-
-    `vmap` copies the last operand of a kernel to each member. An empty array takes that place
-    here, so that all four can be shared.
-    """
-
-    def __init__(
-        self,
-        function: Callable[..., Array],
-        shape: Callable[..., tuple[int, ...]],
-        is_native: Callable[[Any], bool] = lambda dtype: dtype in ("float32", "float64"),
-    ) -> None:
-        def output(offsets: Any, indices: Any, a: Any, b: Any, like: Any, **params: Any) -> Any:
-            return shape(offsets.shape[0] - 1, indices.shape[0], a, b, **params), like.dtype
-
-        def tangent(offsets: Offsets, out: Array, *operands: Any, **params: Any) -> Array:
-            indices, a, b, _, _, da, db, _ = operands
-            pairs = [(x, y) for x, y in [(da, b), (a, db)] if x is not None and y is not None]
-            return functools.reduce(jnp.add, (self(offsets, indices, *p, **params) for p in pairs))
-
-        super().__init__(function, output, is_native=is_native, shared=4)
-        self.def_tangent(tangent)
-
-    def __call__(self, offsets: Offsets, *arrays: Array, **params: Any) -> Array:
-        return super().__call__(offsets, *arrays, jnp.zeros(0, arrays[-1].dtype), **params)
-
-    def def_table_transpose(self, arrange: Callable[[Array, Array], tuple[Array, Array]]) -> None:
-        """Gives a table `a` a gradient in its own dtype, and only one if members share it.
-
-        `arrange(b, cotangent)` gives the weights and the rows to scatter.
-        """
-
-        def transpose(
-            by_member: Callable[[], Array], table: Any, cotangent: Array, *known: Any
-        ) -> Array:
-            offsets, indices, _, b, like = known
-            batch, shape = like.shape[:-1], table.shape
-            if shape[: len(batch)] != batch and _can_join(batch, offsets, indices):
-                out = _scatter_shared(batch, shape, offsets, indices, *arrange(b, cotangent))
-            else:
-                out = by_member()
-            return _respread(out.astype(table.dtype), table.sharding.spec)
-
-        self.def_batch_transpose(2, transpose)
-
-
-_gather_sum = _Bilinear(
-    portable_gather.gather_sum,
-    lambda rows, capacity, table, weights: (rows, *table.shape[1:]),
-    native.is_number,
-)
-_gather_dot = _Bilinear(
-    portable_gather.gather_dot, lambda rows, capacity, table, per_row: (capacity,)
-)
-_scatter_sum = _Bilinear(
-    portable_gather.scatter_sum,
-    lambda rows, capacity, weights, per_row, size: (size, *per_row.shape[1:]),
-)
-# The lowest and the highest index. With no elements, the limits of int32 the other way round.
-index_range = Kernel(portable_gather.index_range, lambda offsets, indices: ((2,), jnp.int32))
+# The members of a batch may share any argument. Weights of length 0 stand for ones.
+_SLOTS, _PER_ROW = Argument("slots", shared=True), Argument("rows", shared=True)
+_TABLE = Argument("other", shared=True)
 
 
 def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weights | None) -> PerRow:
@@ -94,62 +37,136 @@ def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weight
 
     The weights and the result have the table's dtype, or float32 if that is one of `HALVES`.
     """
-    weights = jnp.zeros(0, wide(table.dtype)) if weights is None else weights
+    weights = jnp.zeros(0, wide_dtype(table.dtype)) if weights is None else weights
     return _gather_sum(offsets, indices, table, weights)
 
 
-@_gather_sum.def_transpose
+def _bilinear_tangent(
+    kernel: Kernel, out: Array, offsets: Offsets, indices: Indices, *arrays: Any, **params: Any
+) -> Array:
+    a, b, _, da, db = arrays
+    pairs = [(x, y) for x, y in [(da, b), (a, db)] if x is not None and y is not None]
+    return add_all([kernel(offsets, indices, *pair, **params) for pair in pairs])
+
+
 def _gather_sum_transpose(
-    offsets: Offsets,
-    indices: Indices,
-    table: Table | None,
-    weights: Any,
-    like: Empty,
-    cotangent: PerRow,
-    *,
-    input_size: int,
-) -> Array:
-    if table is None:
-        return _scatter_sum(offsets, indices, weights, cotangent, size=input_size)
-    return _gather_dot(offsets, indices, table, cotangent)
+    cotangent: PerRow, offsets: Offsets, indices: Indices, table: Table | Unknown, weights: Any
+) -> dict[str, Array]:
+    if isinstance(table, Unknown):
+        return dict(table=_scatter_sum(offsets, indices, weights, cotangent, size=table.shape[0]))
+    return dict(weights=_gather_dot(offsets, indices, table, cotangent))
 
 
-@_gather_dot.def_transpose
 def _gather_dot_transpose(
-    offsets: Offsets,
-    indices: Indices,
-    table: Table | None,
-    per_row: Any,
-    like: Empty,
-    cotangent: Weights,
-    *,
-    input_size: int,
-) -> Array:
-    if table is None:
-        return _scatter_sum(offsets, indices, cotangent, per_row, size=input_size)
-    return _gather_sum(offsets, indices, table, cotangent)
+    cotangent: Weights, offsets: Offsets, indices: Indices, table: Table | Unknown, per_row: Any
+) -> dict[str, Array]:
+    if isinstance(table, Unknown):
+        return dict(table=_scatter_sum(offsets, indices, cotangent, per_row, size=table.shape[0]))
+    return dict(per_row=_gather_sum(offsets, indices, table, cotangent))
 
 
-@_scatter_sum.def_transpose
 def _scatter_sum_transpose(
+    cotangent: Table,
     offsets: Offsets,
     indices: Indices,
-    weights: Weights | None,
+    weights: Weights | Unknown,
     per_row: Any,
-    like: Empty,
-    cotangent: Table,
-    **_: int,
-) -> Array:
-    if weights is None:
-        return _gather_dot(offsets, indices, cotangent, per_row)
-    return _gather_sum(offsets, indices, cotangent, weights)
+    *,
+    size: int,
+) -> dict[str, Array]:
+    if isinstance(weights, Unknown):
+        return dict(weights=_gather_dot(offsets, indices, cotangent, per_row))
+    return dict(per_row=_gather_sum(offsets, indices, cotangent, weights))
 
 
-_gather_sum.def_table_transpose(lambda weights, cotangent: (weights, cotangent))
-_gather_dot.def_table_transpose(lambda per_row, cotangent: (cotangent, per_row))
+def _table_transpose(
+    by_member: Callable[[], dict[str, Array]],
+    offsets: Any,
+    indices: Any,
+    table: Any,
+    weights: Any,
+    per_row: Any,
+) -> dict[str, Array]:
+    """Gives a table its gradient in its own dtype, and only one if the members share it."""
+    if not isinstance(table, jax.core.ShapedArray):  # The other array is the unknown one.
+        return by_member()
+    rank, arrays = offsets.ndim - 1, (offsets, indices, weights, per_row)
+    batch: Any = lax.broadcast_shapes(*(x.shape[:rank] for x in arrays))
+    if table.shape[:rank] != batch and _can_join(batch, offsets, indices):
+        out = _scatter_shared(batch, table.shape, *arrays)
+    else:
+        out = by_member()["table"]
+    return dict(table=_reshard(out.astype(table.dtype), table.sharding.spec))
 
 
-def _respread(x: Array, spec: PartitionSpec) -> Array:
+# Each row's sum of weights * table[indices].
+_gather_sum = Kernel(
+    portable.gather_sum,
+    arguments=dict(offsets=OFFSETS, indices=_SLOTS, table=_TABLE, weights=_SLOTS),
+    results=[
+        Result(
+            "rows",
+            type=lambda offsets, indices, table, weights: (
+                (offsets.shape[0] - 1, *table.shape[1:]),
+                weights.dtype,
+            ),
+        )
+    ],
+    tuned=dict(cpu=Handler("ragged_gather_sum", weights=is_number)),
+    tangent=lambda *arrays: _bilinear_tangent(_gather_sum, *arrays),
+    transpose=_gather_sum_transpose,
+    batch_transpose=lambda by_member, cotangent, offsets, indices, table, weights: _table_transpose(
+        by_member, offsets, indices, table, weights, cotangent
+    ),
+)
+
+# For each slot, the dot product of table[indices] with its row's features.
+_gather_dot = Kernel(
+    portable.gather_dot,
+    arguments=dict(offsets=OFFSETS, indices=_SLOTS, table=_TABLE, per_row=_PER_ROW),
+    results=[
+        Result(
+            "slots",
+            padding=0,
+            type=lambda offsets, indices, table, per_row: (indices.shape, per_row.dtype),
+        )
+    ],
+    tuned=dict(cpu=Handler("ragged_gather_dot", per_row=is_float)),
+    tangent=lambda *arrays: _bilinear_tangent(_gather_dot, *arrays),
+    transpose=_gather_dot_transpose,
+    batch_transpose=lambda by_member, cotangent, offsets, indices, table, per_row: _table_transpose(
+        by_member, offsets, indices, table, cotangent, per_row
+    ),
+)
+
+# A table of `size` entries, to which each slot adds its weight times its row's features.
+_scatter_sum = Kernel(
+    portable.scatter_sum,
+    arguments=dict(offsets=OFFSETS, indices=_SLOTS, weights=_SLOTS, per_row=_PER_ROW),
+    results=[
+        Result(
+            "other",
+            type=lambda offsets, indices, weights, per_row, size: (
+                (size, *per_row.shape[1:]),
+                per_row.dtype,
+            ),
+        )
+    ],
+    tuned=dict(cpu=Handler("ragged_scatter_sum", per_row=is_float)),
+    tangent=lambda *arrays, size: _bilinear_tangent(_scatter_sum, *arrays, size=size),
+    transpose=_scatter_sum_transpose,
+)
+
+# The lowest and the highest index. With no elements, the limits of int32 the other way round.
+index_range = Kernel(
+    portable.index_range,
+    arguments=dict(offsets=OFFSETS, indices=Argument("slots")),
+    results=[Result("other", type=lambda offsets, indices: ((), jnp.int32))] * 2,
+    tuned=dict(cpu=Handler("ragged_index_range")),
+)
+
+
+def _reshard(x: Array, spec: PartitionSpec) -> Array:
     """`x`, split as `spec` says if there are explicit mesh axes."""
     sharding = jax.typeof(x).sharding
     if not any((*sharding.spec, *spec)):
@@ -172,7 +189,7 @@ def _scatter_joined(
     indices = masked(jax.vmap(valid, (0, None))(offsets, capacity), indices, -1)
     starts = offsets + capacity * jnp.arange(members, dtype=jnp.int32)[:, None]
     per_row = jnp.pad(per_row, [(0, 0), (0, 1), *[(0, 0)] * (per_row.ndim - 2)])
-    per_row = jax.lax.collapse(per_row, 0, 2)[:-1]
+    per_row = lax.collapse(per_row, 0, 2)[:-1]
     return _scatter_sum(starts.ravel(), indices.ravel(), weights.ravel(), per_row, size=size)
 
 

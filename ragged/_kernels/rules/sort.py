@@ -6,26 +6,35 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool
 
-from ..arrays import Offsets, Slots, cast, wide
-from ..portable import sort as portable_sort
+from ..arrays import Offsets, Slots, cast, wide_dtype
+from ..cpu.loader import Handler
+from ..kernel import OFFSETS, SLOTS, Kernel, Result
+from ..portable import sort as portable
 from ..portable.sort import SlotIndices
-from ..primitives import Kernel
-
-# The kernels take every dtype that `_widened` gives.
-_sort = Kernel(portable_sort.sort, is_native=lambda dtype: True)
-_order = Kernel(
-    portable_sort.order, lambda offsets, x, **_: (x.shape, jnp.int32), is_native=lambda dtype: True
-)
 
 
 def _widened(offsets: Offsets, x: Slots) -> Slots:
-    dtype: Any = wide(x.dtype)
+    """`x` with at least 32 bits. The compiled kernels take every such dtype."""
+    dtype: Any = wide_dtype(x.dtype)
     return cast(offsets, x, dtype if dtype.itemsize >= 4 else jnp.int32)
 
 
 def sort(offsets: Offsets, x: Slots, descending: bool = False) -> Slots:
     out = _sort(offsets, _widened(offsets, x), descending=descending)
     return out if out.dtype == x.dtype else out.astype(x.dtype)  # Keeps a weak type.
+
+
+def _sort_tangent(out: Slots, offsets: Offsets, x: Slots, dx: Slots, *, descending: bool) -> Slots:
+    return portable.take_slots(offsets, dx, order(offsets, x, descending))
+
+
+_sort = Kernel(
+    portable.sort,
+    arguments=dict(offsets=OFFSETS, x=SLOTS),
+    results=[Result("slots", padding=0, like="x")],
+    tuned=dict(cpu=Handler("ragged_sort", ["descending"])),
+    tangent=_sort_tangent,
+)
 
 
 def order(
@@ -36,12 +45,15 @@ def order(
     return _order(offsets, keys, descending=descending, positions=positions)
 
 
-def changes(offsets: Offsets, x: Slots) -> Bool[Array, "capacity *features"]:
+_order = Kernel(
+    portable.order,
+    arguments=dict(offsets=OFFSETS, x=SLOTS),
+    results=[Result("slots", padding=0, like="x", type=lambda _, x, **__: (x.shape, jnp.int32))],
+    tuned=dict(cpu=Handler("ragged_order", ["descending", "positions"])),
+)
+
+
+def differs_from_previous(offsets: Offsets, x: Slots) -> Bool[Array, "capacity *features"]:
     """Whether each slot does not tie with the one before it, which for the first is the last."""
-    keys = portable_sort.keys(_widened(offsets, lax.stop_gradient(x)))
+    keys = portable.integer_keys(_widened(offsets, lax.stop_gradient(x)))
     return keys != jnp.roll(keys, 1, axis=0)
-
-
-@_sort.def_tangent
-def _sort_tangent(offsets: Offsets, out: Slots, x: Slots, dx: Slots, *, descending: bool) -> Slots:
-    return portable_sort.take_slots(offsets, dx, order(offsets, x, descending))

@@ -4,94 +4,83 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int32, PyTree
+from jaxtyping import Array, Int32
 
-from ..arrays import Offsets, Slots, masked, take, valid, wide
-from ..cpu import loader as native
-from ..portable import reduce as portable
-from ..primitives import Kernel
+from ..arrays import Offsets, Operand, Slots, through_key_data, valid, wide_dtype
+from ..cpu.loader import Handler, is_whole_bytes
+from ..kernel import OFFSETS, SLOTS, Argument, Kernel, Result, Unknown
+from ..portable import sources as portable
+from ..portable.sources import Source, Sources
+from .reduce import broadcast
 
-Sources = Int32[Array, "lists capacity"]
-
-
-@functools.partial(
-    Kernel, output=lambda offsets, keep: (keep.shape, jnp.int32), is_native=native.is_whole_bytes
+# The slots of the elements that `keep` flags, in order, and then zeros.
+kept_slots = Kernel(
+    portable.kept_slots,
+    arguments=dict(offsets=OFFSETS, keep=SLOTS),
+    results=[Result("slots", padding=0, type=lambda offsets, keep: (keep.shape, jnp.int32))],
+    tuned=dict(cpu=Handler("ragged_kept_slots")),
 )
-def kept_slots(offsets: Offsets, keep: Bool[Array, " capacity"]) -> Int32[Array, " capacity"]:
-    """The slots of the elements that `keep` flags, in order, and then zeros."""
-    keep &= valid(offsets, len(keep))
-    places = jnp.where(keep, jnp.cumsum(keep, dtype=jnp.int32) - 1, len(keep))
-    slots = jnp.arange(len(keep), dtype=jnp.int32)
-    return jnp.zeros_like(slots).at[places].set(slots, mode="drop")
 
-
-@functools.partial(Kernel, output=lambda offsets, bounds, size: (size, jnp.int32))
-def combination_slots(offsets: Offsets, bounds: Offsets, *, size: tuple[int, int]) -> Sources:
-    """Row `i` lists the combinations of `n` slots from `range(bounds[i], bounds[i + 1])`.
-
-    `size` is `(n, capacity)`, and `offsets` must give each row room for exactly those.
-    """
-    n, capacity = size
-    slots = jnp.arange(capacity, dtype=jnp.int32)
-    # Prefixes grow by one member at a time, from one empty prefix a row. They grow only in
-    # ways that can be completed, so each level fits in the capacity.
-    newest, ends, levels = bounds[:-1] - 1, bounds[1:], []
-    for missing in range(n, 0, -1):
-        runs = jnp.pad(jnp.cumsum(jnp.maximum(ends - newest - missing, 0), dtype=jnp.int32), (1, 0))
-        inherited = jnp.arange(len(ends), dtype=jnp.int32), newest + 1 - runs[:-1], ends
-        prefixes, shifts, ends = portable.broadcast(runs, jnp.stack(inherited, 1), size=capacity).T
-        newest = masked(valid(runs, capacity), shifts + slots)
-        levels.append((newest, prefixes))
-    members, chosen = [], slots
-    for newest, prefixes in reversed(levels):
-        members.insert(0, take(newest, chosen))
-        chosen = take(prefixes, chosen)
-    return jnp.where(valid(offsets, capacity)[None], jnp.stack(members), 0)
-
-
-@functools.partial(
-    Kernel,
-    output=lambda offsets, sources, x, which: ((sources.shape[1], *x.shape[1:]), x.dtype),
-    is_native=native.is_whole_bytes,
+# One list of sources for each member of the combinations. `offsets` are those of the result.
+combination_slots = Kernel(
+    portable.combination_slots,
+    arguments=dict(offsets=OFFSETS, bounds=Argument("offsets")),
+    results=[Result("slots", axis=1, padding=0, type=lambda *_, size: (size, jnp.int32))],
+    tuned=dict(cpu=Handler("ragged_combination_slots")),
 )
-def copy_slots(offsets: Offsets, sources: Sources, x: Slots, *, which: int) -> Slots:
-    """Chooses among the lists itself, because XLA would copy a slice that it passes on."""
-    return masked(valid(offsets, sources.shape[1]), take(x, sources[which]))
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def gather(
-    offsets: Offsets, values: PyTree, sources: Int32[Array, "*lists capacity"], which: int = 0
-) -> PyTree[Slots]:
-    """`x[sources]`, or `x[sources[which]]`, for each leaf `x`. Sources may repeat."""
-
-    def field(x: Slots) -> Slots:
-        if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
-            return jax.random.wrap_key_data(
-                field(jax.random.key_data(x)), impl=jax.random.key_impl(x)
-            )
-        return copy_slots(offsets, jnp.atleast_2d(sources), x, which=which)
-
-    return jax.tree.map(field, values)
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def run_sources(
+    offsets: Offsets, starts: Int32[Array, " rows"], capacity: int, step: int = 1
+) -> Int32[Array, " capacity"]:
+    """The source of each slot, if row `i` copies slots `starts[i]`, `starts[i] + step`, ..."""
+    # Both terms may wrap in int32, but their sum does not.
+    shifts = broadcast(offsets, starts - step * offsets[:-1], capacity)
+    return shifts + step * jnp.arange(capacity, dtype=jnp.int32)
 
 
-def look_up(x: Slots, indices: Int32[Array, "..."]) -> Array:
+def copy_slots(
+    offsets: Offsets, x: Source, sources: Int32[Operand, "*lists capacity"], which: int = 0
+) -> Slots:
+    """`x[sources]`, or `x[sources[which]]`. Sources may repeat."""
+    lists = jnp.atleast_2d(sources)
+    return through_key_data(lambda x: _copy_slots(offsets, lists, x, which=which), x)
+
+
+def look_up(x: Source, indices: Int32[Array, "..."]) -> Array:
     """As `take`. On an explicit mesh, that refuses a shared `x` beside sharded indices."""
-    out = gather(jnp.array([0, indices.size], jnp.int32), x, indices.ravel())
+    out = copy_slots(jnp.array([0, indices.size], jnp.int32), x, indices.ravel())
     return out.reshape(indices.shape + x.shape[1:])
 
 
-@copy_slots.def_tangent
 def _copy_tangent(
-    offsets: Offsets, out: Slots, sources: Sources, x: Slots, _: None, dx: Slots, *, which: int
+    out: Slots, offsets: Offsets, sources: Sources, x: Source, _: None, dx: Source, *, which: int
 ) -> Slots:
-    return gather(offsets, dx, sources, which)
+    return copy_slots(offsets, dx, sources, which)
 
 
-@copy_slots.def_transpose
 def _copy_transpose(
-    offsets: Offsets, sources: Sources, x: None, cotangent: Slots, *, input_size: int, which: int
-) -> Slots:
-    targets = jnp.where(valid(offsets, len(cotangent)), sources[which], input_size)
-    sums = jnp.zeros((input_size, *cotangent.shape[1:]), wide(cotangent.dtype))
-    return sums.at[targets].add(cotangent.astype(sums.dtype), mode="drop").astype(cotangent.dtype)
+    cotangent: Slots, offsets: Offsets, sources: Sources, x: Unknown, *, which: int
+) -> dict[str, Source]:
+    targets = jnp.where(valid(offsets, len(cotangent)), sources[which], x.shape[0])
+    sums = jnp.zeros(x.shape, wide_dtype(cotangent.dtype))
+    sums = sums.at[targets].add(cotangent.astype(sums.dtype), mode="drop")
+    return dict(x=sums.astype(cotangent.dtype))
+
+
+_copy_slots = Kernel(
+    portable.copy_slots,
+    arguments=dict(offsets=OFFSETS, sources=Argument("slots", axis=1), x=Argument("other")),
+    results=[
+        Result(
+            "slots",
+            padding=0,
+            like="x",
+            type=lambda offsets, sources, x, which: ((sources.shape[1], *x.shape[1:]), x.dtype),
+        )
+    ],
+    tuned=dict(cpu=Handler("ragged_copy_slots", ["which"], x=is_whole_bytes)),
+    tangent=_copy_tangent,
+    transpose=_copy_transpose,
+)

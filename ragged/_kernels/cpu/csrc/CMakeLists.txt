@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(ragged LANGUAGES CXX)
 
 option(RAGGED_WERROR "Treat compiler warnings as errors" OFF)
@@ -21,6 +21,17 @@ if(RAGGED_SANITIZE)
 endif()
 
 file(GLOB SOURCES CONFIGURE_DEPENDS *.cc)
+file(GLOB HEADERS CONFIGURE_DEPENDS *.h)
+
+# The loader refuses a library whose fingerprint is not that of the sources beside it.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${SOURCES} ${HEADERS})
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/../fingerprint.py"
+  OUTPUT_VARIABLE FINGERPRINT
+  OUTPUT_STRIP_TRAILING_WHITESPACE
+  COMMAND_ERROR_IS_FATAL ANY)
+set_source_files_properties(
+  library.cc PROPERTIES COMPILE_DEFINITIONS "RAGGED_FINGERPRINT=\"${FINGERPRINT}\"")
 
 # Each instruction set gets a library of its own. In a shared one, the linker could keep
 # the AVX2 copy of an inline function and call it on a CPU without AVX2.

@@ -1,6 +1,9 @@
-// Repeats one element a row over the row's slots.
-#include "row_walks.h"
+// Repeats one element per row over the row's slots.
+//
+// It copies words whatever their type, so one loop serves every dtype. A short row is written as
+// a whole vector, with no branch, and the rows after it overwrite the excess.
 #include "ffi.h"
+#include "row_walks.h"
 
 namespace ragged {
 namespace {

@@ -1,4 +1,4 @@
-// Run-time checks: of the data, and of the CPU.
+// The run-time check. Unlike a call to Python, it lets JAX cache the compiled program on disk.
 #include "ffi.h"
 
 namespace ragged {
@@ -35,15 +35,6 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_check, Check,
                                   .Arg<ffi::Buffer<ffi::S32>>()
                                   .Ret<ffi::Buffer<ffi::PRED>>()
                                   .Attr<std::string_view>("message"));
-
-// Asked of the baseline build, to learn whether the AVX2 build may be loaded.
-extern "C" int ragged_cpu_has_avx2() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-  return 0;
-#endif
-}
 
 #pragma GCC visibility pop
 

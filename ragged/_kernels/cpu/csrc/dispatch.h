@@ -23,9 +23,6 @@ void with_op(std::string_view op, const Buffer& buffer, F call) {
     if (op == "prod") return call(Prod<A>{}, A{});
     if (op == "max") return call(Max<T>{}, T{});
     if (op == "min") return call(Min<T>{}, T{});
-    if constexpr (std::is_floating_point_v<T>) {
-      if (op == "logsumexp") return call(LogSumExp<T>{}, T{});
-    }
     require(false, "operation");
   });
 }

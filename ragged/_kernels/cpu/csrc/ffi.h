@@ -46,6 +46,26 @@ inline void require_per_row(Offsets offsets, Buffer slots, Buffer per_row) {
   require_shape(offsets, slots, per_row, offsets.dimensions().back() - 1);
 }
 
+using Dimensions = ffi::Span<const int64_t>;
+
+// Where each member of the batch starts in an array of shape `dims`, whose first `rank` axes are
+// batch axes. Where such an axis has size 1 and that of `batch` does not, members share their data.
+template <class T>
+std::vector<const T*> member_starts(const T* array, Dimensions dims, Dimensions batch,
+                                    size_t rank) {
+  int64_t size = 1;
+  for (size_t d = rank; d < dims.size(); ++d) size *= dims[d];
+  std::vector<const T*> starts{array};
+  for (size_t d = rank; d-- > 0; size *= dims[d]) {
+    require(dims[d] == batch[d] || dims[d] == 1, "batch shape");
+    const size_t inner = starts.size();
+    const int64_t stride = dims[d] == 1 ? 0 : size;
+    starts.resize(inner * batch[d]);
+    for (size_t i = inner; i < starts.size(); ++i) starts[i] = starts[i - inner] + stride;
+  }
+  return starts;
+}
+
 // `slots` is [*batch, capacity, *features]. `offsets` is [*batch, rows + 1], with size 1 on
 // the batch axes along which it is shared. Every buffer in `others` must be like `slots`,
 // and `per_row` too, but for its rows.
@@ -54,7 +74,8 @@ inline Layout layout_of(Offsets offsets, Buffer slots, std::initializer_list<Buf
   const auto dims = slots.dimensions(), offset_dims = offsets.dimensions();
   require(offset_dims.size() >= 1 && offset_dims.size() <= dims.size(), "rank");
   const size_t axis = offset_dims.size() - 1;
-  Layout layout{{offsets.typed_data()}, offset_dims[axis] - 1, dims[axis], 1};
+  Layout layout{member_starts(offsets.typed_data(), offset_dims, dims, axis), offset_dims[axis] - 1,
+                dims[axis], 1};
   require(layout.num_rows >= 0, "offsets");
   require(layout.capacity <= INT32_MAX, "capacity");
   for (size_t d = axis + 1; d < dims.size(); ++d) layout.width *= dims[d];
@@ -66,15 +87,6 @@ inline Layout layout_of(Offsets offsets, Buffer slots, std::initializer_list<Buf
   for (const Buffer& other : others) require_alike(other, layout.capacity);
   if (per_row) require_alike(*per_row, layout.num_rows);
 
-  int64_t stride = offset_dims[axis];
-  for (size_t d = axis; d-- > 0; stride *= offset_dims[d]) {
-    require(offset_dims[d] == dims[d] || offset_dims[d] == 1, "batch shape");
-    const size_t inner = layout.offsets.size();
-    layout.offsets.resize(inner * dims[d]);
-    for (size_t member = inner; member < layout.offsets.size(); ++member) {
-      layout.offsets[member] = layout.offsets[member - inner] + (offset_dims[d] == 1 ? 0 : stride);
-    }
-  }
   if (layout.width == 0) layout = Layout{{}, 0, 0, 1};  // Nothing to read or write.
   return layout;
 }

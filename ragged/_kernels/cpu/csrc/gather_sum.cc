@@ -1,4 +1,7 @@
 // The handlers of gather_sum and its two transposes. Any operand may be shared in a batch.
+//
+// Each looks up an entry of the table and uses it at once, so the gathered array never exists.
+// The lookups miss the cache, so the loops in gather_sum.h fetch entries ahead of their use.
 #include "gather_sum.h"
 
 #include "ffi.h"
@@ -15,7 +18,7 @@ class Operands {
     require(offsets.dimensions().size() >= 1, "rank");
     axis_ = offsets.dimensions().size() - 1;
     num_rows = length(offsets) - 1, capacity = length(indices);
-    require(num_rows >= 0 && out.dimensions().size() > axis_, "shape");
+    require(num_rows >= 0 && out.dimensions().size() >= axis_, "shape");
     this->offsets = members<int32_t>(offsets, ffi::S32, num_rows + 1);
     this->indices = members<int32_t>(indices, ffi::S32, capacity);
   }
@@ -49,15 +52,7 @@ class Operands {
   std::vector<const T*> members(const Buffer& x, ffi::DataType type, int64_t size) const {
     require(x.element_type() == type, "dtype");
     require(length(x) * width(x) == size, "shape");
-    std::vector<const T*> starts{data<const T>(x)};
-    for (size_t d = axis_; d-- > 0; size *= x.dimensions()[d]) {
-      const int64_t own = x.dimensions()[d], all = out_.dimensions()[d], inner = starts.size();
-      require(own == all || own == 1, "batch shape");
-      starts.resize(inner * all);
-      const int64_t stride = own == 1 ? 0 : size;
-      for (int64_t i = inner; i < inner * all; ++i) starts[i] = starts[i - inner] + stride;
-    }
-    return starts;
+    return member_starts(data<const T>(x), x.dimensions(), out_.dimensions(), axis_);
   }
 
   int64_t num_rows, capacity;
@@ -188,7 +183,7 @@ void with_floats(const Buffer& out, const Buffer& table, F call) {
 }
 
 ffi::Error GatherSum(Pool pool, Buffer offsets, Buffer indices, Buffer table, Buffer weights,
-                     Buffer, Output out) {
+                     Output out) {
   return guarded([&] {
     const Operands in(offsets, indices, *out);
     auto as = [&](auto t, auto s) {
@@ -203,7 +198,7 @@ ffi::Error GatherSum(Pool pool, Buffer offsets, Buffer indices, Buffer table, Bu
 }
 
 ffi::Error GatherDot(Pool pool, Buffer offsets, Buffer indices, Buffer table, Buffer per_row,
-                     Buffer, Output out) {
+                     Output out) {
   return guarded([&] {
     with_floats(*out, table, [&](auto t, auto s) {
       gather_dot<decltype(t), decltype(s)>(pool, {offsets, indices, *out}, table, per_row, *out);
@@ -212,7 +207,7 @@ ffi::Error GatherDot(Pool pool, Buffer offsets, Buffer indices, Buffer table, Bu
 }
 
 ffi::Error ScatterSum(Pool pool, Buffer offsets, Buffer indices, Buffer weights, Buffer per_row,
-                      Buffer, Output out) {
+                      Output out) {
   return guarded([&] {
     with_float(*out, [&](auto zero) {
       scatter_sum<decltype(zero)>(pool, {offsets, indices, *out}, weights, per_row, *out);
@@ -229,10 +224,12 @@ struct Range {
 };
 
 // The lowest and the highest index, in one pass: two reductions would add a quarter to the sums.
-ffi::Error IndexRange(Pool pool, Buffer offsets, Buffer indices, Output out) {
+ffi::Error IndexRange(Pool pool, Buffer offsets, Buffer indices, Output lowest, Output highest) {
   return guarded([&] {
-    const Operands in(offsets, indices, *out);
-    require(out->element_type() == ffi::S32 && in.length(*out) * in.width(*out) == 2, "output");
+    const Operands in(offsets, indices, *lowest);
+    for (const Buffer& out : {*lowest, *highest}) {
+      require(out.element_type() == ffi::S32 && out.element_count() == in.indices.size(), "output");
+    }
     const std::vector<Task> tasks = plan_tasks(in.layout(1), false);
     std::vector<Range> parts(tasks.size()), ranges(in.indices.size());
     parallel_for(pool, tasks.size(), ranges.size() * in.capacity / (2 * kGrain), [&](int64_t t) {
@@ -243,22 +240,22 @@ ffi::Error IndexRange(Pool pool, Buffer offsets, Buffer indices, Output out) {
       parts[t] = range;
     });
     for (size_t t = 0; t < tasks.size(); ++t) ranges[tasks[t].member].add(parts[t]);
-    std::copy(ranges.begin(), ranges.end(), data<Range>(*out));
+    for (size_t m = 0; m < ranges.size(); ++m) {
+      data<int32_t>(*lowest)[m] = ranges[m].lowest, data<int32_t>(*highest)[m] = ranges[m].highest;
+    }
   });
 }
 
 auto bind_indices() { return ffi::Ffi::Bind().Ctx<Pool>().Arg<Buffer>().Arg<Buffer>(); }
 
-// The last operand is empty. It gives JAX the output's batch shape and dtype.
-auto bind_lookup() {
-  return bind_indices().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>();
-}
+auto bind_lookup() { return bind_indices().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>(); }
 
 }  // namespace
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_index_range, IndexRange, bind_indices().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_index_range, IndexRange,
+                              bind_indices().Ret<Buffer>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_gather_sum, GatherSum, bind_lookup());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_gather_dot, GatherDot, bind_lookup());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_scatter_sum, ScatterSum, bind_lookup());

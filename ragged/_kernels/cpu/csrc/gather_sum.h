@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "half_precision.h"
+#include "ops.h"
 
 namespace ragged::gather {
 
@@ -18,10 +19,7 @@ RAGGED_INLINE void prefetch(const T* from, int64_t count) {
 
 template <class T>
 RAGGED_INLINE T add_lanes(Vec<T> v) {
-  struct Add {
-    static Vec<T> combine(Vec<T> a, Vec<T> b) { return a + b; }
-  };
-  return fold_lanes<Add>(v)[0];
+  return fold_lanes<Sum<T>>(v)[0];
 }
 
 // One member's operands. Its table has at least one entry, and stores each T as an S.

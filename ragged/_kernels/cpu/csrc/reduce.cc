@@ -1,7 +1,11 @@
 // Reductions: from [batch, capacity, width] to [batch, rows, width].
+//
+// A row is folded with vectors, and a long one in halves, so that rounding errors stay small.
+// The end of a short row costs more than its elements do, so short rows go side by side. A very
+// long row is cut into pieces for the threads to share, and their results are then merged.
 #include "dispatch.h"
-#include "widened_input.h"
 #include "softmax_weights.h"
+#include "widened_input.h"
 
 namespace ragged {
 namespace {
@@ -107,7 +111,7 @@ RAGGED_ONCE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width,
 }
 
 template <class Reducer, class T, class U>
-void reduce(Pool& pool, const Layout& layout, Reducer reducer, Source<T> source, U* out) {
+void reduce(Pool& pool, const Layout& layout, Reducer reducer, WidenedInput<T> source, U* out) {
   const int64_t width = layout.width;
   const LongRows long_rows =
       for_each_batch<T>(pool, layout, nullptr, 1, [=](Batch& batch) RAGGED_ONCE {
@@ -144,15 +148,27 @@ void reduce(Pool& pool, const Layout& layout, Reducer reducer, Source<T> source,
   }
 }
 
-ffi::Error Reduce(Pool pool, Offsets offsets, Buffer x, Output out, std::string_view op,
-                  std::string_view) {
+ffi::Error Reduce(Pool pool, Offsets offsets, Buffer x, Output out, std::string_view op) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {});
     require_per_row(offsets, x, *out);
     prefer_huge_pages(*out);
     with_op(op, *out, [&](auto operation, auto zero) {
       using T = decltype(zero);
-      reduce(pool, layout, Fold<decltype(operation), T, std::nullptr_t>{}, Source<T>(x),
+      reduce(pool, layout, Fold<decltype(operation), T, std::nullptr_t>{}, WidenedInput<T>(x),
+             data<T>(*out));
+    });
+  });
+}
+
+ffi::Error Logsumexp(Pool pool, Offsets offsets, Buffer x, Output out) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {});
+    require_per_row(offsets, x, *out);
+    prefer_huge_pages(*out);
+    with_float(*out, [&](auto zero) {
+      using T = decltype(zero);
+      reduce(pool, layout, Fold<LogSumExp<T>, T, std::nullptr_t>{}, WidenedInput<T>(x),
              data<T>(*out));
     });
   });
@@ -171,7 +187,7 @@ ffi::Error Deviation(Pool pool, Offsets offsets, Buffer x, Buffer centres, Outpu
         return squared ? (v - centre) * (v - centre) : v - centre;
       };
       const Fold<Sum<T>, T, decltype(term)> reducer{data<const T>(centres), term};
-      reduce(pool, layout, reducer, Source<T>(x), data<T>(*out));
+      reduce(pool, layout, reducer, WidenedInput<T>(x), data<T>(*out));
     });
   });
 }
@@ -189,7 +205,7 @@ ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out
         return ((v == target) | (v != v)) ? positions : splat(kHighest<Position>);
       };
       const Fold<Min<Position>, T, decltype(term)> reducer{data<const T>(targets), term};
-      reduce(pool, layout, reducer, Source<T>(x), data<Position>(*out));
+      reduce(pool, layout, reducer, WidenedInput<T>(x), data<Position>(*out));
     });
   });
 }
@@ -198,9 +214,9 @@ ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    ragged_reduce, Reduce,
-    bind_rows().Ret<Buffer>().Attr<std::string_view>("op").Attr<std::string_view>("dtype"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_reduce, Reduce,
+                              bind_rows().Ret<Buffer>().Attr<std::string_view>("op"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_logsumexp, Logsumexp, bind_rows().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_deviation, Deviation,
                               bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("squared"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_find, Find, bind_rows().Arg<Buffer>().Ret<Buffer>());

@@ -1,6 +1,10 @@
 // Running results along each row.
-#include "row_walks.h"
+//
+// A vector is scanned in a few shifts, and then combined with the total so far. A very long row
+// takes two passes so that threads can share it: one for the total of each piece, and one that
+// scans each piece from the total of those before it.
 #include "dispatch.h"
+#include "row_walks.h"
 
 namespace ragged {
 namespace {
@@ -100,12 +104,14 @@ ffi::Error Scan(Pool pool, Offsets offsets, Buffer x, Output out, std::string_vi
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {*out});
     prefer_huge_pages(*out);
-    with_op(op, x, [&](auto operation, auto zero) {
+    auto run = [&](auto operation, auto zero) {
       using Op = decltype(operation);
       using T = decltype(zero);
       if (reverse) return scan<Op, true>(pool, layout, exclusive, data<const T>(x), data<T>(*out));
       scan<Op, false>(pool, layout, exclusive, data<const T>(x), data<T>(*out));
-    });
+    };
+    if (op != "logsumexp") return with_op(op, x, run);
+    with_float(x, [&](auto zero) { run(LogSumExp<decltype(zero)>{}, zero); });
   });
 }
 

@@ -1,4 +1,7 @@
 // Softmax, and the two products with it that derivatives need.
+//
+// Each finds a row's peak, sums exp(x - peak), and writes its result while the row is still in
+// the cache. Tiny rows share one exp per vector of elements, because most lanes would be idle.
 #include "ffi.h"
 #include "softmax_weights.h"
 
@@ -102,7 +105,7 @@ ffi::Error PlainSoftmax(Pool pool, Offsets offsets, Buffer x, Output out, bool l
   });
 }
 
-ffi::Error Apportion(Pool pool, Offsets offsets, Buffer x, Buffer per_row, Output out) {
+ffi::Error ScaledSoftmax(Pool pool, Offsets offsets, Buffer x, Buffer per_row, Output out) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {*out}, &per_row);
     prefer_huge_pages(*out);
@@ -114,7 +117,7 @@ ffi::Error Apportion(Pool pool, Offsets offsets, Buffer x, Buffer per_row, Outpu
 }
 
 // The sum of softmax(x) * y.
-ffi::Error Expectation(Pool pool, Offsets offsets, Buffer logits, Buffer values, Output out) {
+ffi::Error SoftmaxDot(Pool pool, Offsets offsets, Buffer logits, Buffer values, Output out) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, logits, {values}, &*out);
     with_float(logits, [&](auto zero) {
@@ -140,8 +143,9 @@ ffi::Error Expectation(Pool pool, Offsets offsets, Buffer logits, Buffer values,
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_softmax, PlainSoftmax,
                               bind_rows().Ret<Buffer>().Attr<bool>("log"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_apportion, Apportion, bind_rows().Arg<Buffer>().Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_expectation, Expectation,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_scaled_softmax, ScaledSoftmax,
+                              bind_rows().Arg<Buffer>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_softmax_dot, SoftmaxDot,
                               bind_rows().Arg<Buffer>().Ret<Buffer>());
 
 #pragma GCC visibility pop

@@ -1,6 +1,7 @@
 // Sorting inside rows. A task turns one feature at a time into integer keys, and sorts those.
-#include "ffi.h"
 #include "sort.h"
+
+#include "ffi.h"
 
 namespace ragged {
 namespace {

@@ -1,5 +1,5 @@
 // Kernels that find the source of each slot of a result, and the one that copies from there.
-// Only `gather` follows a source, and it clamps each one.
+// Only CopySlots follows a source, and it clamps each one.
 #include <cstring>
 #include <numeric>
 

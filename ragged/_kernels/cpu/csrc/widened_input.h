@@ -10,7 +10,7 @@
 namespace ragged {
 
 template <class T>
-class Source {
+class WidenedInput {
  public:
   struct Scalars {
     const T* data;
@@ -18,7 +18,7 @@ class Source {
     std::unique_ptr<T[]> owner;
   };
 
-  explicit Source(const Buffer& buffer)
+  explicit WidenedInput(const Buffer& buffer)
       : data_(buffer.untyped_data()), size_(buffer.element_count()), widen_(find_widen(buffer)) {}
 
   Scalars read(int64_t first, int64_t count) const {

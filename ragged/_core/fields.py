@@ -1,0 +1,80 @@
+"""The only way from a `Ragged` to the arrays in its `values`.
+
+Operations never read `r.values`. So these functions, with `offsets_of`, are the one place that
+decides what `values` may hold, and what it means to move an element.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+from jax import lax
+from jaxtyping import Array, Int32, PyTree
+
+from .. import _kernels as kernels
+from .._kernels import AnyArray, Offsets, SlotTree
+from .arguments import as_size, on_device, on_host_if_possible
+from .base import Ragged, is_record, offsets_of
+
+
+def values_of(r: Ragged) -> Any:
+    """The array, or the record of arrays, that a single `Ragged` holds."""
+    offsets_of(r)
+    return r.values
+
+
+def plain_values(r: Ragged, what: str) -> Any:
+    """The one array of a `Ragged` that must not be a record."""
+    if is_record(values := values_of(r)):
+        raise TypeError(
+            f"{what} needs a Ragged of plain arrays, but this one is a record.\n"
+            "Take a field with r['name'], or combine fields with r.map."
+        )
+    return values
+
+
+def fields_of(r: Ragged) -> list[Any]:
+    """The arrays of a record in order, or a list of the one plain array."""
+    return jax.tree.leaves(values_of(r))
+
+
+def record_like(r: Ragged, fields: Iterable[Any]) -> PyTree:
+    """The inverse of `fields_of`: these items in the form of the values of `r`."""
+    return jax.tree.structure(values_of(r)).unflatten(fields)
+
+
+def map_fields(f: Callable[..., Any], r: Ragged, *lists: Sequence[Any]) -> PyTree:
+    """A record like that of `r`, of `f(field, *items)`. Each list has one item per field."""
+    fields, structure = jax.tree.flatten(values_of(r))
+    return structure.unflatten(f(*items) for items in zip(fields, *lists, strict=True))
+
+
+def num_slots(values: PyTree[AnyArray], axis: int = 0) -> int:
+    return as_size(jax.tree.leaves(values)[0].shape[axis], "The number of values")
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def gather(
+    offsets: Offsets, values: PyTree, sources: Int32[Array, "*lists capacity"], which: int = 0
+) -> SlotTree:
+    """The elements of `values` at `sources`, or at `sources[which]`, as the slots of `offsets`."""
+    return jax.tree.map(lambda x: kernels.copy_slots(offsets, x, sources, which), values)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def copy_runs(
+    offsets: Offsets, values: PyTree, starts: Int32[Array, " rows"], capacity: int, step: int = 1
+) -> SlotTree:
+    """As `gather`, where row `i` copies the slots `starts[i]`, `starts[i] + step` and so on."""
+    offsets, starts = lax.optimization_barrier((offsets, starts))
+    return gather(offsets, values, kernels.run_sources(offsets, starts, capacity, step))
+
+
+def cut_at(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
+    """The elements between each pair of neighbouring bounds."""
+    # Slicing on the device would compile once for each length.
+    values = map_fields(on_host_if_possible, r)
+    for start, end in itertools.pairwise(bounds):
+        yield jax.tree.map(lambda x, cut=slice(start, end): on_device(x[cut]), values)

@@ -1,0 +1,221 @@
+"""Declaring a kernel. One declaration gives it a result type, `vmap`, derivatives and lowerings."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import NamedSharding
+from jaxtyping import Array
+
+from . import config, partition, primitives
+from .arrays import Operand
+from .primitives import TunedForm
+
+# What the main axis of an array runs over. Slots and rows are those of the first argument.
+Along = Literal["offsets", "slots", "rows", "other"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Argument:
+    """How a kernel reads one array.
+
+    Args:
+        along: What its main axis runs over. No result may depend on the padding among slots.
+        axis: Which axis of one member that is.
+        shared: What happens when `vmap` does not map it. A shared argument is passed once, with
+            size 1 on that batch axis. Any other is copied for each member.
+    """
+
+    along: Along
+    axis: int = 0
+    shared: bool = False
+
+
+OFFSETS = Argument("offsets", shared=True)
+SLOTS = Argument("slots")
+PER_ROW = Argument("rows")
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """One array that a kernel writes.
+
+    Args:
+        along: What its main axis runs over.
+        axis: Which axis of one member that is.
+        padding: For a result along slots, the value that the kernel leaves in the padding.
+        like: The argument that it resembles. It takes that argument's weak type, and the
+            sharding of its features, where they apply.
+        type: Gives one member's shape and dtype. It is called like the portable form, but with
+            shapes and dtypes in place of arrays. The default is the type of `like`, with one
+            entry per row if the result runs along rows.
+    """
+
+    along: Along
+    axis: int = 0
+    padding: int | float | None = None
+    like: str | None = None
+    type: Callable[..., tuple[tuple[int, ...], Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.along == "slots") != (self.padding is not None):
+            raise TypeError("A result states its padding if, and only if, it runs along slots.")
+        if self.like is None and self.type is None:
+            raise TypeError("A result needs like= or type=.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Unknown:
+    """Stands for an argument whose cotangent a transpose rule must give."""
+
+    shape: tuple[int, ...]
+
+
+def _for_each_member(function: Callable[..., Any], batch_rank: int, *operands: Any) -> Any:
+    """Maps `function` over the batch axes. An operand is an array, None or an `Unknown`."""
+    if batch_rank == 0:
+        return function(*operands)
+    arrays = {i: x for i, x in enumerate(operands) if not isinstance(x, Unknown | None)}
+    size = next((x.shape[0] for x in arrays.values() if x.shape[0] != 1), 1)
+    mapped = {i: x for i, x in arrays.items() if x.shape[0] == size}
+    shared = {i: x[0] for i, x in arrays.items() if i not in mapped}
+
+    def on_member(own: dict[int, Array]) -> Any:
+        found = dict(enumerate(operands)) | shared | own
+        return _for_each_member(function, batch_rank - 1, *found.values())
+
+    return jax.vmap(on_member)(mapped)
+
+
+class Kernel:
+    """A function of arrays that works under every JAX transform, on every platform.
+
+    Call it with its arguments in order, and with static parameters as keywords. It returns one
+    array, or a tuple if it has several results. Each `vmap` adds a leading batch axis to a single
+    call. The portable form and the rules never see those axes: they work on one member.
+
+    Args:
+        portable: The kernel in plain JAX. Its name becomes the name of the primitive.
+        arguments: Each array by name, in order. The first one is the offsets.
+        results: Each array that it returns.
+        tuned: A faster form for some platforms. The portable form runs wherever there is none.
+        tangent: `tangent(*results, *arguments, *tangents, **params)` gives the tangent of each
+            result. The offsets have no entry in `tangents`, and a zero tangent is None.
+        transpose: `transpose(*cotangents, *arguments, **params)`, for a kernel that a tangent
+            rule applies to tangents. It gives a dict with a cotangent for each argument that is
+            an `Unknown`. A zero cotangent is None.
+        batch_transpose: Replaces `transpose` where a rule must see the whole batch, because
+            summing one cotangent per member of a shared argument would take too much memory. It
+            is called as `batch_transpose(by_member, *cotangents, *arguments, **params)`, where
+            `by_member()` gives the usual result, and an unknown argument is its abstract value.
+    """
+
+    def __init__(
+        self,
+        portable: Callable[..., Any],
+        *,
+        arguments: Mapping[str, Argument],
+        results: Sequence[Result],
+        tuned: Mapping[str, TunedForm] | None = None,
+        tangent: Callable[..., Any] | None = None,
+        transpose: Callable[..., Mapping[str, Array]] | None = None,
+        batch_transpose: Callable[..., Mapping[str, Array]] | None = None,
+    ) -> None:
+        self.name, self.portable, self.tuned = portable.__name__, portable, tuned or {}
+        self.arguments, self.results = arguments, results
+        shared = [argument.shared for argument in arguments.values()]
+        self._primitive = primitives.new_primitive(self.name, self._result_types, shared)
+        primitives.def_lowerings(self._primitive, list(arguments), self._lower, self.tuned)
+        if tangent is not None:
+            primitives.def_tangent(self._primitive, functools.partial(self._tangents, tangent))
+        if transpose is not None:
+            rule = functools.partial(self._cotangents, transpose, batch_transpose)
+            primitives.def_transpose(self._primitive, rule)
+
+    def __call__(self, *arrays: Operand, **params: Any) -> Any:
+        backend = config.requested_backend()
+        results = primitives.bind(self._primitive, *arrays, backend=backend, **params)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _as_list(self, results: Any) -> list[Any]:
+        return [results] if len(self.results) == 1 else list(results)
+
+    def _result_types(self, *operands: Any, backend: config.Backend, **params: Any) -> list[Any]:
+        rank = operands[0].ndim - 1
+        # A shared argument may have size 1 on a batch axis, and is then not sharded along it.
+        batch = [next((x.shape[i] for x in operands if x.shape[i] != 1), 1) for i in range(rank)]
+        batch_spec = [
+            next((x.sharding.spec[i] for x in operands if x.sharding.spec[i]), None)
+            for i in range(rank)
+        ]
+        members = [jax.ShapeDtypeStruct(x.shape[rank:], x.dtype) for x in operands]
+
+        def result_type(result: Result) -> Any:
+            like = operands[list(self.arguments).index(result.like) if result.like else 0]
+            shape, dtype, spec = list(like.shape[rank:]), like.dtype, [*like.sharding.spec[rank:]]
+            if result.type is not None:
+                features = shape[1:]
+                shape, dtype = result.type(*members, **params)
+                alike = result.like and list(shape[1:]) == features
+                spec = [None, *spec[1:]] if alike else [None] * len(shape)
+            elif result.along == "rows":
+                shape[result.axis], spec[result.axis] = members[0].shape[0] - 1, None
+            # A constant is on no mesh yet, and joins that of the other operands.
+            mesh = partition.mesh_of(operands) if like.sharding.mesh.empty else like.sharding.mesh
+            spec = like.sharding.spec.update(partitions=[*batch_spec, *spec[: len(shape)]])
+            return like.update(
+                shape=(*batch, *shape),
+                dtype=jnp.dtype(dtype),
+                weak_type=like.weak_type and dtype == like.dtype,
+                sharding=NamedSharding(mesh, spec),
+            )
+
+        return [result_type(result) for result in self.results]
+
+    def _lower(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        def run(*arrays: Array) -> list[Array]:
+            if all(x.size == 0 for x in ctx.avals_out):
+                return [jnp.zeros(x.shape, x.dtype) for x in ctx.avals_out]
+            # XLA folds a scatter of constants very slowly.
+            hidden = map(lax.optimization_barrier, arrays)
+            form = functools.partial(self.portable, **params)
+            return self._as_list(_for_each_member(form, arrays[0].ndim - 1, *hidden))
+
+        return primitives.lower_function(run, ctx, *operands)
+
+    def _tangents(
+        self, rule: Callable[..., Any], results: Any, operands: Any, tangents: Any, **params: Any
+    ) -> list[Array | None]:
+        rule, rank = functools.partial(rule, **params), operands[0].ndim - 1
+        return self._as_list(_for_each_member(rule, rank, *results, *operands, *tangents[1:]))
+
+    def _cotangents(
+        self,
+        rule: Callable[..., Any],
+        batch_rule: Callable[..., Any] | None,
+        cotangents: Any,
+        operands: Any,
+        linear: Sequence[bool],
+        **params: Any,
+    ) -> list[Array | None]:
+        rank = operands[0].ndim - 1
+        wanted = {k: x for k, x, u in zip(self.arguments, operands, linear, strict=True) if u}
+
+        def sum_if_shared(x: Array, shape: tuple[int, ...]) -> Array:
+            axes = [i for i in range(rank) if x.shape[i] != shape[i]]
+            return x.sum(axes, keepdims=True) if axes else x
+
+        def by_member() -> dict[str, Array]:
+            pairs = zip(operands, linear, strict=True)
+            known = [Unknown(x.shape[rank:]) if unknown else x for x, unknown in pairs]
+            found = _for_each_member(functools.partial(rule, **params), rank, *cotangents, *known)
+            return {name: sum_if_shared(found[name], x.shape) for name, x in wanted.items()}
+
+        found = (
+            batch_rule(by_member, *cotangents, *operands, **params) if batch_rule else by_member()
+        )
+        return [found[name] if name in wanted else None for name in self.arguments]

@@ -1,0 +1,46 @@
+"""Finding the source of each slot of a result, and copying from there."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int32, Shaped
+
+from ..arrays import Offsets, Operand, Slots, masked, take, valid
+from .reduce import broadcast
+
+Sources = Int32[Operand, "lists capacity"]
+Source = Shaped[Operand, "size *features"]
+
+
+def kept_slots(offsets: Offsets, keep: Bool[Array, " capacity"]) -> Int32[Array, " capacity"]:
+    """The slots of the elements that `keep` flags, in order, and then zeros."""
+    keep &= valid(offsets, len(keep))
+    places = jnp.where(keep, jnp.cumsum(keep, dtype=jnp.int32) - 1, len(keep))
+    slots = jnp.arange(len(keep), dtype=jnp.int32)
+    return jnp.zeros_like(slots).at[places].set(slots, mode="drop")
+
+
+def combination_slots(offsets: Offsets, bounds: Offsets, *, size: tuple[int, int]) -> Sources:
+    """Row `i` lists the combinations of `n` slots from `range(bounds[i], bounds[i + 1])`.
+
+    `size` is `(n, capacity)`, and `offsets` must give each row room for exactly those.
+    """
+    n, capacity = size
+    slots = jnp.arange(capacity, dtype=jnp.int32)
+    # Prefixes grow by one member at a time, from one empty prefix per row. They grow only in
+    # ways that can be completed, so each level fits in the capacity.
+    newest, ends, levels = bounds[:-1] - 1, bounds[1:], []
+    for missing in range(n, 0, -1):
+        runs = jnp.pad(jnp.cumsum(jnp.maximum(ends - newest - missing, 0), dtype=jnp.int32), (1, 0))
+        inherited = jnp.arange(len(ends), dtype=jnp.int32), newest + 1 - runs[:-1], ends
+        prefixes, shifts, ends = broadcast(runs, jnp.stack(inherited, 1), size=capacity).T
+        newest = masked(valid(runs, capacity), shifts + slots)
+        levels.append((newest, prefixes))
+    members, chosen = [], slots
+    for newest, prefixes in reversed(levels):
+        members.insert(0, take(newest, chosen))
+        chosen = take(prefixes, chosen)
+    return jnp.where(valid(offsets, capacity)[None], jnp.stack(members), 0)
+
+
+def copy_slots(offsets: Offsets, sources: Sources, x: Source, *, which: int) -> Slots:
+    """Chooses among the lists itself, because XLA would copy a slice that it passes on."""
+    return masked(valid(offsets, sources.shape[1]), take(x, sources[which]))

@@ -1,0 +1,164 @@
+"""Reading segment ids, and grouping data by them."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Int32, PyTree
+
+from .._core.arguments import as_integers, as_size, as_values
+from .._core.base import build
+from .._core.checks import Checks, numpy_if_concrete
+from .._core.fields import map_fields
+from .._core.offsets import to_offsets
+from .._kernels import AnyArray, Slots, SlotTree, is_traced, masked
+from .._ragged import Ragged
+from . import unsorted
+
+Ids = ArrayLike | Sequence[Any]
+Mode = lax.GatherScatterMode | str | None
+_UNSORTED: dict[str, Callable[[Slots, unsorted.Ids, int], Array]] = {
+    "sum": unsorted.total,
+    "mean": unsorted.mean,
+    "max": functools.partial(unsorted.extreme, "max"),
+    "min": functools.partial(unsorted.extreme, "min"),
+    "logsumexp": unsorted.logsumexp,
+    "softmax": unsorted.softmax,
+}
+
+
+def _count(ids: Int32[AnyArray, "..."], num_segments: int | None) -> int:
+    if num_segments is not None:
+        return as_size(num_segments, "num_segments")
+    if is_traced(ids):
+        raise ValueError(
+            "The number of segments cannot be read from segment_ids, because they are traced.\n"
+            "Pass num_segments=, a Python int."
+        )
+    return as_size(int(np.max(ids, initial=-1)) + 1, "num_segments")
+
+
+def _flatten(data: Any, ids: Int32[AnyArray, "..."]) -> SlotTree:
+    """One element for each id. A scalar stands for equal elements, as in `jax.ops`."""
+
+    def flatten(x: AnyArray) -> AnyArray:
+        if x.ndim == 0:
+            return jnp.broadcast_to(x, (ids.size,))
+        if x.shape[: ids.ndim] != ids.shape:
+            raise ValueError(
+                f"segment_ids has shape {ids.shape}, but data has shape {x.shape}.\n"
+                "Pass one id for each entry along the first axis of data."
+            )
+        return x.reshape(ids.size, *x.shape[ids.ndim :])
+
+    return jax.tree.map(flatten, as_values(data, "data", ndim=0, derived=True))
+
+
+def _is_sorted(ids: Int32[AnyArray, " size"], promised: bool, checks: Checks) -> bool:
+    if not is_traced(ids):
+        return bool(np.all(ids[1:] >= ids[:-1]))
+    if promised:
+        checks.fail_if(
+            jnp.any(ids[1:] < ids[:-1]),
+            ValueError,
+            "indices_are_sorted is True, but segment_ids are not sorted.\n"
+            "Leave it out, or sort the ids. Pad them with num_segments, not with -1.",
+        )
+    return bool(promised)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _rows_after_negatives(
+    values: SlotTree, ids: Int32[Array, " size"], segments: int, in_order: bool
+) -> Ragged:
+    """Segment `i` is row `i + 1`. Row 0 has zeros for the negative ids, which sort first."""
+    values, ids = lax.optimization_barrier((values, ids))
+    values = jax.tree.map(lambda x: masked(ids >= 0, x), values)
+    if not in_order:
+        return Ragged.from_row_ids(values, jnp.where(ids < 0, -1, ids + 1), segments + 1)
+    explicit = jax.sharding.get_abstract_mesh().explicit_axes  # There, vmap cannot map the search.
+    if segments * math.log2(len(ids) + 2) < len(ids) and not explicit:
+        ends = jnp.searchsorted(ids, jnp.arange(segments + 1, dtype=jnp.int32))
+        return build(Ragged, values, jnp.pad(ends.astype(jnp.int32), (1, 0)))
+    rows = jnp.clip(ids, -1, segments) + 1
+    lengths = jnp.zeros(segments + 1, jnp.int32).at[rows].add(1, mode="drop")
+    return build(Ragged, values, to_offsets(lengths))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _rows(values: SlotTree, ids: Int32[Array, " size"], segments: int, in_order: bool) -> Ragged:
+    """The segments without row 0, on whose zeros a user's operation may not be defined."""
+    r = _rows_after_negatives(values, ids, segments, in_order)
+    values = map_fields(lambda x: jnp.roll(x, -r.offsets[1], axis=0), r)
+    return build(Ragged, values, r.offsets[1:] - r.offsets[1])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3, 4))
+def _reduce(
+    name: str, values: SlotTree, ids: Int32[Array, " size"], segments: int, in_order: bool
+) -> PyTree[Array]:
+    if in_order or name not in _UNSORTED:
+        out = getattr(_rows_after_negatives(values, ids, segments, in_order), name)()
+        if name == "softmax":
+            return map_fields(lambda x: masked(ids >= 0, x), out)
+        return jax.tree.map(lambda x: x[1:], out)
+    values, ids = lax.optimization_barrier((values, ids))
+    inside = (ids >= 0) & (ids < segments)
+    ids = jnp.where(inside, ids, segments)
+    return jax.tree.map(lambda x: _UNSORTED[name](masked(inside, x), ids, segments), values)
+
+
+def _read(
+    data: Any,
+    segment_ids: Any,
+    num_segments: int | None,
+    promised: bool,
+    mode: Mode,
+    checks: Checks,
+) -> tuple[tuple[SlotTree, Any, int, bool], tuple[int, ...]]:
+    """The arguments of `_rows_after_negatives`, and the shape that the ids came in."""
+    given = as_integers(segment_ids, "segment_ids")
+    values, segments = _flatten(data, given), _count(given, num_segments)
+    as_size(segments + given.size + 1, "The number of segments and elements")
+    xp, ids = numpy_if_concrete(given.ravel())
+    if lax.GatherScatterMode.from_any(mode) == lax.GatherScatterMode.CLIP:
+        ids = xp.clip(ids, 0, max(segments - 1, 0))
+    return (values, ids, segments, _is_sorted(ids, promised, checks)), given.shape
+
+
+def as_segments(
+    data: Any, ids: Ids, num_segments: int | None, promised: bool, mode: Mode, checks: Checks
+) -> Ragged:
+    """One row per segment. `promised` says that traced ids are sorted."""
+    arguments, _ = _read(data, ids, num_segments, promised, mode, checks)
+    return _rows(*arguments)
+
+
+def by_segment(
+    name: str,
+    data: Any,
+    ids: Ids,
+    num_segments: int | None,
+    promised: bool,
+    mode: Mode,
+    out_sharding: Any,
+) -> PyTree[Array]:
+    """What the method of `Ragged` with this name gives for each segment."""
+    if out_sharding is not None:
+        segments = _count(as_integers(ids, "segment_ids"), num_segments)
+        run: Any = jax.sharding.auto_axes(
+            lambda data, ids: by_segment(name, data, ids, segments, promised, mode, None),
+            out_sharding=out_sharding,
+        )
+        return run(data, ids)
+    checks = Checks()
+    arguments, shape = _read(data, ids, num_segments, promised, mode, checks)
+    out = _reduce(name, *arguments)
+    if name == "softmax":
+        out = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), out)
+    return checks.guard(out)
