@@ -6,6 +6,8 @@ CSRC := ragged/_kernels/cpu/csrc
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 # For `make sanitize`: how many shapes each kernel is tried on.
 ROUNDS ?= 20
+# For `make sweep`: N runs one of N shares of it, and K/N runs share K.
+SHARE ?=
 # For `make installs`: a Python, 3.12 or later, on which to try the newest JAX.
 NEWEST ?=
 
@@ -18,7 +20,7 @@ test: $(VENV)/.tools
 	$(PYTEST)
 
 sweep: $(VENV)/.tools
-	$(PYTEST) --sweep
+	$(PYTEST) $(if $(SHARE),--share=$(SHARE),--sweep)
 
 sanitize: $(VENV)/.tools
 	$(BIN)/python tools/sanitize.py --rounds $(ROUNDS)

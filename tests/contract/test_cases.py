@@ -13,7 +13,7 @@ from ragged import Ragged
 
 from ..harness import assert_rows, mesh, padded_with_nan, raises_at_run_time
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.optimised]
 INFINITE = [[-inf, -inf], [], [0.5, 1.5], [inf, 1]]
 
 

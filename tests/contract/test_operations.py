@@ -30,6 +30,7 @@ def check(name, transform, num_rows, capacity, features):
     compare()
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", cases())
 def test_matches_a_loop_over_rows_under_jit(name, backend):
     check(name, "jit", num_rows=4, capacity=27, features=())
@@ -97,3 +98,12 @@ def test_gradient_ignores_padding_and_other_rows(name, backend):
     np.testing.assert_array_equal(grads[0, 3:7], grads[1, 3:7])
     assert np.isfinite(grads[0]).all() and np.any(grads[0])
     assert not np.any(grads[:2, 10:]) and not np.any(grads[2])
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_ragged_inside_a_ragged_is_refused(name):
+    inner = Ragged.from_rows([[1.0, 2.0], [], [3.0]])
+    outer = Ragged.from_rows([[1.0], [2.0, 3.0]])
+    nested = jax.tree.structure(outer).unflatten([inner, outer.offsets])
+    with pytest.raises(TypeError, match="hold another Ragged"):
+        OPERATIONS[name].ours(nested)

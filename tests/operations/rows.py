@@ -91,11 +91,6 @@ TABLE = {
         lambda x: x[:1].sum(0) * x[-1:].sum(0),
     ),
     "diff": Operation(ragged.Ragged.diff, lambda x: np.diff(x, axis=0)),
-}
-
-# These have loops and branches, which take long to compile. tests/test_rows_contract.py runs the
-# contract on them: a part by default, and all of it in a sweep.
-SLOW = {
     "map_rows with fill": Operation(
         lambda r: r.map_rows(summary, r, r.sum(), plan=any_lengths(r), fill=3),
         lambda x: (x * x).sum(0) + np.sin(x[-1]) * x.sum(0) if len(x) else x.sum(0) + 3,

@@ -23,9 +23,6 @@ TABLE = {
         takes_features=False,
     ),
     "gather_sum": Operation(own_elements, lambda x: (x * x).sum(0)),
-}
-
-SLOW = {
     "sort": Operation(lambda r: r.sort(descending=True), lambda x: np.sort(x, axis=0)[::-1]),
     "argsort": Operation(lambda r: r.argsort(), lambda x: x.argsort(axis=0, kind="stable"), False),
     "top_k": Operation(
