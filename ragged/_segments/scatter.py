@@ -93,7 +93,7 @@ def _group_by_target(
 ) -> tuple[Ragged, Int32[Array, " capacity"]]:
     """A row for each place that is hit, of its value and then its updates, and those places."""
     flat, targets, updates = lax.optimization_barrier((flat, targets, updates))
-    size, order = len(targets), jnp.argsort(targets, stable=True)
+    size, order = len(targets), jnp.argsort(targets, stable=True).astype(jnp.int32)
     targets, slots = targets[order], jnp.arange(size + 1, dtype=jnp.int32)
     hit = targets != NO_ROW
     first = hit & (targets != jnp.pad(targets, (1, 0), constant_values=-1)[:-1])

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 import ragged
 from ragged import Ragged
@@ -42,6 +43,11 @@ def scan_operation(name, reverse, exclusive):
         lambda r: getattr(r, f"cum{name}")(reverse=reverse, exclusive=exclusive),
         by_prefix(REDUCTIONS[name], reverse, exclusive),
     )
+
+
+def backwards(x):
+    """`x[::-1]`, which XLA would otherwise fold if `x` is a constant."""
+    return lax.optimization_barrier(x)[::-1]
 
 
 def odd_positions(r):
@@ -125,7 +131,7 @@ TABLE = {
         lambda r: Ragged.from_offsets(r.values, r.offsets, capacity=r.capacity + 1), np.copy
     ),
     "from_row_ids": Operation(
-        lambda r: Ragged.from_row_ids(r.values[::-1], r.row_ids[::-1], r.num_rows),
+        lambda r: Ragged.from_row_ids(backwards(r.values), r.row_ids[::-1], r.num_rows),
         lambda x: x[::-1],
     ),
     "from_padded": Operation(

@@ -7,7 +7,7 @@ import ragged
 from ragged import ops
 
 from . import Operation, or_fill
-from .core import log_softmax, logsumexp
+from .core import backwards, log_softmax, logsumexp
 
 
 def any_lengths(r):
@@ -68,7 +68,7 @@ def composed_from_the_end(r):
 
 
 def by_unsorted_ids(r):
-    x, ids = r.values[::-1], r.row_ids[::-1]
+    x, ids = backwards(r.values), r.row_ids[::-1]
     shares = ops.segment_softmax(x, ids, len(r))[::-1]
     both = ops.segment_sum(x, ids, len(r)) + ops.segment_logsumexp(x, ids, len(r))
     return r.with_values(shares) + (both + ops.segment_max(x, ids, len(r)))[:, None]
