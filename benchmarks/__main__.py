@@ -28,7 +28,7 @@ def hardware() -> str:
 
 
 def line(result: Result) -> str:
-    goal = "" if result.goal is None else f"{result.goal:.2g}"
+    goal = "" if result.goal is None else f"{round(result.goal, 2):g}"
     missed = result.goal is not None and result.ratio < result.goal
     cells = [result.operation, result.data, result.peer]
     cells += [f"{float(f'{x:.3g}'):g} {result.unit}" for x in (result.theirs, result.ours)]

@@ -21,6 +21,17 @@ def draw_lengths(shape: str, size: int) -> Int[np.ndarray, " rows"]:
     return np.diff([0, *ends[ends < size], size])
 
 
+def lengths_with_mean(
+    lengths: Int[np.ndarray, " rows"], mean: int, least: int = 1
+) -> Int[np.ndarray, " rows"]:
+    """These lengths, some moved by one, so that equal rows of length `mean` hold as much."""
+    lengths, most = lengths.copy(), max(mean, lengths.max())
+    while excess := lengths.sum() - mean * len(lengths):
+        movable = np.flatnonzero(lengths > least if excess > 0 else lengths < most)
+        lengths[movable[: abs(excess)]] -= np.sign(excess)
+    return lengths
+
+
 def draw_rows(
     lengths: Int[np.ndarray, " rows"], *features: int, capacity: int | None = None
 ) -> Float[Ragged, "rows _ ..."]:

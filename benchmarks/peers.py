@@ -1,5 +1,6 @@
 """The contenders for an operation on a `Ragged`, each with its input in its own best form."""
 
+import functools
 import importlib.util
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +55,15 @@ def with_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
 def optional(name: str) -> Any:
     """The library, if it is installed."""
     return importlib.import_module(name) if importlib.util.find_spec(name) else None
+
+
+def by_numba(name: str, *arguments: Any) -> dict[str, Call]:
+    """A loop from loops.py on the leaves of `arguments`, if Numba is installed."""
+    if not optional("numba"):
+        return {}
+    loop = getattr(importlib.import_module(f"{__package__}.loops"), name)
+    leaves = [np.array(x) if np.ndim(x) else x for x in jax.tree.leaves(arguments)]
+    return {"Numba": functools.partial(loop, *leaves)}
 
 
 def library_sums(r: Ragged) -> dict[str, Call]:

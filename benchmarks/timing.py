@@ -43,6 +43,12 @@ def assert_close(ours: Any, theirs: Any) -> None:
         np.testing.assert_allclose(b, a, rtol=1e-3, atol=1e-6 * scale)
 
 
+def agree_in_norm(ours: Any, theirs: Any, tolerance: float = 1e-3) -> None:
+    """For gradients, where an entry whose terms cancel has no relative accuracy."""
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        np.testing.assert_allclose(b, a, rtol=0, atol=tolerance * np.max(np.abs(a)))
+
+
 @dataclasses.dataclass(frozen=True)
 class Race:
     """`scale` multiplies each size of data, and `seconds` is roughly the time for one race.
@@ -56,6 +62,24 @@ class Race:
 
     def size(self, full: int) -> int:
         return max(1, round(full * self.scale))
+
+    def includes(self, operation: str, data: str) -> bool:
+        return bool(re.search(self.only, f"{operation}, {data}"))
+
+    def compare(
+        self,
+        operation: str,
+        data: str,
+        ours: Call,
+        peers: dict[str, Call],
+        agree: Callable[[Any, Any], None] = assert_close,
+    ) -> None:
+        """Checks each peer's result with `agree(ours, theirs)`."""
+        for name, peer in peers.items():
+            try:
+                agree(ours(), peer())
+            except AssertionError as error:
+                raise AssertionError(f"{name} disagrees on {operation}, {data}") from error
 
     def milliseconds(self, contenders: dict[str, Call]) -> dict[str, float]:
         """Medians. The contenders take turns, so that a noisy moment falls on all of them.
@@ -86,14 +110,10 @@ class Race:
         goal: float | None = None,
         agree: Callable[[Any, Any], None] = assert_close,
     ) -> Result:
-        """Checks each peer's result with `agree(ours, theirs)`, then races the best of them."""
-        if not re.search(self.only, f"{operation}, {data}"):
+        """Compares the results, then races the best of the peers."""
+        if not self.includes(operation, data):
             return Result(operation, data, "", np.nan, np.nan)
-        for name, peer in peers.items():
-            try:
-                agree(ours(), peer())
-            except AssertionError as error:
-                raise AssertionError(f"{name} disagrees on {operation}, {data}") from error
+        self.compare(operation, data, ours, peers, agree)
         times = self.milliseconds({"ragged": ours} | peers)
         best = min(peers, key=times.__getitem__)
         return Result(operation, data, best, times[best], times["ragged"], goal)

@@ -12,6 +12,7 @@ from ._kernels import backend, options
 from ._ops.concat import concat
 from ._ops.elementwise import where
 from ._ops.gather_sum import gather_sum
+from ._ops.matmul import outer_sum
 from ._ops.pairs import cartesian
 from ._ragged import Ragged
 
@@ -28,6 +29,7 @@ __all__ = [
     "gather_sum",
     "ops",
     "options",
+    "outer_sum",
     "plan_buckets",
     "shard",
     "stack",

@@ -17,6 +17,7 @@ from ._ops import (
     differences,
     elementwise,
     index,
+    matmul,
     padded,
     pairs,
     sample,
@@ -152,7 +153,7 @@ class Ragged(AbstractRagged):
     # Elementwise
     map = mapping.map
     broadcast = mapping.broadcast
-    __matmul__ = elementwise.matmul
+    __matmul__ = matmul.matmul
     __add__ = binary(operator.add)
     __radd__ = binary(operator.add, reflected=True)
     __sub__ = binary(operator.sub)

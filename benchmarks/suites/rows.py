@@ -15,7 +15,7 @@ from ragged import Ragged, ops
 
 from .. import recipes
 from ..data import draw_lengths
-from ..timing import Race, Result, compiled
+from ..timing import Race, Result, agree_in_norm, compiled
 
 Weights = tuple[Float[Array, "8 32"], Float[Array, "32 32"]]
 LONGEST = 2048
@@ -37,12 +37,6 @@ def _megabytes(call: Any) -> float:
     return sum(sizes) / 1e6
 
 
-def _agree_in_norm(ours: Any, theirs: Any) -> None:
-    """An entry whose terms cancel has no relative accuracy."""
-    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
-        np.testing.assert_allclose(b, a, rtol=0, atol=1e-3 * np.max(np.abs(a)))
-
-
 def _mlp(race: Race) -> Iterator[Result]:
     rng = np.random.default_rng(0)
     weights = tuple(jnp.asarray(rng.normal(0, 0.25, (n, 32)), "float32") for n in (8, 32))
@@ -57,7 +51,7 @@ def _mlp(race: Race) -> Iterator[Result]:
     by_bound = functools.partial(by, max_length=LONGEST)
     planned = compiled(by_plan, weights, r)
     padded = compiled(jax.vmap(_pool, (None, 0, 0)), weights, *r.to_padded())
-    name, race_with = "MLP by map_rows", functools.partial(race, agree=_agree_in_norm)
+    name, race_with = "MLP by map_rows", functools.partial(race, agree=agree_in_norm)
     yield race_with(f"{name}, plan", data, planned, {"padded vmap": padded}, 10)
     yield Result(
         f"{name}, plan", data, "padded vmap", *map(_megabytes, (padded, planned)), 10, "MB"

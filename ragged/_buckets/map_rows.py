@@ -26,7 +26,7 @@ from .._core.user_function import (
 from .._kernels import Offsets, RowTree, branch, is_traced, masked_tree
 from .by_max_length import by_max_length
 from .by_plan import BucketFunction, RowData, by_plan
-from .plan import BucketPlan, check_plan, check_size, plan_buckets
+from .plan import BucketPlan, check_plan, check_size, default_plan
 
 _Result = TypeVar("_Result")
 
@@ -57,7 +57,8 @@ def _run(
     if plan is not None:
         check_plan(plan, offsets, checks)
     elif not is_traced(offsets):
-        plan = plan_buckets(lengths[lengths > 0] if skip_empty else lengths)
+        scalars = sum(x.size for x in jax.tree.leaves(item_type(data.per_slot)))
+        plan = default_plan(lengths[lengths > 0] if skip_empty else lengths, scalars)
         check_size(plan)
     elif max_length is not None:
         return by_max_length(function, offsets, data, max_length, skip_empty)
@@ -177,7 +178,7 @@ def transform_rows(
 
     function = jax.vmap(on_row)
     out = _run("transform_rows", function, offsets, data, plan, max_length, checks, skip_empty=True)
-    return checks.guard(same_rows(self, out.per_slot))
+    return checks.guard_rows(self, out.per_slot)
 
 
 def _scan_row(

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, SupportsIndex
 
 import jax
@@ -16,6 +16,10 @@ from .._core.checks import Checks, numpy_if_concrete
 from .._kernels import Offsets, is_traced
 
 _Vector = Int[np.ndarray, " _"]
+
+# Compiling for one more bucket costs about as much as calling a function 100 times on this many
+# scalars, and this many pairs of elements cost about as much as one scalar.
+_BUCKET, _PAIRS = 2**18, 32
 
 
 @jax.tree_util.register_static
@@ -90,18 +94,20 @@ def _add_bucket(cost: _Vector, widths: _Vector, rows: _Vector) -> tuple[_Vector,
     return best, splits
 
 
-def _cheapest(widths: _Vector, rows: _Vector, max_buckets: int) -> _Vector:
-    """Which of `widths` to keep, where `rows[j]` rows fit in `widths[j]`. Both start with 0."""
-    if len(widths) <= max_buckets + 1:
-        return np.arange(len(widths))
+def _cheapest(widths: _Vector, rows: _Vector) -> Iterator[_Vector]:
+    """Which of `widths` to keep for one bucket, then for two, and so on up to all of them.
+
+    `rows[j]` rows fit in `widths[j]`. Both start with 0.
+    """
     cost, choices = widths * rows, []
-    for _ in range(max_buckets - 1):
+    while len(choices) + 2 < len(widths):
+        kept = [len(widths) - 1]
+        for splits in reversed(choices):
+            kept.append(splits[kept[-1]])
+        yield np.unique([0, *kept])
         cost, splits = _add_bucket(cost, widths, rows)
         choices.append(splits)
-    kept = [len(widths) - 1]
-    for splits in reversed(choices):
-        kept.append(splits[kept[-1]])
-    return np.unique([0, *kept])
+    yield np.arange(len(widths))
 
 
 def _as_sets(lengths: Any) -> list[_Vector]:
@@ -127,6 +133,18 @@ def _as_sets(lengths: Any) -> list[_Vector]:
     return sets
 
 
+def _needed_widths(lengths: Any) -> tuple[_Vector, _Vector]:
+    """The widths that a plan might use, and how many rows fit in each. Both start with 0."""
+    sets = [np.sort(np.maximum(x, 1)) for x in _as_sets(lengths)]
+    widths = np.unique(np.concatenate([[0], *map(np.unique, sets)]))
+    # Rows spill upwards, so a plan holds a set if it has places enough above each width.
+    longer = np.zeros(len(widths), np.int64)
+    for x in sets:
+        longer = np.maximum(longer, len(x) - np.searchsorted(x, widths.astype(x.dtype), "right"))
+    needed = np.diff(longer, prepend=-1) != 0
+    return widths[needed], longer[0] - longer[needed]
+
+
 def plan_buckets(lengths: Any, *, max_buckets: int = 8, slack: float = 0.0) -> BucketPlan:
     """The plan that holds rows of these lengths in the fewest slots. Host only.
 
@@ -145,18 +163,24 @@ def plan_buckets(lengths: Any, *, max_buckets: int = 8, slack: float = 0.0) -> B
         raise ValueError("max_buckets must be at least 1, but it is 0.")
     if not 0 <= slack < math.inf:
         raise ValueError(f"slack must be a fraction of 0 or more, but it is {slack}.")
-    sets = [np.sort(np.maximum(x, 1)) for x in _as_sets(lengths)]
-    widths = np.unique(np.concatenate([[0], *map(np.unique, sets)]))
-    # Rows spill upwards, so a plan holds a set if it has places enough above each width.
-    longer = np.zeros(len(widths), np.int64)
-    for x in sets:
-        longer = np.maximum(longer, len(x) - np.searchsorted(x, widths.astype(x.dtype), "right"))
-    needed = np.diff(longer, prepend=-1) != 0
-    widths, rows = widths[needed], longer[0] - longer[needed]
-    kept = _cheapest(widths, rows, max_buckets)
+    widths, rows = _needed_widths(lengths)
+    *_, kept = itertools.islice(_cheapest(widths, rows), max_buckets)
     counts = np.diff(rows[kept])
     spare = np.ceil(np.round(counts * float(slack), 6)).astype(np.int64)  # 100 * 0.07 exceeds 7.
     return BucketPlan(widths[kept[1:]], counts + spare)
+
+
+def default_plan(lengths: Any, scalars: int) -> BucketPlan:
+    """The plan that costs least to compile and to run, for elements of this many scalars."""
+
+    def cost(plan: BucketPlan) -> float:
+        # The function may compare each element with the others of its row, as attention does.
+        work = sum(n * width * (scalars + width / _PAIRS) for width, n in buckets_of(plan))
+        return work + _BUCKET * len(plan.widths)
+
+    widths, rows = _needed_widths(lengths)
+    choices = itertools.islice(_cheapest(widths, rows), 8)
+    return min((BucketPlan(widths[kept[1:]], np.diff(rows[kept])) for kept in choices), key=cost)
 
 
 def check_size(plan: BucketPlan) -> None:

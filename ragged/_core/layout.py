@@ -12,7 +12,7 @@ from .. import _kernels as kernels
 from .._kernels import AnyArray, Offsets
 from .arguments import on_device
 from .base import Ragged, offsets_of
-from .checks import Checks, numpy_if_concrete
+from .checks import Checks, numpy_if_concrete, unguarded
 from .fields import map_fields, plain_values
 
 
@@ -104,14 +104,16 @@ def valid(self: Ragged) -> Bool[Array, " capacity"]:
 
 def aligned_values(r: Ragged, other: Ragged, checks: Checks) -> PyTree[Array]:
     """The values of `other`, which must have the rows of `r`, at the capacity of `r`."""
-    if offsets_of(other) is not offsets_of(r):
+    ours, theirs = unguarded(offsets_of(r)), unguarded(offsets_of(other))
+    if ours is not theirs:
         advice = "\nFor one value a row, pass an array. To reuse the rows, use r.with_values."
         if num_rows(other) != num_rows(r):
             raise ValueError(
                 f"The operands must have the same offsets, but one has {num_rows(r)} rows and "
                 f"another has {num_rows(other)}.{advice}"
             )
-        xp, ours, theirs = numpy_if_concrete(r.offsets, other.offsets)
+        # XLA merges repeated checks of the same two arrays.
+        xp, ours, theirs = numpy_if_concrete(ours, theirs)
         checks.fail_if(
             ours[1:] != theirs[1:],
             ValueError,

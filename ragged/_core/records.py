@@ -23,7 +23,7 @@ def zip(**fields: Ragged) -> Ragged:
     first, *_ = [require_ragged(r, f"Field {name!r}") for name, r in fields.items()]
     checks = Checks()
     values = {name: aligned_values(first, r, checks) for name, r in fields.items()}
-    return checks.guard(same_rows(first, values))
+    return checks.guard_rows(first, values)
 
 
 def _fields(values: Any) -> Mapping[str, Any]:

@@ -5,12 +5,20 @@ from typing import Any
 
 import jax
 import jax.core
-import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend import core
 from jaxtyping import Array, Bool, PyTree
 
-from .._kernels import linear_stop_gradient, vary, varying_axes, zeros_like_result
+from .._kernels import (
+    Offsets,
+    is_traced,
+    linear_stop_gradient,
+    masked,
+    vary,
+    varying_axes,
+    zeros_like_result,
+)
 from .._kernels.branch import hoist_casts, may_have_gradient
 
 # Parts of the names of the primitives that may hang or raise on made-up input.
@@ -40,7 +48,7 @@ def run_if(needed: Bool[Array, ""], f: Callable[[Any], Any], x: PyTree[Array]) -
     traced, shapes = jax.make_jaxpr(f, return_shape=True)(x)
 
     def gate(c: Any) -> Any:
-        return jnp.where(needed, c, linear_stop_gradient(c)) if may_have_gradient(c) else c
+        return masked(needed, c, linear_stop_gradient(c)) if may_have_gradient(c) else c
 
     def run(consts: list[Any]) -> list[Array]:
         return jax.core.eval_jaxpr(traced.jaxpr, consts, *jax.tree.leaves(x))
@@ -53,3 +61,10 @@ def run_if(needed: Bool[Array, ""], f: Callable[[Any], Any], x: PyTree[Array]) -
     else:
         out = lax.cond(needed, run, skip, traced.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), out)
+
+
+def run_if_any(offsets: Offsets, f: Callable[[Any], Any], x: PyTree[Array]) -> PyTree[Array]:
+    """As `run_if`, where `f` is needed if there is any element."""
+    if is_traced(offsets):
+        return run_if(offsets[-1] > 0, f, x)
+    return f(x) if np.asarray(offsets)[-1] > 0 else zeros_like_result(f, x)

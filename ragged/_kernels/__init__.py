@@ -29,18 +29,22 @@ from .arrays import (
     zeros_like_result,
 )
 from .config import backend, checks_enabled, options
-from .partial_sums import PartialSums, num_partial_sums
 from .partition import vary, varying_axes
+from .portable.by_id import num_partial_sums
 from .portable.gather_sum import Indices, Table
 from .portable.reduce import identity
+from .portable.tiles import num_tiles, tile_offsets
 from .primitives import linear_stop_gradient
+from .rules.by_id import sum_by_id, take_by_id
 from .rules.check import runtime_check
 from .rules.gather_sum import HALVES, gather_sum, index_range
+from .rules.matmul import matmul, outer_sum
 from .rules.reduce import broadcast, deviation, find, reduce
 from .rules.scan import lengths_to_offsets, scan
 from .rules.softmax import logsumexp, softmax
 from .rules.sort import differs_from_previous, order, sort
 from .rules.sources import combination_slots, copy_slots, kept_slots, look_up, run_sources
+from .rules.tiles import resize_rows
 
 __all__ = [
     "HALVES",
@@ -48,7 +52,6 @@ __all__ = [
     "Indices",
     "Offsets",
     "Op",
-    "PartialSums",
     "PerRow",
     "RowTree",
     "SlotTree",
@@ -79,18 +82,25 @@ __all__ = [
     "mapped_like",
     "masked",
     "masked_tree",
+    "matmul",
     "num_partial_sums",
+    "num_tiles",
     "options",
     "order",
+    "outer_sum",
     "reduce",
     "resize",
+    "resize_rows",
     "run_sources",
     "runtime_check",
     "scan",
     "softmax",
     "sort",
+    "sum_by_id",
     "take",
+    "take_by_id",
     "take_tree",
+    "tile_offsets",
     "valid",
     "vary",
     "varying_axes",

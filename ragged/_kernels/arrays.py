@@ -92,7 +92,10 @@ def masked(
         other = jnp.full_like(x, fill)
     else:
         other = jnp.broadcast_to(fill, x.shape)
-    return jnp.where(expand(keep, x.ndim), x, other)
+    if other.dtype != x.dtype:
+        return jnp.where(expand(keep, x.ndim), x, other)
+    # jnp.where is a jitted function, which takes several times as long to differentiate and lower.
+    return lax.select(*jnp.broadcast_arrays(expand(keep, x.ndim), x, other))
 
 
 def masked_tree(keep: Bool[Operand, "..."], xs: PyTree, fills: PyTree) -> PyTree[Array]:
@@ -137,3 +140,10 @@ def through_key_data(copy: Callable[[Array], Array], x: Operand) -> Array:
 def add_all(terms: list[Array]) -> Array:
     """As `sum`, without a first addition to 0, which JAX could not transpose."""
     return functools.reduce(operator.add, terms)
+
+
+def bilinear_tangent(
+    f: Callable[[Any, Any], Array], a: Operand, b: Operand, da: Operand | None, db: Operand | None
+) -> Array:
+    """The tangent of `f(a, b)`, which is linear in each. None stands for zero."""
+    return add_all([f(x, y) for x, y in [(da, b), (a, db)] if x is not None and y is not None])

@@ -103,8 +103,12 @@ class Kernel:
         arguments: Each array by name, in order. The first one is the offsets.
         results: Each array that it returns.
         tuned: A faster form for some platforms. The portable form runs wherever there is none.
+        shortcut: `shortcut(*operands)` looks at where the operands come from, with the help of
+            `provenance.py`. It gives None, or a function to run in place of the kernel.
         tangent: `tangent(*results, *arguments, *tangents, **params)` gives the tangent of each
             result. The offsets have no entry in `tangents`, and a zero tangent is None.
+        jvp: Replaces `tangent` where the results and their tangents share work.
+            `jvp(*arguments, *tangents, **params)` gives both.
         transpose: `transpose(*cotangents, *arguments, **params)`, for a kernel that a tangent
             rule applies to tangents. It gives a dict with a cotangent for each argument that is
             an `Unknown`. A zero cotangent is None.
@@ -121,7 +125,9 @@ class Kernel:
         arguments: Mapping[str, Argument],
         results: Sequence[Result],
         tuned: Mapping[str, TunedForm] | None = None,
+        shortcut: Callable[..., Callable[..., Any] | None] | None = None,
         tangent: Callable[..., Any] | None = None,
+        jvp: Callable[..., Any] | None = None,
         transpose: Callable[..., Mapping[str, Array]] | None = None,
         batch_transpose: Callable[..., Mapping[str, Array]] | None = None,
     ) -> None:
@@ -129,9 +135,15 @@ class Kernel:
         self.arguments, self.results = arguments, results
         shared = [argument.shared for argument in arguments.values()]
         self._primitive = primitives.new_primitive(self.name, self._result_types, shared)
-        primitives.def_lowerings(self._primitive, list(arguments), self._lower, self.tuned)
+        lower = functools.partial(self._lower, self.portable)
+        instead = shortcut and functools.partial(self._lower_shortcut, shortcut)
+        primitives.def_lowerings(
+            self._primitive, list(arguments), lower, self.tuned, instead, cacheable=not shortcut
+        )
         if tangent is not None:
-            primitives.def_tangent(self._primitive, functools.partial(self._tangents, tangent))
+            primitives.def_jvp(self._primitive, functools.partial(self._by_tangent, tangent))
+        if jvp is not None:
+            primitives.def_jvp(self._primitive, functools.partial(self._by_jvp, jvp))
         if transpose is not None:
             rule = functools.partial(self._cotangents, transpose, batch_transpose)
             primitives.def_transpose(self._primitive, rule)
@@ -176,22 +188,45 @@ class Kernel:
 
         return [result_type(result) for result in self.results]
 
-    def _lower(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+    def _lower(self, form: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) -> Any:
+        form = functools.partial(form, **params)
+
         def run(*arrays: Array) -> list[Array]:
             if all(x.size == 0 for x in ctx.avals_out):
                 return [jnp.zeros(x.shape, x.dtype) for x in ctx.avals_out]
             # XLA folds a scatter of constants very slowly.
             hidden = map(lax.optimization_barrier, arrays)
-            form = functools.partial(self.portable, **params)
             return self._as_list(_for_each_member(form, arrays[0].ndim - 1, *hidden))
 
         return primitives.lower_function(run, ctx, *operands)
 
-    def _tangents(
-        self, rule: Callable[..., Any], results: Any, operands: Any, tangents: Any, **params: Any
-    ) -> list[Array | None]:
+    def _lower_shortcut(
+        self, shortcut: Callable[..., Any], ctx: Any, *operands: Any, **params: Any
+    ) -> Any:
+        # Without barriers, which would keep XLA from fusing.
+        if (form := shortcut(*operands)) is None:
+            return None
+        form, rank = functools.partial(form, **params), ctx.avals_in[0].ndim - 1
+        return primitives.lower_function(
+            lambda *arrays: self._as_list(_for_each_member(form, rank, *arrays)), ctx, *operands
+        )
+
+    def _by_tangent(
+        self, rule: Callable[..., Any], operands: Any, tangents: Any, **params: Any
+    ) -> tuple[list[Array], list[Array | None]]:
+        results = self._as_list(self(*operands, **params))
+        if not any(jnp.issubdtype(x.dtype, jnp.inexact) for x in results):
+            return results, [None] * len(results)
         rule, rank = functools.partial(rule, **params), operands[0].ndim - 1
-        return self._as_list(_for_each_member(rule, rank, *results, *operands, *tangents[1:]))
+        found = _for_each_member(rule, rank, *results, *operands, *tangents[1:])
+        return results, self._as_list(found)
+
+    def _by_jvp(
+        self, rule: Callable[..., Any], operands: Any, tangents: Any, **params: Any
+    ) -> tuple[list[Array], list[Array | None]]:
+        rule, rank = functools.partial(rule, **params), operands[0].ndim - 1
+        results, found = _for_each_member(rule, rank, *operands, *tangents[1:])
+        return self._as_list(results), self._as_list(found)
 
     def _cotangents(
         self,

@@ -99,14 +99,21 @@ def def_lowerings(
     names: Sequence[str],
     lower_portable: Callable[..., Any],
     tuned: Mapping[str, TunedForm],
+    lower_instead: Callable[..., Any] | None = None,
     *,
     cacheable: bool = True,
 ) -> None:
-    """Lowers to a platform's tuned form where that can run, and to plain JAX everywhere else."""
+    """Lowers to a platform's tuned form where that can run, and to plain JAX everywhere else.
+
+    `lower_instead` comes before both, unless it gives None.
+    """
 
     def lower(
         form: TunedForm | None, ctx: Any, *operands: Any, backend: config.Backend, **params: Any
     ) -> Any:
+        with config.options(backend=backend):
+            if lower_instead and (found := lower_instead(ctx, *operands, **params)) is not None:
+                return found
         dtypes = {name: x.dtype for name, x in zip(names, ctx.avals_in, strict=True)}
         # An exported program may run where this library is not installed.
         if form is None or is_exporting(ctx) or not form.can_run(dtypes, backend):
@@ -127,15 +134,12 @@ def _zero_tangent(x: Any) -> ad.Zero:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 
 
-def def_tangent(primitive: Primitive, rule: Callable[..., Sequence[Array | None]]) -> None:
-    """`rule(results, operands, tangents, **params)` gives tangents. None stands for zero."""
+def def_jvp(primitive: Primitive, rule: Callable[..., tuple[Any, Any]]) -> None:
+    """`rule(operands, tangents, **params)` gives results and tangents. None stands for zero."""
 
     def jvp(operands: Any, tangents: Any, *, backend: config.Backend, **params: Any) -> Any:
-        results = primitive.bind(*operands, backend=backend, **params)
-        found: Sequence[Array | None] = [None] * len(results)
-        if any(jnp.issubdtype(x.dtype, jnp.inexact) for x in results):
-            with config.options(backend=backend):
-                found = rule(results, operands, _none_if_zero(tangents), **params)
+        with config.options(backend=backend):
+            results, found = rule(operands, _none_if_zero(tangents), **params)
         pairs = zip(results, found, strict=True)
         return results, [_zero_tangent(x) if dx is None else dx for x, dx in pairs]
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Int, Int32
 from .. import _kernels as kernels
 from .._core import layout
 from .._core.arguments import as_size
-from .._core.base import INT32_MAX, Ragged, is_ragged, offsets_of, same_rows
+from .._core.base import INT32_MAX, Ragged, is_ragged, offsets_of
 from .._core.checks import Checks
 from .._core.fields import fields_of, map_fields, plain_values, values_of
 from .._kernels import Offsets, Op, PerRow, Slots
@@ -30,16 +30,12 @@ class Groups:
 
     def reduce(self, x: Slots, op: Op = "sum", dtype: Any = None) -> PerRow:
         """Combines each group's members, as `dtype`."""
+        if op != "logsumexp":
+            return kernels.reduce(self.offsets, x, op, dtype, self.where)
         if self.where is not None:
-            dtype = jnp.dtype(dtype or x.dtype)
             x = self.cast(x, kernels.wide_dtype(dtype))  # Some 8-bit floats have no infinity.
-            x = kernels.masked(self.members(), x, kernels.identity(op, x.dtype))
-        return self._combine(x, op, dtype or x.dtype)
-
-    def _combine(self, x: Slots, op: Op, dtype: Any) -> PerRow:
-        if op == "logsumexp":
-            return kernels.logsumexp(self.offsets, x, dtype)
-        return kernels.reduce(self.offsets, x, op, dtype)
+            x = kernels.masked(self.members(), x, -jnp.inf)
+        return kernels.logsumexp(self.offsets, x, dtype)
 
     def deviation(self, x: Slots, centre: PerRow, *, squared: bool) -> PerRow:
         """Each group's sum of `x - centre`, or of its squared magnitude."""
@@ -70,17 +66,20 @@ class Groups:
     def count(self, ndim: int) -> Int32[Array, "rows ..."]:
         if self.where is None:
             return kernels.expand(jnp.diff(jax.lax.optimization_barrier(self.offsets)), ndim)
-        return kernels.expand(self._combine(self.where, "sum", jnp.int32), ndim)
+        every_slot = dataclasses.replace(self, where=None)
+        return kernels.expand(every_slot.reduce(self.where, "sum", jnp.int32), ndim)
 
 
 class _FeatureGroup(Groups):
     """One group, whose slots are a feature axis. XLA fuses a dense sum with its neighbours."""
 
-    def _combine(self, x: Slots, op: Op, dtype: Any) -> PerRow:
-        if op == "sum":
-            wide = kernels.wide_dtype(jnp.dtype(dtype))
-            return jnp.sum(x.astype(wide), axis=0, keepdims=True, dtype=wide).astype(dtype)
-        return super()._combine(x, op, dtype)
+    def reduce(self, x: Slots, op: Op = "sum", dtype: Any = None) -> PerRow:
+        if op != "sum":
+            return super().reduce(x, op, dtype)
+        dtype = jnp.dtype(dtype or x.dtype)
+        x = x.astype(kernels.wide_dtype(dtype))
+        x = x if self.where is None else kernels.masked(self.where, x)
+        return jnp.sum(x, axis=0, keepdims=True, dtype=x.dtype).astype(dtype)
 
     def spread(self, per_group: PerRow) -> Slots:
         return jnp.broadcast_to(per_group, (self.capacity, *per_group.shape[1:]))
@@ -102,7 +101,8 @@ class FillOptions(Options, total=False):
     fill: Any
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+# Inline, so that a kernel can see where its operands come from.
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
 def _run(
     worker: Worker,
     axis: int | None,
@@ -200,4 +200,4 @@ def reduction(
         return _run(worker, axis, bool(keepdims), offsets, x, flags, extra)
 
     out = map_fields(on_field, r, axes, arguments or [()] * len(axes))
-    return checks.guard(same_rows(r, out) if keeps_rows.pop() else out)
+    return checks.guard_rows(r, out) if keeps_rows.pop() else checks.guard(out)

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int32, PyTree, Shaped
 from .. import _kernels as kernels
 from .._core import dtypes, layout
 from .._core.arguments import as_array, as_size
-from .._core.base import Ragged, build, is_ragged, offsets_of, require_ragged, same_rows
+from .._core.base import Ragged, build, is_ragged, offsets_of, require_ragged
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import plain_values, values_of
 from .._core.layout import repeat_per_row
@@ -129,7 +129,7 @@ def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
     if is_ragged(x):
         require_same_num_rows(self, x, "The edges and the values")
         found = _search(self, plain_values(x, "searchsorted"), x.offsets, side == "right")
-        return checks.guard(same_rows(x, found))
+        return checks.guard_rows(x, found)
     x = as_array(_weakly_typed(x, self.dtype), "x")
     if x.shape[:1] not in ((), (rows,)):
         raise ValueError(
@@ -163,12 +163,11 @@ def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: SlotTree | None
         return jnp.zeros(edges.capacity, int).at[targets].add(1, mode="drop")
 
     as_size(kernels.num_partial_sums(x.capacity, edges.capacity), "The number of partial sums")
-    # Numbered within each row, so that a row's rounding does not depend on the other rows.
-    parts = kernels.PartialSums(targets, edges.capacity, layout.slot_positions(offsets, x.capacity))
 
     def total(w: Slots) -> Array:
         dtype = dtypes.of_sum(w.dtype)
-        return parts.sum(kernels.masked(inside, w).astype(kernels.wide_dtype(dtype))).astype(dtype)
+        w = kernels.cast(offsets, w, kernels.wide_dtype(dtype))
+        return kernels.sum_by_id(offsets, targets, w, size=edges.capacity).astype(dtype)
 
     return jax.tree.map(total, weights)
 

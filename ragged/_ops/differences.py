@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 from .. import _kernels as kernels
 from .._core import dtypes
 from .._core.arguments import as_array
-from .._core.base import Ragged, build, offsets_of, same_rows
+from .._core.base import Ragged, build, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import map_fields
 from .._core.offsets import one_shorter
@@ -101,4 +101,4 @@ def unwrap(
     checks.fail_if(~positive, ValueError, "period must be positive.\nPass the length of one turn.")
     least = None if discont is None else _as_scalar(discont, "discont")
     values = map_fields(lambda x: _unwrap(offsets, x, size, least), self)
-    return checks.guard(same_rows(self, values))
+    return checks.guard_rows(self, values)

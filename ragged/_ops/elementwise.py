@@ -9,12 +9,12 @@ from typing import Any, Literal, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Shaped
+from jaxtyping import Array
 
 from .. import _kernels as kernels
 from .._core import layout
 from .._core.arguments import PYTHON_SCALARS, as_array, cast_on_host, for_each_field
-from .._core.base import Ragged, is_ragged, is_record, offsets_of, same_rows
+from .._core.base import Ragged, is_ragged, is_record, same_rows
 from .._core.checks import Checks
 from .._core.fields import fields_of, plain_values, values_of
 from .._kernels import Offsets, Slots
@@ -88,7 +88,7 @@ def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
             "For one value a row, use x[:, None], keepdims=True or r.broadcast(x)."
         ) from None
     kinds, arrays = zip(*lined_up, strict=True)
-    return checks.guard(same_rows(first, _compute(function, kinds, first.offsets, *arrays)))
+    return checks.guard_rows(first, _compute(function, kinds, first.offsets, *arrays))
 
 
 def _like(x: Any, r: Any) -> Any:
@@ -166,7 +166,7 @@ def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
     for like, a, b in zip(fields_of(record), fields(x), fields(y), strict=True):
         expanded = same_rows(first, kernels.expand(values_of(condition), like.ndim))
         chosen.append(values_of(where(expanded, a, b)))
-    return checks.guard(same_rows(first, structure.unflatten(chosen)))
+    return checks.guard_rows(first, structure.unflatten(chosen))
 
 
 def where(condition: Any, x: Any, y: Any) -> Ragged:
@@ -183,25 +183,6 @@ def where(condition: Any, x: Any, y: Any) -> Ragged:
     if any(_holds_record(r) for r in (x, y)):
         return _where_records(condition, x, y)
     return _apply(jnp.where, condition, _like(x, y), _like(y, x))
-
-
-@jax.jit
-def _matmul(offsets: Offsets, x: Slots, matrix: Array) -> Shaped[Array, "capacity ..."]:
-    real = kernels.valid(offsets, len(x))
-    return kernels.masked(real, jnp.tensordot(kernels.masked(real, x), matrix, axes=1))
-
-
-def matmul(self: Ragged, matrix: Any) -> Ragged:
-    """Contracts the last feature axis with a matrix or a vector."""
-    x = plain_values(self, "@")
-    shape = layout.shape(matrix) if is_ragged(matrix) else as_array(matrix, "matrix").shape
-    if is_ragged(matrix) or x.ndim == 1 or len(shape) not in (1, 2) or shape[0] != x.shape[-1]:
-        raise ValueError(
-            "r @ matrix contracts the last feature axis of r with the first axis of a matrix or "
-            f"vector, but the shapes are {self.shape} and {shape}.\n"
-            "For one matrix a row or an element, use r.map(jnp.matmul, matrices)."
-        )
-    return same_rows(self, _matmul(offsets_of(self), x, as_array(matrix, "matrix")))
 
 
 def refuse_bool(self: Ragged) -> NoReturn:

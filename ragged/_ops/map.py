@@ -1,13 +1,9 @@
 """Running a user's function on each element."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jaxtyping import Array, PyTree
 
 from .. import _kernels as kernels
@@ -21,11 +17,12 @@ from .._core.arguments import (
 )
 from .._core.base import Ragged, build, offsets_of, same_rows
 from .._core.checks import Checks
-from .._core.fields import values_of
+from .._core.fields import num_slots, values_of
 from .._core.offsets import check_fits, checked_offsets
-from .._core.run_if import run_if
+from .._core.run_if import run_if_any
 from .._core.user_function import as_result, require_function, sort_arguments
-from .._kernels import Offsets, PerRow, Slots, SlotTree
+from .._kernels import Offsets, RowTree, SlotTree
+from .tiles import ElementFunction, choose_tiling, map_tiles
 
 _broadcast = jax.jit(kernels.broadcast, static_argnums=2)
 
@@ -43,33 +40,26 @@ def broadcast(self: Ragged, per_row: Any) -> Ragged:
 
 
 @jax.jit
-def _pad_with_first(offsets: Offsets, slots: SlotTree) -> SlotTree:
-    """Fills the padding with a real element, on which the function is known to be defined.
-
-    With a constant there, the function's parameters could get a gradient of 0 * NaN.
+def _to_slots(offsets: Offsets, slots: SlotTree, per_row: RowTree) -> tuple[SlotTree, SlotTree]:
+    """Both with one value per slot. The padding repeats the first element, on which the function
+    is known to be defined. With a constant there, its parameters could get a gradient of 0 * NaN.
     """
-
-    def pad(x: Slots) -> Slots:
-        return kernels.masked(
-            kernels.valid(offsets, len(x)), x, kernels.linear_stop_gradient(x[:1])
-        )
-
-    return jax.tree.map(pad, slots)
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _repeat_with_first(offsets: Offsets, per_row: PerRow, capacity: int) -> Slots:
-    """The padding gets the first element's row, to go with `_pad_with_first`."""
-    # Reading that from the repeated array would stop XLA from reusing its buffer.
-    row = jnp.sum(lax.optimization_barrier(offsets)[1:] == 0, dtype=jnp.int32)
-    first = kernels.linear_stop_gradient(kernels.take(per_row, row[None]))
-    slots = kernels.broadcast(offsets, per_row, capacity)
-    return kernels.masked(kernels.valid(offsets, capacity), slots, first)
+    real = kernels.valid(offsets, num_slots(slots))
+    return (
+        jax.tree.map(lambda x: kernels.masked(real, x, kernels.linear_stop_gradient(x[:1])), slots),
+        jax.tree.map(lambda x: kernels.broadcast(offsets, x, len(real), pad=True), per_row),
+    )
 
 
 @jax.jit
 def _pad_with_zeros(offsets: Offsets, slots: SlotTree) -> SlotTree:
     return jax.tree.map(lambda x: kernels.masked(kernels.valid(offsets, len(x)), x), slots)
+
+
+def _map_slots(f: ElementFunction, offsets: Offsets, slots: SlotTree, per_row: RowTree) -> SlotTree:
+    """Gives each element a copy of its row's arguments."""
+    arrays = _to_slots(offsets, slots, per_row)
+    return _pad_with_zeros(offsets, run_if_any(offsets, lambda xs: jax.vmap(f)(*xs), arrays))
 
 
 def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
@@ -85,26 +75,16 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     offsets, checks = offsets_of(self), Checks()
     require_function(f, "map")
     per_slot, per_row, rebuild = sort_arguments(self, args, checks)
-    capacity = layout.capacity(self)
-    arrays = (
-        *_pad_with_first(offsets, (values_of(self), per_slot)),
-        {i: _repeat_with_first(offsets, x, capacity) for i, x in per_row.items()},
-    )
+    slots = values_of(self), per_slot
 
-    def on_element(element: PyTree[Array], *others: dict[int, Any]) -> PyTree[Array]:
-        return as_result(f(element, *rebuild(*others)), "The function")
+    def on_element(own: tuple[Any, Any], of_row: dict[int, Any]) -> PyTree[Array]:
+        return as_result(f(own[0], *rebuild(own[1], of_row)), "The function")
 
-    def run(arrays: SlotTree) -> SlotTree:
-        return jax.vmap(on_element)(*arrays)
-
-    if kernels.is_traced(offsets):
-        out = run_if(offsets[-1] > 0, run, arrays)
-    elif np.asarray(offsets)[-1] > 0:
-        out = run(arrays)
-    else:  # With no element to copy, f must not run.
-        out = kernels.zeros_like_result(run, arrays)
-    values = _pad_with_zeros(offsets, out)
-    return checks.guard(same_rows(self, values))
+    if tiling := choose_tiling(on_element, len(self), slots, per_row):
+        values = map_tiles(on_element, offsets, slots, per_row, tiling)
+    else:
+        values = _map_slots(on_element, offsets, slots, per_row)
+    return checks.guard_rows(self, values)
 
 
 def tabulate(

@@ -125,7 +125,7 @@ def _softmax(r: Ragged, axis: int, where: Ragged | None, log: bool) -> Ragged:
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)
     values = map_fields(lambda x: _softmax_field(offsets, x, flags, log), r)
-    return checks.guard(same_rows(r, values))
+    return checks.guard_rows(r, values)
 
 
 def softmax(self: Ragged, axis: int = 1, *, where: Ragged | None = None) -> Ragged:

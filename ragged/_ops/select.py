@@ -193,4 +193,4 @@ def take_positions(r: Ragged, positions: Ragged) -> Ragged:
         length=lengths,
     )
     values = _take_positions(r.offsets, values_of(r), positions.offsets, given)
-    return checks.guard(same_rows(positions, values))
+    return checks.guard_rows(positions, values)

@@ -69,7 +69,7 @@ def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False)
     if by is None:
         return same_rows(self, _sort_values(offsets, keys, bool(descending)))
     sources = _order(offsets, keys, bool(descending))
-    return checks.guard(same_rows(self, gather(offsets, values_of(self), sources)))
+    return checks.guard_rows(self, gather(offsets, values_of(self), sources))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -85,7 +85,7 @@ def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = Fal
     """
     offsets, checks = offsets_of(self), Checks()
     keys = _keys(self, by, "argsort", checks)
-    return checks.guard(same_rows(self, _positions(offsets, keys, bool(descending))))
+    return checks.guard_rows(self, _positions(offsets, keys, bool(descending)))
 
 
 @functools.partial(jax.jit, static_argnums=4)

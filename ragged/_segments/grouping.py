@@ -108,9 +108,7 @@ def _reduce(
             return map_fields(lambda x: masked(ids >= 0, x), out)
         return jax.tree.map(lambda x: x[1:], out)
     values, ids = lax.optimization_barrier((values, ids))
-    inside = (ids >= 0) & (ids < segments)
-    ids = jnp.where(inside, ids, segments)
-    return jax.tree.map(lambda x: _UNSORTED[name](masked(inside, x), ids, segments), values)
+    return jax.tree.map(lambda x: _UNSORTED[name](x, ids, segments), values)
 
 
 def _read(

@@ -1,6 +1,6 @@
 """Reductions over ids in any order, without the sort that would cost many times as much.
 
-Sums go through `PartialSums`, because a plain scatter would drift.
+Sums go through the kernel `sum_by_id`, because a plain scatter would drift.
 """
 
 import functools
@@ -10,17 +10,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int32
+from jaxtyping import Array, Bool, Int32
 
 from .. import _kernels as kernels
 from .._core import dtypes
-from .._kernels import PartialSums, PerRow, Slots, expand, masked, take
+from .._kernels import Offsets, PerRow, Slots, expand, masked, take
 
-Ids = Int32[Array, " capacity"]  # Each is at most the number of segments, which stands for none.
+Ids = Int32[Array, " capacity"]  # One that names no segment is left out.
 
 
-def _partial_sums(ids: Ids, segments: int) -> PartialSums:
-    return PartialSums(ids, segments, jnp.arange(len(ids), dtype=jnp.int32))
+def _one_row(ids: Ids) -> Offsets:
+    return jnp.array([0, len(ids)], jnp.int32)
+
+
+def _sum(x: Slots, ids: Ids, segments: int) -> PerRow:
+    return kernels.sum_by_id(_one_row(ids), ids, x, size=segments)
+
+
+def _inside(ids: Ids, segments: int) -> Bool[Array, " capacity"]:
+    return (ids >= 0) & (ids < segments)
 
 
 def _widen(x: Slots, dtype: jax.typing.DTypeLike) -> Slots:
@@ -31,14 +39,14 @@ def total(x: Slots, ids: Ids, segments: int) -> PerRow:
     dtype = dtypes.of_sum(x.dtype)
     if jnp.issubdtype(dtype, jnp.integer):  # Exact in any order.
         return jax.ops.segment_sum(x.astype(dtype), ids, segments)
-    return _partial_sums(ids, segments).sum(_widen(x, dtype)).astype(dtype)
+    return _sum(_widen(x, dtype), ids, segments).astype(dtype)
 
 
 def mean(x: Slots, ids: Ids, segments: int) -> PerRow:
-    dtype, parts = dtypes.of_mean(x.dtype), _partial_sums(ids, segments)
-    sums = parts.sum(_widen(x, dtype))
-    means = sums / expand(jnp.maximum(parts.counts, 1), x.ndim).astype(sums.dtype)
-    return masked(parts.counts > 0, means, jnp.nan).astype(dtype)
+    dtype, counts = dtypes.of_mean(x.dtype), jax.ops.segment_sum(jnp.ones_like(ids), ids, segments)
+    sums = _sum(_widen(x, dtype), ids, segments)
+    means = sums / expand(jnp.maximum(counts, 1), x.ndim).astype(sums.dtype)
+    return masked(counts > 0, means, jnp.nan).astype(dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))
@@ -72,21 +80,21 @@ def _below(x: Slots, peak: Slots) -> Slots:
 _below.defjvps(lambda tangent, *_: tangent, None)
 
 
-def _weigh(x: Slots, ids: Ids, segments: int) -> tuple[PartialSums, PerRow, Slots, PerRow]:
-    """The partial sums, the peaks, each `exp(x - peak)`, and their sums, or 1 in place of 0."""
-    parts, x = _partial_sums(ids, segments), _widen(x, dtypes.of_logsumexp(x.dtype))
+def _weigh(x: Slots, ids: Ids, segments: int) -> tuple[PerRow, Slots, PerRow]:
+    """The peaks, each `exp(x - peak)`, and their sums, or 1 in place of 0."""
+    x = _widen(x, dtypes.of_logsumexp(x.dtype))
     peak = extreme("max", lax.stop_gradient(x), ids, segments)
-    weights = jnp.exp(masked(ids < segments, _below(x, take(peak, ids)), -jnp.inf))
-    sums = parts.sum(weights)
-    return parts, peak, weights, masked(sums != 0, sums, 1)
+    weights = jnp.exp(masked(_inside(ids, segments), _below(x, take(peak, ids)), -jnp.inf))
+    sums = _sum(weights, ids, segments)
+    return peak, weights, masked(sums != 0, sums, 1)
 
 
 def logsumexp(x: Slots, ids: Ids, segments: int) -> PerRow:
-    _, peak, _, sums = _weigh(x, ids, segments)
+    peak, _, sums = _weigh(x, ids, segments)
     return (peak + jnp.log(sums)).astype(dtypes.of_logsumexp(x.dtype))
 
 
 def softmax(x: Slots, ids: Ids, segments: int) -> Slots:
-    parts, _, weights, sums = _weigh(x, ids, segments)
-    out = weights / masked(ids < segments, parts.spread(sums), 1)
+    _, weights, sums = _weigh(x, ids, segments)
+    out = weights / masked(_inside(ids, segments), kernels.take_by_id(_one_row(ids), ids, sums), 1)
     return out.astype(dtypes.of_logsumexp(x.dtype))

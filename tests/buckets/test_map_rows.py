@@ -244,3 +244,25 @@ def test_concrete_offsets_with_no_elements(rows):
 def test_bad_input_is_refused(call, error, message, unchecked_types):
     with pytest.raises(error, match=message):
         jax.eval_shape(call, padded_with_nan(random_rows(0, LENGTHS)))
+
+
+@pytest.mark.parametrize(
+    ("lengths", "features", "least", "most"),
+    [
+        (range(1, 40), (), 1, 1),
+        ([3] * 20_000 + [2000], (), 2, 2),
+        ([10] * 5 + [3000], (), 2, 2),
+        (list(range(1, 101)) * 100, (), 2, 4),
+        (list(range(1, 101)) * 10, (512,), 8, 8),
+    ],
+)
+def test_the_default_plan_adds_a_bucket_only_if_it_repays_compiling(lengths, features, least, most):
+    r, widths = Ragged.from_lengths(np.ones((sum(lengths), *features), "f4"), list(lengths)), set()
+
+    def count(row, mask):
+        widths.add(len(row))
+        return mask.sum()
+
+    assert r.map_rows(count).tolist() == list(lengths)
+    assert least <= len(widths) <= most
+    assert len(r.bucketed().buckets) == min(8, len(set(lengths)))

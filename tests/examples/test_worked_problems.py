@@ -11,6 +11,7 @@ from ..harness import run_script
         ("constant_groups", ["--groups=20"], "trivial program", False),
         ("custom_scatter", ["--updates=1000"], "scatter_reduce", False),
         ("mixture_sampling", ["--draws=30", "--components=6"], "gradients are right", True),
+        ("mixture_fitting", ["--points=3000", "--components=3"], "of the true one", True),
         ("phase_unwrapping", ["--samples=3000"], "Hessian", True),
         ("binned_likelihood", ["--histograms=20"], "slopes", False),
     ],

@@ -16,7 +16,18 @@ import numpy as np
 
 import ragged
 from ragged._kernels.cpu import loader
-from ragged._kernels.rules import check, gather_sum, reduce, scan, softmax, sort, sources
+from ragged._kernels.rules import (
+    by_id,
+    check,
+    gather_sum,
+    matmul,
+    reduce,
+    scan,
+    softmax,
+    sort,
+    sources,
+    tiles,
+)
 
 FLOATS = ["float32", "float64"]
 NUMBERS = [*FLOATS, "int32", "int64"]
@@ -104,6 +115,29 @@ def _reduce(c):
     return arrays, options | dict(op=c.one(OPS))
 
 
+def _reduce_where(c):
+    arrays, options = _reduce(c)
+    return [*arrays, c.array("int32", c.capacity, *c.one([(), c.features])) > 0], options
+
+
+def _matrix_sizes(c):
+    """Around a vector, a block and a panel, as far as the arrays stay small."""
+    most = 2_000_000 / max(1, c.capacity, c.rows)
+    d = c.one([n for n in (0, 1, 2, 7, 9, 17, 130) if n <= most])
+    return d, c.one([n for n in (0, 1, 3, 8, 13, 33, 70) if n * max(d, 1) <= most])
+
+
+def _matmul(c):
+    dtype, (d, f), transposed = c.one(FLOATS), _matrix_sizes(c), c.flag()
+    matrices = c.array(dtype, c.rows, *((f, d) if transposed else (d, f)))
+    return [c.array(dtype, c.capacity, d), matrices], dict(transposed=transposed)
+
+
+def _outer_sum(c):
+    dtype = c.one(FLOATS)
+    return [c.array(dtype, c.capacity, n) for n in _matrix_sizes(c)], {}
+
+
 def _scan(c):
     dtype = c.one(NUMBERS)
     op = c.one([*OPS, "logsumexp"] if dtype in FLOATS else OPS)
@@ -137,15 +171,26 @@ def _capacity(c):
 slots, per_row, flag = Case.slots, Case.per_row, Case.flag
 KERNELS = {
     "reduce": (reduce._reduce, _reduce),
+    "reduce_where": (reduce._reduce_where, _reduce_where),
     "logsumexp": (softmax._logsumexp, lambda c: _reduced(c, FLOATS)),
     "deviation": (reduce._deviation, _of(FLOATS, slots, per_row, squared=flag)),
     "find": (reduce._find, _of(NUMBERS, slots, per_row)),
     "broadcast": (reduce._broadcast, _of(BYTES, per_row, size=_capacity)),
+    "broadcast_over_padding": (reduce._broadcast_over_padding, _of(BYTES, per_row, size=_capacity)),
     "scan": (scan._scan, _scan),
     "recurrence": (scan._recurrence, _of(FLOATS, slots, slots, reverse=flag)),
     "softmax": (softmax._softmax, _of(FLOATS, slots, log=flag)),
-    "softmax_dot": (softmax._softmax_dot, _of(FLOATS, slots, slots)),
-    "scaled_softmax": (softmax._scaled_softmax, _of(FLOATS, slots, per_row)),
+    "logsumexp_and_shares": (softmax._logsumexp_and_shares, _of(FLOATS, slots)),
+    "log_softmax_and_shares": (softmax._log_softmax_and_shares, _of(FLOATS, slots)),
+    "centre": (softmax._centre, _of(FLOATS, slots, slots, transposed=flag)),
+    "matmul": (matmul.matmul, _matmul),
+    "outer_sum": (matmul.outer_sum, _outer_sum),
+    "resize_rows": (
+        tiles._resize_rows,
+        _of(BYTES, lambda c, d: c.offsets(), Case.entries, size=_capacity, repeat=flag),
+    ),
+    "sum_by_id": (by_id.sum_by_id, _of(FLOATS, _lookup, slots, size=lambda c: c.table)),
+    "take_by_id": (by_id.take_by_id, _of(FLOATS, _lookup, Case.entries)),
     "sort": (sort._sort, _of([*NUMBERS, "uint32"], slots, descending=flag)),
     "order": (sort._order, _of([*NUMBERS, "uint64"], slots, descending=flag, positions=flag)),
     "index_range": (gather_sum.index_range, _of(["int32"], _lookup)),
@@ -203,7 +248,7 @@ def run(name, seed):
 def run_all(rounds, seed):
     files = Path(loader.__file__).with_name("csrc").glob("*.cc")
     exported = re.findall(r"HANDLER_SYMBOL\(\s*ragged_(\w+)", "".join(map(Path.read_text, files)))
-    assert set(KERNELS) == set(exported), "A kernel is missing."
+    assert set(KERNELS) >= set(exported), "A kernel is missing."
     calls = 0
     with ragged.options(backend="native", checks=False), jax.enable_x64():
         for i in range(rounds):

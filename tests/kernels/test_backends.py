@@ -37,9 +37,9 @@ def test_options_are_part_of_the_cache_key(native):
         text = slope.lower(jnp.ones(3), np.array([1, 2])).as_text()
         return set(re.findall(r"custom_call @ragged_(\w+)", text))
 
-    assert calls() == {"check", "scan", "scaled_softmax"}
+    assert calls() == {"check", "scan", "logsumexp_and_shares"}
     with ragged.options(checks=False):
-        assert calls() == {"scan", "scaled_softmax"}
+        assert calls() == {"scan", "logsumexp_and_shares"}
     with ragged.options(backend="portable"), ragged.options(checks=True):
         assert (ragged.backend(), calls()) == ("portable", set())
     assert ragged.backend() == "native"
@@ -108,6 +108,7 @@ def test_the_build_without_avx2_agrees(native):
     files = [
         "tests/kernels/test_sizes.py",
         "tests/ops/test_sort.py",
+        "tests/ops/test_matmul.py",
         "tests/ops/test_gather_sum.py",
     ]
     command = [sys.executable, "-m", "pytest", "-qx", "--no-avx2", "-pno:cacheprovider", *files]

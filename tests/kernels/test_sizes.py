@@ -109,6 +109,44 @@ def test_every_walk_gives_the_same_scans_and_gradients(native, x64, features):
     check(pull(jnp.asarray(factors))[0], lambda x, factor: np.exp(log_softmax(x)) * factor[None])
 
 
+@pytest.mark.parametrize("features", [(), (3,)])
+def test_every_walk_gives_the_same_derivatives_of_log_softmax(native, x64, features):
+    lengths, rng = _layouts(), np.random.default_rng(1)
+    x, y = (
+        padded_with_nan([rng.normal(size=(n, *features)) for n in lengths], dtype="f8")
+        for _ in "xy"
+    )
+    rows = [(log_softmax(a), b) for a, b in zip(rows_of(x), rows_of(y), strict=True) if len(a)]
+
+    def f(values):
+        return x.with_values(values).log_softmax().values
+
+    out, forwards = jax.jvp(f, (x.values,), (y.values,))
+    (backwards,) = jax.vjp(f, x.values)[1](y.values)
+    for found, on_row in [
+        (out, lambda logs, b: logs),
+        (forwards, lambda logs, b: b - (np.exp(logs) * b).sum(0)),
+        (backwards, lambda logs, b: b - np.exp(logs) * b.sum(0)),
+    ]:
+        expected = np.concatenate([*(on_row(*row) for row in rows), np.zeros((3, *features))])
+        assert_allclose(found, expected, rtol=1e-10, atol=1e-10)
+    totals = jax.jvp(lambda values: x.with_values(values).logsumexp(), (x.values,), (y.values,))[0]
+    assert_allclose(totals, x.logsumexp(), rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize(("dtype", "features"), [("f4", ()), ("int8", ()), ("f8", (3,))])
+def test_every_walk_leaves_out_the_same_elements(native, x64, dtype, features):
+    lengths, rng = _layouts(), np.random.default_rng(1)
+    r = Ragged.from_lengths(rng.integers(-9, 9, (lengths.sum(), *features)).astype(dtype), lengths)
+    for shape in {(), features}:
+        keep = r.with_values(rng.random((r.capacity, *shape)) < 0.5)
+        flags = [k.reshape(k.shape + (1,) * (len(features) - len(shape))) for k in rows_of(keep)]
+        pairs = list(zip(rows_of(r), flags, strict=True))
+        assert_array_equal(r.sum(where=keep), [x.sum(0, where=k) for x, k in pairs])
+        found = r.max(where=keep, initial=-20)
+        assert_array_equal(found, [x.max(0, where=k, initial=-20) for x, k in pairs])
+
+
 def test_wide_rows(native):
     lengths = [3, 0, 64, 65, 1, 1500]
     x = np.random.default_rng(0).integers(-99, 99, (sum(lengths), 128)).astype("f4")
@@ -194,6 +232,10 @@ r = ragged.Ragged.from_lengths(rng.normal(size=sum(lengths)).astype("f4"), lengt
 tiny = r.with_values(np.asarray(r.values) * np.float32(1e-38))
 parts = r.sum(), r.logsumexp(), r.cumsum().values, r.softmax().values, tiny.sum()
 parts += r.var(), r.sort().values, ragged.gather_sum(r.values, r.argsort(), r)
+wide = r.with_values(rng.normal(size=(r.capacity, 9)).astype("f4"))
+squares, ids = ragged.outer_sum(wide, wide), rng.integers(0, 50_000, r.capacity)
+parts += squares, (wide @ squares).values, r.sum(where=r > 0)
+parts += tuple(ragged.ops.segment_sum(x.values, ids % n, n) for x in (r, wide) for n in (9, 50_000))
 print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in parts)).hexdigest())
 """
 

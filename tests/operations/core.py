@@ -83,6 +83,13 @@ TABLE = {
         lambda r: r.mean(where=r > 0.2, fill=0),
         lambda x: x.sum(0, where=x > 0.2) / np.maximum((x > 0.2).sum(0), 1),
     ),
+    "sum with where": Operation(lambda r: r.sum(where=r > 0.2), lambda x: x.sum(0, where=x > 0.2)),
+    "prod with where": Operation(
+        lambda r: r.prod(where=r > 0.2), lambda x: x.prod(0, where=x > 0.2)
+    ),
+    "min with where": Operation(
+        lambda r: r.min(where=r > -0.7, initial=3), lambda x: x.min(0, where=x > -0.7, initial=3)
+    ),
     "logsumexp of features": Operation(
         lambda r: (r[..., None] * jnp.array([1.0, -2.0], r.dtype)).logsumexp(axis=-1),
         lambda x: np.logaddexp(x, -2 * x),

@@ -63,6 +63,22 @@ def test_unsorted_sums_do_not_drift(stride):
     np.testing.assert_allclose(found, 0.3 * np.bincount(ids), rtol=1e-6)
 
 
+@pytest.mark.optimised
+@pytest.mark.parametrize(("dtype", "features"), [("f4", ()), ("f8", ()), ("f4", (9,))])
+@pytest.mark.parametrize("segments", [3, 40_000])
+def test_unsorted_sums_of_many_terms(x64, dtype, features, segments):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(-1, segments + 1, 300_000)
+    x = np.full((len(ids), *features), 0.1, dtype)
+    x[(ids < 0) | (ids == segments)], x[np.argmax(ids == 1)] = np.nan, np.inf
+    expected = np.bincount(ids + 1, minlength=segments + 2)[1:-1] * float(x.dtype.type(0.1))
+    expected[1] = np.inf
+    found = jax.jit(ops.segment_sum, static_argnums=2)(x, ids, segments)
+    np.testing.assert_allclose(
+        found.T, np.broadcast_to(expected, found.T.shape), rtol=16 * np.finfo(dtype).eps
+    )
+
+
 def test_dtypes_are_those_of_jnp_sum():
     data = {t: np.full(6000, 1, t) for t in ("bool", "int8", "float16")}
     found = ops.segment_sum(data, np.arange(6000) % 2)

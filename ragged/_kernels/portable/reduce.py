@@ -6,9 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int, Int32, Shaped
+from jaxtyping import Array, Bool, Int, Int32, Shaped
 
-from ..arrays import Offsets, Op, PerRow, Slots, expand, masked, resize, take, valid
+from ..arrays import Offsets, Op, Operand, PerRow, Slots, expand, masked, resize, take, valid
+
+Flags = Bool[Operand, "capacity ..."]  # One per element, or one per feature of each.
 
 _BLOCK = 32
 
@@ -77,9 +79,18 @@ def reduce(offsets: Offsets, x: Slots, *, op: Op = "sum", dtype: Any = None) -> 
     return reduce_by_ids(x, row_ids(offsets, len(x)), len(offsets) - 1, op)
 
 
+def reduce_where(offsets: Offsets, x: Slots, where: Flags, *, op: Op, dtype: Any) -> PerRow:
+    return reduce(offsets, masked(where, x.astype(dtype), identity(op, dtype)), op=op)
+
+
 def broadcast(offsets: Offsets, per_row: PerRow, *, size: int) -> Slots:
     ids = jnp.zeros(size, jnp.int32) if len(offsets) == 2 else row_ids(offsets, size)
     return masked(valid(offsets, size), take(per_row, ids))
+
+
+def broadcast_over_padding(offsets: Offsets, per_row: PerRow, *, size: int) -> Slots:
+    slots = broadcast(offsets, per_row, size=size)
+    return masked(valid(offsets, size), slots, slots[:1])
 
 
 def deviation(offsets: Offsets, x: Slots, centre: PerRow, *, squared: bool) -> PerRow:

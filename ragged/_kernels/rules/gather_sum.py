@@ -18,7 +18,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from .. import partition
-from ..arrays import Offsets, PerRow, add_all, masked, valid, wide_dtype
+from ..arrays import Offsets, PerRow, bilinear_tangent, masked, valid, wide_dtype
 from ..cpu.loader import Handler, is_float, is_number
 from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
 from ..portable import gather_sum as portable
@@ -45,8 +45,7 @@ def _bilinear_tangent(
     kernel: Kernel, out: Array, offsets: Offsets, indices: Indices, *arrays: Any, **params: Any
 ) -> Array:
     a, b, _, da, db = arrays
-    pairs = [(x, y) for x, y in [(da, b), (a, db)] if x is not None and y is not None]
-    return add_all([kernel(offsets, indices, *pair, **params) for pair in pairs])
+    return bilinear_tangent(functools.partial(kernel, offsets, indices, **params), a, b, da, db)
 
 
 def _gather_sum_transpose(

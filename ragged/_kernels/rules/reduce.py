@@ -14,6 +14,7 @@ from ..arrays import (
     add_all,
     cast,
     masked,
+    resize,
     through_key_data,
     valid,
     wide_dtype,
@@ -22,6 +23,8 @@ from ..arrays import (
 from ..cpu.loader import Handler, is_number, is_whole_bytes
 from ..kernel import OFFSETS, PER_ROW, SLOTS, Kernel, Result, Unknown
 from ..portable import reduce as portable
+from ..portable.reduce import Flags
+from ..provenance import is_stored, is_uniform
 from .scan import scan
 
 # The reductions read these as they are, and widen them a few at a time.
@@ -31,7 +34,7 @@ _NARROW = ("bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16")
 REDUCED = Result(
     "rows",
     like="x",
-    type=lambda offsets, x, dtype, **_: ((offsets.shape[0] - 1, *x.shape[1:]), dtype),
+    type=lambda offsets, x, *_, dtype, **__: ((offsets.shape[0] - 1, *x.shape[1:]), dtype),
 )
 
 
@@ -54,40 +57,49 @@ def readable_as(offsets: Offsets, x: Slots, dtype: Any) -> Slots:
     return x if converts and is_number(jnp.dtype(dtype)) else cast(offsets, x, dtype)
 
 
-def reduce(offsets: Offsets, x: Slots, op: Op = "sum", dtype: Any = None) -> PerRow:
+def reduce(
+    offsets: Offsets, x: Slots, op: Op = "sum", dtype: Any = None, where: Flags | None = None
+) -> PerRow:
     """The sum, product, maximum or minimum of each row, as `dtype`, or else the identity."""
     dtype = jnp.dtype(dtype or x.dtype)
     inner = _accumulator(dtype)
     if op in ("sum", "prod") and inner.kind == "u" and x.dtype.name in _NARROW:
         inner = jnp.dtype(f"int{8 * inner.itemsize}")  # The same bits.
-    out = _reduce(offsets, readable_as(offsets, x, inner), op=op, dtype=inner.name)
+    x = readable_as(offsets, x, inner)
+    if where is None:
+        out = _reduce(offsets, x, op=op, dtype=inner.name)
+    else:
+        where = where if where.ndim == 1 else jnp.broadcast_to(where, x.shape)
+        out = _reduce_where(offsets, x, where, op=op, dtype=inner.name)
     if op in ("max", "min") and inner != dtype and inner.kind == "i":
         out = jnp.clip(out, *(int(portable.identity(end, dtype)) for end in ("max", "min")))
     return out.astype(dtype)
 
 
 def _reduce_tangent(
-    out: PerRow, offsets: Offsets, x: Slots, dx: Slots, *, op: Op, dtype: str
+    out: PerRow, offsets: Offsets, x: Slots, dx: Slots, where: Any = None, *, op: Op, dtype: str
 ) -> PerRow:
     dx = cast(offsets, dx, dtype)
     if op == "sum":
-        return reduce(offsets, dx)
+        return reduce(offsets, dx, where=where)
     x, real = cast(offsets, x, dtype), valid(offsets, len(x))
     if op == "prod":  # The product of the others. Dividing `out` would fail at zeros.
+        x, dx = (x, dx) if where is None else (masked(where, x, 1), masked(where, dx))
         before = scan(offsets, x, "prod", exclusive=True)
         after = scan(offsets, x, "prod", reverse=True, exclusive=True)
         return reduce(offsets, before * after * masked(real, dx))
     wins = x == broadcast(offsets, out, len(x))
+    wins = wins if where is None else masked(where, wins)
     ties = reduce(offsets, wins, dtype=dtype)
     return reduce(offsets, masked(wins, dx)) / jnp.maximum(ties, 1)
 
 
 def _sum_transpose(
-    cotangent: PerRow, offsets: Offsets, x: Unknown, *, op: Op, dtype: str
+    cotangent: PerRow, offsets: Offsets, x: Unknown, where: Any = None, *, op: Op, dtype: str
 ) -> dict[str, Slots]:
-    if len(cotangent) == 1:  # As for a loss. XLA fuses this with whatever comes next.
-        return dict(x=masked(valid(offsets, x.shape[0]), jnp.broadcast_to(cotangent, x.shape)))
-    return dict(x=broadcast(offsets, cotangent, x.shape[0]))
+    repeat = _broadcast_one if len(cotangent) == 1 else broadcast
+    out = repeat(offsets, cotangent, x.shape[0])
+    return dict(x=out if where is None else masked(where, out))
 
 
 _reduce = Kernel(
@@ -100,29 +112,78 @@ _reduce = Kernel(
 )
 
 
-def broadcast(offsets: Offsets, per_row: PerRow, capacity: int) -> Slots:
-    """Repeats each row's value over its slots."""
+def _mask_and_reduce(offsets: Offsets, x: Slots, where: Flags, *, op: Op, dtype: str) -> PerRow:
+    x = masked(where, cast(offsets, x, dtype), portable.identity(op, dtype))
+    return _reduce(offsets, x, op=op, dtype=dtype)
+
+
+# Leaves out the elements whose flag is false, without a masked copy of `x`.
+_reduce_where = Kernel(
+    portable.reduce_where,
+    arguments=dict(offsets=OFFSETS, x=SLOTS, where=SLOTS),
+    results=[REDUCED],
+    tuned=dict(cpu=Handler("ragged_reduce_where", ["op"], x=is_reducible)),
+    # If `x` has yet to be computed, XLA applies the flags on the way for nothing.
+    shortcut=lambda offsets, x, where: None if is_stored(x) else _mask_and_reduce,
+    tangent=lambda out, offsets, x, where, dx, _, **params: _reduce_tangent(
+        out, offsets, x, dx, where, **params
+    ),
+    transpose=_sum_transpose,
+)
+
+
+def _broadcast_one(offsets: Offsets, per_row: PerRow, size: int) -> Slots:
+    """For rows that all have one value. XLA fuses this with whatever comes next."""
+    value = resize(per_row, 1)
+    return masked(valid(offsets, size), jnp.broadcast_to(value, (size, *value.shape[1:])))
+
+
+def broadcast(offsets: Offsets, per_row: PerRow, capacity: int, pad: bool = False) -> Slots:
+    """Repeats each row's value over its slots.
+
+    With `pad`, the padding holds copies of the first slot, which have no gradient.
+    """
+    kernel = _broadcast_over_padding if pad else _broadcast
 
     def repeat(x: Array) -> Array:
-        return with_wide_gradient(lambda x: _broadcast(offsets, x, size=capacity), x)
+        return with_wide_gradient(lambda x: kernel(offsets, x, size=capacity), x)
 
     return through_key_data(repeat, per_row)
+
+
+def _repeated_type(offsets: Any, per_row: Any, size: int) -> tuple[tuple[int, ...], Any]:
+    return (size, *per_row.shape[1:]), per_row.dtype
+
+
+def _broadcast_tangent(
+    out: Slots, offsets: Offsets, per_row: PerRow, d_per_row: PerRow, *, size: int
+) -> Slots:
+    return broadcast(offsets, d_per_row, size)
+
+
+def _broadcast_transpose(
+    cotangent: Slots, offsets: Offsets, per_row: Unknown, *, size: int
+) -> dict[str, PerRow]:
+    return dict(per_row=reduce(offsets, cotangent))
 
 
 _broadcast = Kernel(
     portable.broadcast,
     arguments=dict(offsets=OFFSETS, per_row=PER_ROW),
-    results=[
-        Result(
-            "slots",
-            padding=0,
-            like="per_row",
-            type=lambda offsets, per_row, size: ((size, *per_row.shape[1:]), per_row.dtype),
-        )
-    ],
+    results=[Result("slots", padding=0, like="per_row", type=_repeated_type)],
     tuned=dict(cpu=Handler("ragged_broadcast", per_row=is_whole_bytes)),
-    tangent=lambda out, offsets, per_row, d_per_row, size: broadcast(offsets, d_per_row, size),
-    transpose=lambda cotangent, offsets, per_row, size: dict(per_row=reduce(offsets, cotangent)),
+    shortcut=lambda offsets, per_row: _broadcast_one if is_uniform(per_row) else None,
+    tangent=_broadcast_tangent,
+    transpose=_broadcast_transpose,
+)
+
+_broadcast_over_padding = Kernel(
+    portable.broadcast_over_padding,
+    arguments=dict(offsets=OFFSETS, per_row=PER_ROW),
+    results=[Result("other", like="per_row", type=_repeated_type)],
+    tuned=dict(cpu=Handler("ragged_broadcast_over_padding", per_row=is_whole_bytes)),
+    tangent=_broadcast_tangent,
+    transpose=_broadcast_transpose,
 )
 
 

@@ -1,12 +1,52 @@
-"""Logsumexp and softmax. Their derivatives use two products that never store the softmax."""
+"""Logsumexp and softmax. All their derivatives are made of the softmax, which is computed once."""
 
 from typing import Any
 
 from ..arrays import Offsets, PerRow, Slots, add_all, cast, masked, valid, wide_dtype
 from ..cpu.loader import Handler, is_float
-from ..kernel import OFFSETS, PER_ROW, SLOTS, Kernel, Result
+from ..kernel import OFFSETS, SLOTS, Kernel, Result
 from ..portable import softmax as portable
 from .reduce import REDUCED, broadcast, is_reducible, readable_as, reduce
+
+_ARGUMENTS, _PER_SLOT = dict(offsets=OFFSETS, x=SLOTS), Result("slots", padding=0, like="x")
+
+
+def _centre_tangent(
+    out: Slots,
+    offsets: Offsets,
+    shares: Slots,
+    y: Slots,
+    d_shares: Slots | None,
+    dy: Slots | None,
+    *,
+    transposed: bool,
+) -> Slots:
+    terms = [] if dy is None else [_centre(offsets, shares, dy, transposed=transposed)]
+    if d_shares is not None:
+        y, d_shares = (masked(valid(offsets, len(y)), x) for x in (y, d_shares))
+        sums = broadcast(offsets, -reduce(offsets, y if transposed else d_shares * y), len(y))
+        terms.append(d_shares * sums if transposed else sums)
+    return add_all(terms)
+
+
+# Within each row, y - sum(shares * y). Its transpose is y - shares * sum(y).
+_centre = Kernel(
+    portable.centre,
+    arguments=dict(offsets=OFFSETS, shares=SLOTS, y=SLOTS),
+    results=[Result("slots", padding=0, like="y")],
+    tuned=dict(cpu=Handler("ragged_centre", ["transposed"], y=is_float)),
+    tangent=_centre_tangent,
+    transpose=lambda cotangent, offsets, shares, y, transposed: dict(
+        y=_centre(offsets, shares, cotangent, transposed=not transposed)
+    ),
+)
+
+
+def _tangents(offsets: Offsets, shares: Slots, dx: Slots) -> tuple[PerRow, Slots, Slots]:
+    """The tangents of the logsumexp, of the log_softmax and of the softmax."""
+    mean = reduce(offsets, shares * masked(valid(offsets, len(dx)), dx))
+    centred = _centre(offsets, shares, dx, transposed=False)
+    return mean, centred, shares * centred
 
 
 def logsumexp(offsets: Offsets, x: Slots, dtype: Any) -> PerRow:
@@ -15,16 +55,25 @@ def logsumexp(offsets: Offsets, x: Slots, dtype: Any) -> PerRow:
     return _logsumexp(offsets, readable_as(offsets, x, inner), dtype=inner.name).astype(dtype)
 
 
-def _logsumexp_tangent(out: PerRow, offsets: Offsets, x: Slots, dx: Slots, *, dtype: str) -> PerRow:
-    return _softmax_dot(offsets, cast(offsets, x, dtype), cast(offsets, dx, dtype))
+def _logsumexp_jvp(offsets: Offsets, x: Slots, dx: Slots, *, dtype: str) -> tuple[PerRow, PerRow]:
+    out, shares = _logsumexp_and_shares(offsets, cast(offsets, x, dtype))
+    return out, _tangents(offsets, shares, cast(offsets, dx, dtype))[0]
 
 
 _logsumexp = Kernel(
     portable.logsumexp,
-    arguments=dict(offsets=OFFSETS, x=SLOTS),
+    arguments=_ARGUMENTS,
     results=[REDUCED],
     tuned=dict(cpu=Handler("ragged_logsumexp", x=is_reducible)),
-    tangent=_logsumexp_tangent,
+    jvp=_logsumexp_jvp,
+)
+
+_logsumexp_and_shares = Kernel(
+    portable.logsumexp_and_shares,
+    arguments=_ARGUMENTS,
+    results=[Result("rows", like="x"), _PER_SLOT],
+    tuned=dict(cpu=Handler("ragged_logsumexp_and_shares", x=is_float)),
+    tangent=lambda out, shares, offsets, x, dx: _tangents(offsets, shares, dx)[::2],
 )
 
 
@@ -33,61 +82,26 @@ def softmax(offsets: Offsets, x: Slots, log: bool = False) -> Slots:
     return _softmax(offsets, cast(offsets, x, wide_dtype(x.dtype)), log=log).astype(x.dtype)
 
 
-def _log_softmax_tangent(offsets: Offsets, x: Slots, dx: Slots) -> Slots:
-    mean = broadcast(offsets, _softmax_dot(offsets, x, dx), len(x))
-    return masked(valid(offsets, len(x)), dx) - mean
-
-
-def _softmax_tangent(out: Slots, offsets: Offsets, x: Slots, dx: Slots, *, log: bool) -> Slots:
+def _softmax_jvp(offsets: Offsets, x: Slots, dx: Slots, *, log: bool) -> tuple[Slots, Slots]:
     if log:
-        return _log_softmax_tangent(offsets, x, dx)
-    weighted = out * masked(valid(offsets, len(x)), dx)
-    return weighted - out * broadcast(offsets, reduce(offsets, weighted), len(x))
+        out, shares = _log_softmax_and_shares(offsets, x)
+    else:
+        out = shares = _softmax(offsets, x, log=False)
+    return out, _tangents(offsets, shares, dx)[1 if log else 2]
 
 
 _softmax = Kernel(
     portable.softmax,
-    arguments=dict(offsets=OFFSETS, x=SLOTS),
-    results=[Result("slots", padding=0, like="x")],
+    arguments=_ARGUMENTS,
+    results=[_PER_SLOT],
     tuned=dict(cpu=Handler("ragged_softmax", ["log"], x=is_float)),
-    tangent=_softmax_tangent,
+    jvp=_softmax_jvp,
 )
 
-
-def _softmax_dot_tangent(
-    out: PerRow, offsets: Offsets, x: Slots, y: Slots, dx: Slots | None, dy: Slots | None
-) -> PerRow:
-    terms = [] if dy is None else [dy]
-    if dx is not None:
-        terms.append(masked(valid(offsets, len(x)), y) * _log_softmax_tangent(offsets, x, dx))
-    return _softmax_dot(offsets, x, add_all(terms))
-
-
-# Each row's sum of softmax(x) * y.
-_softmax_dot = Kernel(
-    portable.softmax_dot,
-    arguments=dict(offsets=OFFSETS, x=SLOTS, y=SLOTS),
-    results=[Result("rows", like="y")],
-    tuned=dict(cpu=Handler("ragged_softmax_dot", y=is_float)),
-    tangent=_softmax_dot_tangent,
-    transpose=lambda cotangent, offsets, x, y: dict(y=_scaled_softmax(offsets, x, cotangent)),
-)
-
-
-def _scaled_softmax_tangent(
-    out: Slots, offsets: Offsets, x: Slots, scale: PerRow, dx: Slots | None, d_scale: PerRow | None
-) -> Slots:
-    terms = [] if d_scale is None else [_scaled_softmax(offsets, x, d_scale)]
-    terms += [] if dx is None else [out * _log_softmax_tangent(offsets, x, dx)]
-    return add_all(terms)
-
-
-# softmax(x) times one number per row.
-_scaled_softmax = Kernel(
-    portable.scaled_softmax,
-    arguments=dict(offsets=OFFSETS, x=SLOTS, scale=PER_ROW),
-    results=[Result("slots", padding=0, like="scale", type=lambda _, x, scale: (x.shape, x.dtype))],
-    tuned=dict(cpu=Handler("ragged_scaled_softmax", scale=is_float)),
-    tangent=_scaled_softmax_tangent,
-    transpose=lambda cotangent, offsets, x, scale: dict(scale=_softmax_dot(offsets, x, cotangent)),
+_log_softmax_and_shares = Kernel(
+    portable.log_softmax_and_shares,
+    arguments=_ARGUMENTS,
+    results=[_PER_SLOT, _PER_SLOT],
+    tuned=dict(cpu=Handler("ragged_log_softmax_and_shares", x=is_float)),
+    tangent=lambda out, shares, offsets, x, dx: _tangents(offsets, shares, dx)[1:],
 )

@@ -42,6 +42,17 @@ void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
   });
 }
 
+// Repeats each member's first slot over its padding. With no element, the padding stays zero.
+template <class T>
+void pad_with_first(const Layout& layout, T* out) {
+  const int64_t width = layout.width;
+  for (const int64_t total : totals_of(layout)) {
+    if (total > 0) fill({0, total, layout.capacity - total}, width, out, out);
+    out += layout.capacity * width;
+  }
+}
+
+template <bool kPadWithFirst>
 ffi::Error Broadcast(Pool pool, Offsets offsets, Buffer per_row, Output out) {
   return guarded([&] {
     Layout layout = layout_of(offsets, *out, {}, &per_row);
@@ -52,6 +63,7 @@ ffi::Error Broadcast(Pool pool, Offsets offsets, Buffer per_row, Output out) {
       using T = decltype(word);
       layout.width = bytes / sizeof(T);
       broadcast(pool, layout, data<const T>(per_row), data<T>(*out));
+      if (kPadWithFirst) pad_with_first(layout, data<T>(*out));
     };
     if (bytes % 8 == 0) return as(uint64_t{});
     if (bytes % 4 == 0) return as(uint32_t{});
@@ -64,7 +76,9 @@ ffi::Error Broadcast(Pool pool, Offsets offsets, Buffer per_row, Output out) {
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_broadcast, Broadcast, bind_rows().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_broadcast, Broadcast<false>, bind_rows().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_broadcast_over_padding, Broadcast<true>,
+                              bind_rows().Ret<Buffer>());
 
 #pragma GCC visibility pop
 

@@ -21,13 +21,21 @@ constexpr std::array<T, kTerms> series(F coefficient) {
   return terms;
 }
 
-template <size_t k = 0, class V, class T, size_t kTerms>
-RAGGED_INLINE V polynomial(V x, const std::array<T, kTerms>& terms) {
-  if constexpr (k + 1 == kTerms) {
+// terms[k] + terms[k + kStep] * x + terms[k + 2 * kStep] * x * x + ...
+template <size_t k, size_t kStep, class V, class T, size_t kTerms>
+RAGGED_INLINE V horner(V x, const std::array<T, kTerms>& terms) {
+  if constexpr (k + kStep >= kTerms) {
     return splat(terms[k]);
   } else {
-    return polynomial<k + 1>(x, terms) * x + terms[k];
+    return horner<k + kStep, kStep>(x, terms) * x + terms[k];
   }
+}
+
+// The small terms form two chains that run side by side. The two largest come last, for accuracy.
+template <class V, class T, size_t kTerms>
+RAGGED_INLINE V polynomial(V x, const std::array<T, kTerms>& terms) {
+  const V rest = horner<3, 2>(x * x, terms) * x + horner<2, 2>(x * x, terms);
+  return (rest * x + terms[1]) * x + terms[0];
 }
 
 constexpr double inverse_factorial(int k) { return k == 0 ? 1.0 : inverse_factorial(k - 1) / k; }

@@ -148,17 +148,33 @@ void reduce(Pool& pool, const Layout& layout, Reducer reducer, WidenedInput<T> s
   }
 }
 
-ffi::Error Reduce(Pool pool, Offsets offsets, Buffer x, Output out, std::string_view op) {
+// `where` may be null. Otherwise it has one flag per element, or one per scalar.
+ffi::Error run(Pool pool, Offsets offsets, Buffer x, const Buffer* where, Buffer out,
+               std::string_view op) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {});
-    require_per_row(offsets, x, *out);
-    prefer_huge_pages(*out);
-    with_op(op, *out, [&](auto operation, auto zero) {
+    require_per_row(offsets, x, out);
+    const size_t flags = where ? where->element_count() : x.element_count();
+    const int64_t flag_width = flags == x.element_count() ? 1 : layout.width;
+    require(x.element_count() == 0 || flags * flag_width == x.element_count(), "shape");
+    require(!where || where->element_type() == ffi::PRED, "dtype");
+    prefer_huge_pages(out);
+    with_op(op, out, [&](auto operation, auto zero) {
       using T = decltype(zero);
-      reduce(pool, layout, Fold<decltype(operation), T, std::nullptr_t>{}, WidenedInput<T>(x),
-             data<T>(*out));
+      WidenedInput<T> input(x);
+      if (where) input = input.only_where(data<uint8_t>(*where), flag_width, operation.kIdentity);
+      reduce(pool, layout, Fold<decltype(operation), T, std::nullptr_t>{}, input, data<T>(out));
     });
   });
+}
+
+ffi::Error Reduce(Pool pool, Offsets offsets, Buffer x, Output out, std::string_view op) {
+  return run(pool, offsets, x, nullptr, *out, op);
+}
+
+ffi::Error ReduceWhere(Pool pool, Offsets offsets, Buffer x, Buffer where, Output out,
+                       std::string_view op) {
+  return run(pool, offsets, x, &where, *out, op);
 }
 
 ffi::Error Logsumexp(Pool pool, Offsets offsets, Buffer x, Output out) {
@@ -216,6 +232,8 @@ ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_reduce, Reduce,
                               bind_rows().Ret<Buffer>().Attr<std::string_view>("op"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_reduce_where, ReduceWhere,
+                              bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<std::string_view>("op"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_logsumexp, Logsumexp, bind_rows().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_deviation, Deviation,
                               bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("squared"));

@@ -117,10 +117,6 @@ struct LongRows {
   std::vector<Piece> pieces;
   std::vector<Row> rows;  // Here a row's slots are its pieces.
 
-  static int64_t piece_size(const Layout& layout) {
-    return std::max<int64_t>(64, layout.grain_slots());
-  }
-
   RAGGED_ONCE void add(Row row, int64_t size) {
     const int64_t first = pieces.size();
     for (int64_t done = 0; done < row.size; done += size) {
@@ -138,11 +134,11 @@ struct LongRows {
 };
 
 // Calls visit(batch) for all rows but those of more than `most_pieces` pieces, which it returns.
-// If `slots` is given, its padding is set to zero.
+// If `slots` is given, its padding is set to zero. A piece is a task, or `least_piece` slots.
 template <class T>
 LongRows for_each_batch(Pool& pool, const Layout& layout, T* slots, int64_t most_pieces,
-                        const std::function<void(Batch&)>& visit) {
-  const int64_t piece = LongRows::piece_size(layout), limit = most_pieces * piece;
+                        const std::function<void(Batch&)>& visit, int64_t least_piece = 64) {
+  const int64_t piece = std::max(least_piece, layout.grain_slots()), limit = most_pieces * piece;
   std::vector<Row> found(layout.offsets.size() * (layout.capacity / limit));
   std::atomic<size_t> count{0};
   for_each_task(pool, layout, slots, [&](RowReader rows) {

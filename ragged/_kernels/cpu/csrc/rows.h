@@ -1,4 +1,4 @@
-// Turns untrusted offsets into tasks of similar cost. No other file reads an offset.
+// Turns untrusted offsets into tasks of similar cost.
 //
 // Each offset is clamped between its predecessor and the capacity. So whatever they hold,
 // the rows stay in bounds, never overlap, and cover the buffer together with the padding.
@@ -17,9 +17,10 @@ constexpr int64_t kGrain = 1 << 16;
 struct Layout {
   std::vector<const int32_t*> offsets;  // one entry for each member of the batch
   int64_t num_rows, capacity;
-  int64_t width;  // scalars in an element
+  int64_t width;      // scalars in an element
+  int64_t grain = 0;  // slots in a task, if a slot does not cost `width`
 
-  int64_t grain_slots() const { return std::max<int64_t>(1, kGrain / width); }
+  int64_t grain_slots() const { return grain ? grain : std::max<int64_t>(1, kGrain / width); }
 };
 
 // Consecutive rows of one member, and their slots. A task with no rows is padding.
@@ -53,6 +54,13 @@ inline std::vector<Task> plan_tasks(const Layout& layout, bool with_padding) {
     }
   }
   return tasks;
+}
+
+// How many slots of each member hold an element.
+inline std::vector<int64_t> totals_of(const Layout& layout) {
+  std::vector<int64_t> totals(layout.offsets.size());
+  for (const Task& task : plan_tasks(layout, false)) totals[task.member] = task.end_slot;
+  return totals;
 }
 
 // One row, with its index and first slot counted through the whole batch.
@@ -144,9 +152,10 @@ void for_each_task(Pool& pool, const Layout& layout, T* slots, F visit) {
   const std::vector<Task> tasks = plan_tasks(layout, slots != nullptr);
   int64_t cost = 0;
   for (const Task& task : tasks) {
-    cost += (task.end_slot - task.first_slot + task.end_row - task.first_row) * layout.width;
+    cost += task.end_slot - task.first_slot + task.end_row - task.first_row;
   }
-  parallel_for(pool, tasks.size(), cost / kGrain, [&](int64_t index) __attribute__((flatten)) {
+  const int64_t threads = cost / layout.grain_slots();
+  parallel_for(pool, tasks.size(), threads, [&](int64_t index) __attribute__((flatten)) {
     const Task& task = tasks[index];
     if (task.first_row == task.end_row) {
       std::fill_n(slots + (task.member * layout.capacity + task.first_slot) * layout.width,

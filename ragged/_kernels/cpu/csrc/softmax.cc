@@ -1,7 +1,9 @@
-// Softmax, and the two products with it that derivatives need.
+// Softmax and its logarithm. For derivatives, one call also gives the softmax beside the
+// log_softmax or the logsumexp, so that exp is computed once.
 //
-// Each finds a row's peak, sums exp(x - peak), and writes its result while the row is still in
-// the cache. Tiny rows share one exp per vector of elements, because most lanes would be idle.
+// It finds a row's peak, sums exp(x - peak), and writes its results while the row is still in the
+// cache. Tiny rows share one exp per vector of elements, because most lanes would be idle. Short
+// rows take each step together, so that one row need not wait for its own logarithm.
 #include "ffi.h"
 #include "softmax_weights.h"
 
@@ -9,65 +11,125 @@ namespace ragged {
 namespace {
 
 // Cutting a row costs a second exp, which only a very long one repays.
-constexpr int64_t kMostPieces = 4;
+constexpr int64_t kMostPieces = 32;
+// An element costs as much as this many do in a sum.
+constexpr int64_t kExpCost = 8;
 
-// Softmax times the row's factor, if there are `factors`. Or else its logarithm.
-template <bool kLog, class T>
+// It writes those of `shares`, `logs` and `logsumexps` that are not null.
+template <class T>
 struct Softmax {
   using V = Vec<T>;
-  const T *x, *factors;
-  T* out;
+  static constexpr int64_t W = kLanes<T>;
+  const T* x;
+  T *shares, *logs, *logsumexps;
 
+  // Subtracting the peak first keeps the digits that x - logsumexp would round away.
   template <class Span>
-  RAGGED_INLINE V scale(Span span, int64_t cell, Weights<T> weights) const {
-    return factors ? weights.scale() * span.load_one(factors + cell) : weights.scale();
+  RAGGED_INLINE void write_logs(Span span, V peak, V by) const {
+    span.write(logs, [=, x = x](auto at) { return below(at(x), peak) + by; });
   }
 
   template <class Span>
-  RAGGED_INLINE void write(Span span, int64_t cell, Weights<T> weights) const {
-    const V peak = weights.peak, by = kLog ? weights.log_scale() : scale(span, cell, weights);
-    // Subtracting the peak first keeps the digits that x - logsumexp would round away.
-    span.write(out, [=, x = x](auto at) {
-      return kLog ? below(at(x), peak) + by : relative_weight(at(x), peak) * by;
+  RAGGED_INLINE void write_all_but_shares(Span span, int64_t cell, Weights<T> weights) const {
+    if (logs) write_logs(span, weights.peak, weights.log_scale());
+    if (logsumexps) span.store_one(logsumexps + cell, weights.logsumexp());
+  }
+
+  template <class Span>
+  RAGGED_INLINE void write_shares(Span span, Weights<T> weights) const {
+    span.write(shares, [x = x, peak = weights.peak, by = weights.scale()](auto at) {
+      return relative_weight(at(x), peak) * by;
     });
   }
 
   template <class Span>
   RAGGED_INLINE void of_span(Span span, int64_t cell) const {
     // Reading back what was stored in parts would stall for longer than a second exp takes.
-    if (kLog || span.stores_in_parts()) return write(span, cell, Weights<T>::of(span, x));
-    const V peak = fold<Peak<T>>(span, elements(x));  // Keeping the weights saves a second exp.
-    span.write(out, [=, x = x](auto at) { return relative_weight(at(x), peak); });
-    const V by = scale(span, cell, {peak, fold<Sum<T>>(span, elements(out))});
-    span.write(out, [=, out = out](auto at) { return at(out) * by; });
+    if (!shares || span.stores_in_parts()) {
+      const auto weights = Weights<T>::of(span, x);
+      if (shares) write_shares(span, weights);
+      return write_all_but_shares(span, cell, weights);
+    }
+    const V peak = fold<Peak<T>>(span, elements(x));
+    span.write(shares, [=, x = x](auto at) { return relative_weight(at(x), peak); });
+    const Weights<T> weights{peak, fold<Sum<T>>(span, elements(shares))};
+    span.write(shares, [by = weights.scale(), w = shares](auto at) { return at(w) * by; });
+    write_all_but_shares(span, cell, weights);
   }
 
   RAGGED_INLINE void of_tiny(TinyRows<T> rows) const {
-    const T* from = x + rows.batch.slot;
-    const T* own = factors ? factors + rows.batch.index : nullptr;
-    TinyWeights<T> found(rows, from);
-    rows.write_rows(found.totals, [&](auto at) {
-      const Weights<T> weights = found.of_rows(at);
-      return kLog ? weights.log_scale() : own ? weights.scale() * at(own) : weights.scale();
-    });
-    T* by = kLog ? found.weights : found.slot_peaks;  // Whichever is no longer needed.
-    rows.spread(found.totals, by);
-    rows.write_slots(out + rows.batch.slot, [&](auto at) {
-      return kLog ? below(at(from), at(found.slot_peaks)) + at(by) : at(found.weights) * at(by);
-    });
+    const Batch& batch = rows.batch;
+    const T* from = x + batch.slot;
+    const TinyWeights<T> found(rows, from);
+    typename TinyRows<T>::PerRow per_row;
+    typename TinyRows<T>::Slots by;
+    store(by + batch.slots(), V{});
+    if (shares) {
+      rows.write_rows(per_row, [&](auto at) { return found.of_rows(at).scale(); });
+      rows.spread(per_row, by);
+      rows.write_slots(shares + batch.slot, [&](auto at) { return at(found.weights) * at(by); });
+    }
+    if (logs) {
+      rows.write_rows(per_row, [&](auto at) { return found.of_rows(at).log_scale(); });
+      rows.spread(per_row, by);
+      rows.write_slots(logs + batch.slot,
+                       [&](auto at) { return below(at(from), at(found.slot_peaks)) + at(by); });
+    }
+    if (logsumexps) {
+      rows.write_rows(logsumexps + batch.index,
+                      [&](auto at) { return found.of_rows(at).logsumexp(); });
+    }
+  }
+
+  RAGGED_INLINE void of_short(EvenRows<T> even) const {
+    const Batch& batch = even.batch;
+    ShortWeights<T> found(even, x + batch.slot);
+    for (int64_t first = 0; first < batch.count; first += W) {
+      const Weights<T> weights = found.of_rows(first);
+      const V scale = weights.scale(), log_scale = weights.log_scale();
+      const int64_t count = std::min(W, batch.count - first);
+      if (logsumexps) store_fixed(logsumexps + batch.index + first, weights.logsumexp(), count);
+      for (int64_t i = 0; i < count; ++i) {
+        const Row row = batch.row(first + i);
+        const T* kept = found.kept(first, i);
+        const V peak = splat(weights.peak[i]), by = splat(scale[i]), add = splat(log_scale[i]);
+        // One loop for both results, because each loop's end is a mispredicted branch.
+        for (int64_t at = row.slot; at < row.slot + row.size; at += W, kept += W) {
+          if (shares) store(shares + at, load(kept) * by);
+          if (logs) store(logs + at, below(load(x + at), peak) + add);
+        }
+      }
+    }
   }
 };
 
-template <bool kLog, class T>
-void softmax(Pool& pool, const Layout& layout, Softmax<kLog, T> kernel) {
+template <class T>
+void softmax(Pool& pool, Layout layout, Softmax<T> kernel) {
   const int64_t width = layout.width;
-  const LongRows long_rows =
-      for_each_batch(pool, layout, kernel.out, kMostPieces, [=](const Batch& batch) RAGGED_ONCE {
-        if (batch.slots() == 0) return;
-        if (TinyRows<T>::suits(batch, width)) return kernel.of_tiny({batch});
-        for_each_span<T>(batch, width,
-                         [=](auto span, int64_t cell) { kernel.of_span(span, cell); });
-      });
+  layout.grain = std::max<int64_t>(1, layout.grain_slots() / kExpCost);
+  auto of_batch = [=](const Batch& batch) RAGGED_ONCE {
+    const Softmax<T> local = kernel;  // So that its pointers need no reloading after every store.
+    if (batch.slots() == 0) {
+      T* const out = local.logsumexps;
+      if (out) std::fill_n(out + batch.index * width, batch.count * width, kLowest<T>);
+      return;
+    }
+    if (TinyRows<T>::suits(batch, width)) return local.of_tiny({batch});
+    if (const EvenRows<T> even(batch); ShortWeights<T>::suits(even, width)) {
+      return local.of_short(even);
+    }
+    for_each_span<T>(batch, width, [=](auto span, int64_t cell) { local.of_span(span, cell); });
+  };
+  T* const slots = kernel.shares ? kernel.shares : kernel.logs;
+  const LongRows long_rows = for_each_batch(pool, layout, slots, kMostPieces, of_batch);
+  if (kernel.shares && kernel.logs) {
+    T* member = kernel.logs;
+    for (const int64_t total : totals_of(layout)) {
+      std::fill(member + total * width, member + layout.capacity * width, T{});
+      member += layout.capacity * width;
+    }
+  }
+
   std::vector<T> peaks(long_rows.pieces.size() * width), totals(peaks.size());
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
     for_each_span<T>(piece.part, width, false, [&](auto span, int64_t cell) {
@@ -76,11 +138,13 @@ void softmax(Pool& pool, const Layout& layout, Softmax<kLog, T> kernel) {
     });
   });
   for (const Row& row : long_rows.rows) {  // Gives each piece the weights of its whole row.
-    for_each_span<T>(row, width, false, [&](auto span, int64_t) {
+    for_each_span<T>(row, width, false, [&](auto span, int64_t cell) {
       const Vec<T> peak = fold<Peak<T>>(span, elements(peaks.data()));
       const Vec<T> total = fold<Sum<T>>(span, [&](auto at) {
         return at(totals.data()) * relative_weight(at(peaks.data()), peak);
       });
+      if (T* out = kernel.logsumexps)
+        span.store_one(out + cell, Weights<T>{peak, total}.logsumexp());
       span.write(peaks.data(), [=](auto) { return peak; });
       span.write(totals.data(), [=](auto) { return total; });
     });
@@ -88,53 +152,38 @@ void softmax(Pool& pool, const Layout& layout, Softmax<kLog, T> kernel) {
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
     for_each_span<T>(piece.part, width, false, [&](auto span, int64_t cell) {
       const Weights<T> weights{span.load_one(&peaks[cell]), span.load_one(&totals[cell])};
-      kernel.write(span, cell + (piece.whole.index - piece.part.index) * width, weights);
+      if (kernel.shares) kernel.write_shares(span, weights);
+      if (kernel.logs) kernel.write_logs(span, weights.peak, weights.log_scale());
+    });
+  });
+}
+
+// Any of the results may be null.
+ffi::Error run(Pool pool, Offsets offsets, Buffer x, const Buffer* shares, const Buffer* logs,
+               const Buffer* logsumexps) {
+  return guarded([&] {
+    const Layout layout =
+        layout_of(offsets, x, {shares ? *shares : x, logs ? *logs : x}, logsumexps);
+    with_float(x, [&](auto zero) {
+      using T = decltype(zero);
+      auto start = [](const Buffer* out) {
+        return out ? (prefer_huge_pages(*out), data<T>(*out)) : nullptr;
+      };
+      softmax<T>(pool, layout, {data<T>(x), start(shares), start(logs), start(logsumexps)});
     });
   });
 }
 
 ffi::Error PlainSoftmax(Pool pool, Offsets offsets, Buffer x, Output out, bool log) {
-  return guarded([&] {
-    const Layout layout = layout_of(offsets, x, {*out});
-    prefer_huge_pages(*out);
-    with_float(x, [&](auto zero) {
-      using T = decltype(zero);
-      if (log) return softmax<true, T>(pool, layout, {data<T>(x), nullptr, data<T>(*out)});
-      softmax<false, T>(pool, layout, {data<T>(x), nullptr, data<T>(*out)});
-    });
-  });
+  return run(pool, offsets, x, log ? nullptr : &*out, log ? &*out : nullptr, nullptr);
 }
 
-ffi::Error ScaledSoftmax(Pool pool, Offsets offsets, Buffer x, Buffer per_row, Output out) {
-  return guarded([&] {
-    const Layout layout = layout_of(offsets, x, {*out}, &per_row);
-    prefer_huge_pages(*out);
-    with_float(x, [&](auto zero) {
-      using T = decltype(zero);
-      softmax<false, T>(pool, layout, {data<T>(x), data<T>(per_row), data<T>(*out)});
-    });
-  });
+ffi::Error LogSoftmaxAndShares(Pool pool, Offsets offsets, Buffer x, Output logs, Output shares) {
+  return run(pool, offsets, x, &*shares, &*logs, nullptr);
 }
 
-// The sum of softmax(x) * y.
-ffi::Error SoftmaxDot(Pool pool, Offsets offsets, Buffer logits, Buffer values, Output out) {
-  return guarded([&] {
-    const Layout layout = layout_of(offsets, logits, {values}, &*out);
-    with_float(logits, [&](auto zero) {
-      using T = decltype(zero);
-      const T *x = data<T>(logits), *y = data<T>(values);
-      for_each_row<T>(pool, layout, nullptr,
-                      [=, width = layout.width, to = data<T>(*out)](Row row) {
-                        for_each_span<T>(row, width, false, [=](auto span, int64_t cell) {
-                          const auto weights = Weights<T>::of(span, x);
-                          auto term = [=, peak = weights.peak, scale = weights.scale()](auto at) {
-                            return relative_weight(at(x), peak) * scale * at(y);
-                          };
-                          span.store_one(to + cell, fold<Sum<T>>(span, term));
-                        });
-                      });
-    });
-  });
+ffi::Error LogsumexpAndShares(Pool pool, Offsets offsets, Buffer x, Output totals, Output shares) {
+  return run(pool, offsets, x, &*shares, nullptr, &*totals);
 }
 
 }  // namespace
@@ -143,10 +192,10 @@ ffi::Error SoftmaxDot(Pool pool, Offsets offsets, Buffer logits, Buffer values, 
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_softmax, PlainSoftmax,
                               bind_rows().Ret<Buffer>().Attr<bool>("log"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_scaled_softmax, ScaledSoftmax,
-                              bind_rows().Arg<Buffer>().Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_softmax_dot, SoftmaxDot,
-                              bind_rows().Arg<Buffer>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_log_softmax_and_shares, LogSoftmaxAndShares,
+                              bind_rows().Ret<Buffer>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_logsumexp_and_shares, LogsumexpAndShares,
+                              bind_rows().Ret<Buffer>().Ret<Buffer>());
 
 #pragma GCC visibility pop
 

@@ -45,4 +45,50 @@ struct TinyWeights {
   }
 };
 
+// The same for a batch of short rows, one vector of rows at a time.
+template <class T>
+class ShortWeights {
+ public:
+  static constexpr int64_t W = kLanes<T>, kLongest = ScalarSpan<T>::kShort;
+
+  static bool suits(const EvenRows<T>& even, int64_t width) {
+    return width == 1 && even.longest <= kLongest && is_roomy<T>(even.batch);
+  }
+
+  RAGGED_INLINE ShortWeights(const EvenRows<T>& even, const T* x) : batch_(even.batch), x_(x) {
+    auto terms = [=](int64_t) { return elements(x); };
+    if (even.suit()) {
+      even.template fold<Peak<T>>(peaks_, terms);
+    } else {
+      TinyRows<T>{batch_}.template fold<Peak<T>>(peaks_, terms);
+    }
+  }
+
+  // The rows from `first` on, one in each lane. It keeps each exp(x - peak) until the next call.
+  RAGGED_INLINE Weights<T> of_rows(int64_t first) {
+    Vec<T> totals[W];
+    for (int64_t i = 0; i < W; ++i) {
+      const Vec<T> peak = splat(peaks_[first + i]);
+      const T *from = x_ + batch_.bounds[first + i], *end = x_ + batch_.bounds[first + i + 1];
+      Vec<T> total{}, weight;
+      for (T* to = kept(first, i);; from += W, to += W, total += weight) {
+        store(to, weight = relative_weight(load(from), peak));
+        if (end - from <= W) break;
+      }
+      totals[i] = total + keep_first(end - from, weight, Vec<T>{});
+    }
+    return {load(peaks_ + first), fold_each<Sum<T>, W>(0, [&](int64_t i) { return totals[i]; })};
+  }
+
+  RAGGED_INLINE T* kept(int64_t first, int64_t i) {
+    return weights_ + (batch_.bounds[first + i] - batch_.bounds[first]);
+  }
+
+ private:
+  const Batch& batch_;
+  const T* x_;
+  typename TinyRows<T>::PerRow peaks_;
+  T weights_[W * kLongest + W];
+};
+
 }  // namespace ragged

@@ -11,13 +11,6 @@ namespace {
 // Unsigned, so that wrapping is defined whatever the bounds hold.
 using Slot = uint32_t;
 
-// How many slots of each member hold an element.
-std::vector<int64_t> totals_of(const Layout& layout) {
-  std::vector<int64_t> totals(layout.offsets.size());
-  for (const Task& task : plan_tasks(layout, false)) totals[task.member] = task.end_slot;
-  return totals;
-}
-
 // Writes the first `count` combinations of n slots from [start, end), in lexicographic order.
 // Member k of each goes to out + k * stride.
 void write_combinations(Slot start, Slot end, int64_t n, int64_t count, Slot* out, int64_t stride) {

@@ -1,5 +1,5 @@
-// The input of a reduction. A narrow dtype is widened a batch at a time, so that no wide copy
-// of the whole is ever made.
+// The input of a reduction. A narrow dtype is widened a batch at a time, and flags are applied
+// likewise, so that no copy of the whole is ever made.
 #pragma once
 
 #include <memory>
@@ -21,16 +21,42 @@ class WidenedInput {
   explicit WidenedInput(const Buffer& buffer)
       : data_(buffer.untyped_data()), size_(buffer.element_count()), widen_(find_widen(buffer)) {}
 
+  // Reads `fill` where a flag is false. There is one flag for every `width` scalars.
+  WidenedInput only_where(const uint8_t* flags, int64_t width, T fill) const {
+    WidenedInput input = *this;
+    input.flags_ = flags, input.flag_width_ = width, input.fill_ = fill;
+    return input;
+  }
+
+  // The range holds whole elements.
   Scalars read(int64_t first, int64_t count) const {
-    if (!widen_) return {static_cast<const T*>(data_) + first, size_ - first - count, nullptr};
-    std::unique_ptr<T[]> wide(new T[count + kLanes<T>]);
-    widen_(data_, first, count, wide.get());
-    store(wide.get() + count, Vec<T>{});
-    return {wide.get(), kLanes<T>, std::move(wide)};
+    const T* own = widen_ ? nullptr : static_cast<const T*>(data_) + first;
+    if (!widen_ && !flags_) return {own, size_ - first - count, nullptr};
+    std::unique_ptr<T[]> wide(new T[count + kRoom]);
+    if (widen_) widen_(data_, first, count, wide.get());
+    if (flags_) mask(widen_ ? wide.get() : own, flags_ + first / flag_width_, count, wide.get());
+    std::fill_n(wide.get() + count, kRoom, T{});
+    return {wide.get(), kRoom, std::move(wide)};
   }
 
  private:
   using Widen = void (*)(const void*, int64_t, int64_t, T*);
+  static constexpr int64_t kRoom = 18 * kLanes<T>;  // Enough to walk short rows side by side.
+
+  RAGGED_ONCE void mask(const T* from, const uint8_t* flags, int64_t count, T* to) const {
+    const T fill = fill_;
+    const int64_t width = flag_width_;
+    if (width == 1) {
+      for (int64_t i = 0; i < count; ++i) {
+        const T x = from[i];
+        to[i] = flags[i] ? x : fill;
+      }
+      return;
+    }
+    for (int64_t i = 0; i < count; i += width, ++flags) {
+      for (int64_t j = i; j < i + width; ++j) to[j] = *flags ? from[j] : fill;
+    }
+  }
 
   template <class From>
   static void widen(const void* from, int64_t first, int64_t count, T* to) {
@@ -66,6 +92,9 @@ class WidenedInput {
   const void* data_;
   int64_t size_;
   Widen widen_;
+  const uint8_t* flags_ = nullptr;
+  int64_t flag_width_ = 1;
+  T fill_ = {};
 };
 
 }  // namespace ragged

@@ -1,0 +1,76 @@
+// The derivative of log_softmax: y less its mean under the weights `shares`, or the transpose.
+//
+// It sums a row, and writes the result while the row is still in the cache.
+#include "ffi.h"
+#include "row_walks.h"
+
+namespace ragged {
+namespace {
+
+// y - sum(shares * y), or if transposed, y - shares * sum(y).
+template <bool kTransposed, class T>
+struct Centre {
+  const T *shares, *y;
+  T* out;
+
+  RAGGED_INLINE auto terms() const {
+    return [*this](auto at) { return kTransposed ? at(y) : at(shares) * at(y); };
+  }
+
+  template <class At>
+  RAGGED_INLINE Vec<T> result(At at, Vec<T> sum) const {
+    return at(y) - (kTransposed ? at(shares) * sum : sum);
+  }
+
+  RAGGED_INLINE void of_tiny(TinyRows<T> rows) const {
+    const int64_t first = rows.batch.slot;
+    const Centre own{shares + first, y + first, out + first};
+    typename TinyRows<T>::PerRow sums;
+    typename TinyRows<T>::Slots repeated;
+    rows.template fold<Sum<T>>(sums, [=](int64_t) { return own.terms(); });
+    store(repeated + rows.batch.slots(), Vec<T>{});
+    rows.spread(sums, repeated);
+    rows.write_slots(own.out, [&](auto at) { return own.result(at, at(repeated)); });
+  }
+
+  void run(Pool& pool, const Layout& layout) const {
+    for_each_task(pool, layout, out, [*this, width = layout.width](RowReader rows) {
+      for (Batch batch; rows.rows_left() > 0;) {
+        rows.next(batch);
+        if (batch.slots() == 0) continue;
+        if (TinyRows<T>::suits(batch, width)) {
+          of_tiny({batch});
+          continue;
+        }
+        for_each_span<T>(batch, width, [&](auto span, int64_t) {
+          const Vec<T> sum = fold<Sum<T>>(span, terms());
+          span.write(out, [&](auto at) { return result(at, sum); });
+        });
+      }
+    });
+  }
+};
+
+ffi::Error Run(Pool pool, Offsets offsets, Buffer shares, Buffer y, Output out, bool transposed) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, y, {shares, *out});
+    prefer_huge_pages(*out);
+    with_float(y, [&](auto zero) {
+      using T = decltype(zero);
+      const T *weights = data<T>(shares), *values = data<T>(y);
+      if (transposed) return Centre<true, T>{weights, values, data<T>(*out)}.run(pool, layout);
+      Centre<false, T>{weights, values, data<T>(*out)}.run(pool, layout);
+    });
+  });
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_centre, Run,
+                              bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("transposed"));
+
+#pragma GCC visibility pop
+
+}  // namespace ragged

@@ -1,0 +1,32 @@
+"""Cutting rows into tiles of one width, so that a row's parameters are copied once per tile."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+from ..arrays import Offsets, Operand, ceil_div, masked, take, valid
+from .reduce import row_ids
+
+
+def num_tiles(rows: int, capacity: int, width: int) -> int:
+    """Enough for any lengths: each row leaves less than one tile unused."""
+    return (capacity + min(rows, capacity) * (width - 1)) // width
+
+
+def tile_offsets(offsets: Offsets, width: int) -> Offsets:
+    """Row `i` has the tiles from entry `i` of these up to the next entry."""
+    return jnp.pad(jnp.cumsum(ceil_div(jnp.diff(offsets), width), dtype=jnp.int32), (1, 0))
+
+
+def resize_rows(
+    offsets: Offsets,
+    bounds: Offsets,
+    x: Shaped[Operand, "_ *features"],
+    *,
+    size: int,
+    repeat: bool,
+) -> Shaped[Array, "{size} *features"]:
+    rows = row_ids(offsets, size)
+    start, end = take(bounds, rows), take(bounds, rows + 1)
+    sources = start + (jnp.arange(size, dtype=jnp.int32) - take(offsets, rows))
+    found = (start if repeat else sources) < end
+    return masked(found & valid(offsets, size), take(x, jnp.minimum(sources, end - 1)))

@@ -1,0 +1,38 @@
+"""Where an operand comes from, as seen in the program while it is lowered.
+
+XLA fuses nothing into a kernel or out of it. With these facts, a kernel can step aside where
+plain JAX would be fused with its neighbours, and so save a pass over memory.
+"""
+
+from typing import Any
+
+from jax.extend.mlir import ir
+
+# Each gives one value throughout, if its operands hold one value throughout.
+_ELEMENTWISE = ("add", "broadcast_in_dim", "convert", "divide", "multiply", "negate", "reshape")
+_DEEPEST = 8
+
+
+def _maker(x: Any) -> tuple[str, list[Any]]:
+    """The operation that made `x`, and its operands. The name is empty for an argument."""
+    if isinstance(x.owner, ir.Block):
+        return "", []
+    return x.owner.operation.name.removeprefix("stablehlo."), list(x.owner.operands)
+
+
+def is_uniform(x: Any, depth: int = 0) -> bool:
+    """Whether `x` is one scalar repeated, as the gradient of a sum or of a mean is."""
+    if not x.type.shape:
+        return True
+    name, operands = _maker(x)
+    return (
+        name in _ELEMENTWISE
+        and depth < _DEEPEST
+        and all(is_uniform(operand, depth + 1) for operand in operands)
+    )
+
+
+def is_stored(x: Any) -> bool:
+    """Whether `x` lies in memory in any case, as an argument or a kernel's result does."""
+    name, operands = _maker(x)
+    return is_stored(operands[0]) if name == "reshape" else name in ("", "custom_call")

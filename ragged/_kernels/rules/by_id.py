@@ -1,0 +1,36 @@
+"""Adding elements into the totals that their ids name, and its transpose, which reads them back.
+
+An element whose id names no total is left out of the sums, and reads zero.
+"""
+
+from ..cpu.loader import Handler, is_float
+from ..kernel import OFFSETS, SLOTS, Argument, Kernel, Result
+from ..portable import by_id as portable
+
+sum_by_id = Kernel(
+    portable.sum_by_id,
+    arguments=dict(offsets=OFFSETS, ids=SLOTS, x=SLOTS),
+    results=[
+        Result("other", like="x", type=lambda _, ids, x, size: ((size, *x.shape[1:]), x.dtype))
+    ],
+    tuned=dict(cpu=Handler("ragged_sum_by_id", x=is_float)),
+    tangent=lambda out, offsets, ids, x, _, dx, size: sum_by_id(offsets, ids, dx, size=size),
+    transpose=lambda cotangent, offsets, ids, x, size: dict(x=take_by_id(offsets, ids, cotangent)),
+)
+
+take_by_id = Kernel(
+    portable.take_by_id,
+    arguments=dict(offsets=OFFSETS, ids=SLOTS, totals=Argument("other")),
+    results=[
+        Result(
+            "slots",
+            padding=0,
+            like="totals",
+            type=lambda _, ids, totals: ((*ids.shape, *totals.shape[1:]), totals.dtype),
+        )
+    ],
+    tangent=lambda out, offsets, ids, totals, _, d_totals: take_by_id(offsets, ids, d_totals),
+    transpose=lambda cotangent, offsets, ids, totals: dict(
+        totals=sum_by_id(offsets, ids, cotangent, size=totals.shape[0])
+    ),
+)

@@ -1,0 +1,172 @@
+"""Running a function on each element, where each row has large arguments of its own.
+
+Copying those for each element could take thousands of times the memory of the data. So each row
+is cut into tiles of one width, and the elements of a tile share one copy. If the tiles together
+would still take much memory, a loop takes a few at a time.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Jaxpr, jaxprs_in_params
+from jaxtyping import Array, PyTree, Shaped
+
+from .. import _kernels as kernels
+from .._core import layout
+from .._core.arguments import as_size
+from .._core.fields import num_slots
+from .._core.run_if import run_if_any
+from .._core.user_function import item_type
+from .._kernels import Offsets, RowTree, SlotTree, ceil_div
+
+# Takes one element's share of the arrays that run along slots, and its row's share of the others.
+ElementFunction = Callable[[Any, Any], PyTree[Array]]
+_Tiles: TypeAlias = PyTree[Shaped[Array, "tiles width ..."]]
+
+# Tiles repay their fixed costs if each saves copying this many bytes, or else if the rows are this
+# long and have more than two scalars of arguments. Both were measured on a CPU.
+_SAVED, _LONG = 2**13, 256
+# Copies and intermediate results may take this many bytes at once. Above that, a loop runs.
+_AT_ONCE = 2**26
+# A step of the loop takes about this many bytes.
+_STEP = 2**21
+# A product with this many elements takes about as long as copying the matrix does.
+_ELEMENTS_PER_COPY = 64
+# The width at which a function is traced to size its results. It is prime, so that no other
+# axis is likely to be a multiple of it.
+_PROBE = 7919
+
+
+class Tiling(NamedTuple):
+    width: int
+    tiles: int  # Enough for any lengths, and a multiple of `steps`.
+    steps: int
+
+
+def _bytes(tree: PyTree) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def _power_of_two(limit: float) -> int:
+    return 1 << max(0, int(limit).bit_length() - 1)
+
+
+def _on_tile(f: ElementFunction) -> ElementFunction:
+    return jax.vmap(f, (0, None))
+
+
+def _largest_per_slot(jaxpr: Jaxpr) -> int:
+    """The bytes per element of the largest array in a function of `_PROBE` elements."""
+    avals: list[Any] = [v.aval for eqn in jaxpr.eqns for v in eqn.outvars]
+    sizes = [_bytes(x) // _PROBE for x in avals if hasattr(x, "shape") and x.size % _PROBE == 0]
+    inner = [_largest_per_slot(j) for eqn in jaxpr.eqns for j in jaxprs_in_params(eqn.params)]
+    return max([0, *sizes, *inner])
+
+
+def _working_bytes(f: ElementFunction, per_slot: SlotTree, per_row: RowTree) -> int | None:
+    """None if `f` needs concrete values, so that it cannot run in a loop."""
+    tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_PROBE, *x.shape[1:]), x.dtype), per_slot)
+    try:
+        return _largest_per_slot(jax.make_jaxpr(_on_tile(f))(tile, item_type(per_row)).jaxpr)
+    except jax.errors.ConcretizationTypeError:
+        return None
+
+
+def choose_tiling(
+    f: ElementFunction, rows: int, per_slot: SlotTree, per_row: RowTree
+) -> Tiling | None:
+    """None if it is better to copy a row's arguments for each element."""
+    capacity, row_bytes = num_slots(per_slot), _bytes(item_type(per_row))
+    mean, steps = capacity / rows if rows else 0, 1
+    # Wider tiles need fewer copies, but each row leaves part of its last tile unused.
+    width = _power_of_two(min(max(mean / 8, min(mean, 32)), 512))
+    if (width - 1) * row_bytes < _SAVED and not (mean >= _LONG and row_bytes > 8):
+        return None
+    working = _working_bytes(f, per_slot, per_row) if capacity * row_bytes > _AT_ONCE else None
+    if working is None:
+        return Tiling(width, kernels.num_tiles(rows, capacity, width), steps)
+
+    slot_bytes = max(1, _bytes(item_type(per_slot)) + working)
+    balanced = math.sqrt(mean * min(row_bytes / slot_bytes, _ELEMENTS_PER_COPY))
+    width = _power_of_two(min(max(width, balanced), mean, _AT_ONCE / 8 / slot_bytes))
+    count, tile_bytes = kernels.num_tiles(rows, capacity, width), row_bytes + width * slot_bytes
+    if count * tile_bytes > _AT_ONCE:
+        steps = ceil_div(count, max(1, _STEP // tile_bytes))
+    return Tiling(width, ceil_div(count, steps) * steps, steps)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _to_tiles(offsets: Offsets, per_slot: SlotTree, tiling: Tiling) -> tuple[Offsets, _Tiles]:
+    """Each row's first tile, and the tiles. All spare places repeat an element of their row."""
+    width, count, _ = tiling
+    size = as_size(count * width, "The number of slots in the tiles of map")
+    firsts = kernels.tile_offsets(lax.optimization_barrier(offsets), width)
+    # The last row that has an element also takes the spare tiles.
+    firsts = jnp.where((firsts == firsts[-1]) & (firsts > 0), count, firsts)
+
+    def cut(x: Array) -> Array:
+        slots = kernels.resize_rows(firsts * width, offsets, x, size, repeat=True)
+        return slots.reshape(count, width, *x.shape[1:])
+
+    return firsts, jax.tree.map(cut, per_slot)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _from_tiles(offsets: Offsets, firsts: Offsets, tiles: _Tiles, capacity: int) -> SlotTree:
+    def join(x: Array) -> Array:
+        return kernels.resize_rows(offsets, firsts * x.shape[1], lax.collapse(x, 0, 2), capacity)
+
+    return jax.tree.map(join, tiles)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _repeat(firsts: Offsets, per_row: RowTree, count: int) -> PyTree[Array]:
+    return jax.tree.map(lambda x: kernels.broadcast(firsts, x, count), per_row)
+
+
+def _if_any(firsts: Offsets, per_row: RowTree) -> RowTree:
+    """With no element, the tiles belong to no row, and no row may get their gradient."""
+    arrays, used = jax.tree.map(kernels.hide_constant, per_row), firsts[-1] > 0
+    return kernels.masked_tree(used, arrays, jax.tree.map(kernels.linear_stop_gradient, arrays))
+
+
+def _in_steps(
+    f: ElementFunction, steps: int, tiles: _Tiles, rows: Array, per_row: RowTree
+) -> PyTree[Array]:
+    """`rows` has the row of each tile."""
+
+    def cast(x: Array, dtype: Any) -> Array:
+        return x if x.dtype == dtype else x.astype(dtype)
+
+    # Their gradient is a sum over the steps.
+    wide = jax.tree.map(lambda x: cast(x, kernels.wide_dtype(x.dtype)), per_row)
+
+    def step(some: tuple[_Tiles, Array]) -> PyTree[Array]:
+        own = jax.tree.map(
+            lambda x, like: cast(kernels.take(x, some[1]), like.dtype), wide, per_row
+        )
+        return jax.vmap(_on_tile(f))(some[0], own)
+
+    split = jax.tree.map(lambda x: x.reshape(steps, len(x) // steps, *x.shape[1:]), (tiles, rows))
+    # Without the checkpoint, the gradient would keep the copies of every step.
+    out = lax.map(jax.checkpoint(step, prevent_cse=False), split)
+    return jax.tree.map(lambda x: lax.collapse(x, 0, 2), out)
+
+
+def map_tiles(
+    f: ElementFunction, offsets: Offsets, per_slot: SlotTree, per_row: RowTree, tiling: Tiling
+) -> SlotTree:
+    """The result of `f` in each slot, and zeros in the padding."""
+    firsts, tiles = _to_tiles(offsets, per_slot, tiling)
+    if tiling.steps == 1:
+        arrays = tiles, _repeat(firsts, per_row, tiling.tiles)
+        out = run_if_any(offsets, lambda arrays: jax.vmap(_on_tile(f))(*arrays), arrays)
+    else:
+        arrays = tiles, layout.slot_rows(firsts, tiling.tiles), _if_any(firsts, per_row)
+        out = run_if_any(offsets, lambda arrays: _in_steps(f, tiling.steps, *arrays), arrays)
+    return _from_tiles(offsets, firsts, out, num_slots(per_slot))

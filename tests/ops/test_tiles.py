@@ -1,0 +1,153 @@
+"""`map` with large arguments per row."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ragged
+from ragged import Ragged
+from ragged._ops import tiles
+
+from ..harness import assert_rows, mesh, padded_with_nan, portable_in_sweep, rows_of
+
+LENGTHS = [0, 150, 1, 0, 37, 64, 0]
+
+
+@pytest.fixture(params=["at once", "in a loop"])
+def tiled(request, monkeypatch):
+    """Small data takes the loop if the limits are small. Each test must use the tiles."""
+    monkeypatch.setattr(tiles, "_SAVED", 100)
+    if request.param == "in a loop":
+        monkeypatch.setattr(tiles, "_AT_ONCE", 4000)
+        monkeypatch.setattr(tiles, "_STEP", 2000)
+    steps, cut = [], tiles._to_tiles
+    monkeypatch.setattr(tiles, "_to_tiles", lambda *xs: steps.append(xs[2].steps) or cut(*xs))
+    yield
+    assert steps and all((n > 1) == (request.param == "in a loop") for n in steps)
+
+
+def data(lengths=LENGTHS, capacity=300):
+    rng = np.random.default_rng(0)
+    r = padded_with_nan([rng.uniform(1, 2, (n, 3)) for n in lengths], capacity)
+    return r, rng.uniform(1, 2, (len(lengths), 3, 5)).astype("f4")
+
+
+def layer(x, matrix):
+    return jnp.log(x @ matrix)  # It is not defined at zeros.
+
+
+def slope_on_row(x, matrix):
+    return x.T @ (1 / (x @ matrix))
+
+
+@portable_in_sweep
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_values_and_gradients(tiled, backend, wrap):
+    r, matrices = data()
+    matrices[[0, 3, 6]] = np.nan  # Those of the empty rows.
+
+    def loss(matrices, scale, values, r):
+        out = r.with_values(values).map(lambda x, m: scale * layer(x, m), matrices)
+        return out.sum(axis=None), out
+
+    one = np.float32(1)
+    (d_matrices, d_scale, dx), out = wrap(jax.grad(loss, (0, 1, 2), has_aux=True))(
+        matrices, one, r.values, r
+    )
+    pairs = list(zip(rows_of(r), matrices.astype(float), strict=True))
+    assert_rows(out, [np.log(x @ m) for x, m in pairs])
+    assert_rows(d_matrices, [slope_on_row(*pair) for pair in pairs])
+    assert_rows(r.with_values(dx), [1 / (x @ m) @ m.T for x, m in pairs])
+    assert_allclose(d_scale, sum(np.log(x @ m).sum() for x, m in pairs), rtol=1e-5)
+    assert not np.any(dx[sum(LENGTHS) :]) and not np.any(out.values[sum(LENGTHS) :])
+
+
+def test_a_member_with_no_elements_gives_no_gradient(tiled):
+    (r, matrices), (empty, _) = data(), data([0] * len(LENGTHS))
+
+    def loss(matrices, scale, r):
+        return r.map(lambda x, m: scale * layer(x, m), matrices).sum(axis=None)
+
+    run = jax.jit(jax.vmap(jax.grad(loss, (0, 1)), (None, None, 0)))
+    d_matrices, d_scale = run(matrices, np.float32(1), ragged.stack([r, empty]))
+    assert_rows(d_matrices[0], list(map(slope_on_row, rows_of(r), matrices)))
+    assert not np.any(d_matrices[1]) and d_scale[1] == 0
+
+
+@pytest.mark.parametrize("how", ["shard_map", "explicit mesh"])
+def test_devices_share_the_matrices(tiled, how):
+    (a, matrices), (b, _) = data(), data(LENGTHS[::-1])
+
+    def total(matrices, stack):
+        return jax.vmap(lambda r: r.map(layer, matrices).sum(axis=None))(stack).sum()
+
+    def on_devices(matrices, stack):
+        return lax.psum(total(matrices, stack), "d")
+
+    stack, devices = ragged.stack([a, b]), mesh()
+    if how == "shard_map":
+        loss = jax.shard_map(on_devices, mesh=devices, in_specs=(P(), P("d")), out_specs=P())
+    else:
+        loss, devices = total, jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Explicit,))
+    with jax.set_mesh(devices):
+        found = jax.jit(jax.grad(loss))(
+            matrices, jax.device_put(stack, NamedSharding(devices, P("d")))
+        )
+    each = [np.array(list(map(slope_on_row, rows_of(r), matrices))) for r in (a, b)]
+    assert_allclose(found, sum(each), rtol=1e-5)
+
+
+def test_records_keys_and_integers(tiled):
+    r = Ragged.from_lengths({"i": np.arange(252) % 40, "x": np.ones(252, "f4")}, LENGTHS)
+    tables, keys = np.arange(7 * 40).reshape(7, 40), jax.random.split(jax.random.key(0), 7)
+
+    def f(element, other, own):
+        noise = jax.random.uniform(jax.random.fold_in(own["key"], element["i"]))
+        return {"entry": own["table"][element["i"]] + other, "noise": noise, "one": 1}
+
+    out = r.map(f, r["i"], {"table": tables, "key": keys, "unused": None})
+    assert_rows(out["entry"], [t[i] + i for t, i in zip(tables, rows_of(r["i"]), strict=True)])
+    assert out["noise"][4][2] == jax.random.uniform(jax.random.fold_in(keys[4], 153 % 40))
+    assert_array_equal(out["one"].sum(), LENGTHS)
+
+
+def test_half_precision_gradients_accumulate_in_float32(tiled):
+    r = Ragged.from_lengths(jnp.ones(3000, "bfloat16"), [3000])
+    slope = jax.grad(lambda w: r.map(lambda x, w: x * w, w).sum(axis=None))(
+        jnp.ones((1, 64), r.dtype)
+    )
+    assert_allclose(slope.astype("f4"), 3000, rtol=2**-7)
+
+
+def test_a_function_that_needs_concrete_values_still_works_outside_jit(monkeypatch):
+    monkeypatch.setattr(tiles, "_SAVED", 100)
+    monkeypatch.setattr(tiles, "_AT_ONCE", 4000)
+    (r, matrices), flag = data(), jnp.ones(())
+    out = r.map(lambda x, m: x @ m if flag > 0 else -x @ m, matrices)
+    assert_rows(out, list(map(np.matmul, rows_of(r), matrices)))
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, w: x @ w,
+        lambda x, w: jax.nn.gelu(x @ w) @ w.T,
+        lambda x, w: jnp.tanh(x[:, None] * w).sum(axis=0),
+        lambda x, w: lax.cond(x[0] > 0, jnp.matmul, lambda x, w: w[0] * x[0], x, w),
+    ],
+    ids=["product", "two layers", "a matrix for each element", "branch"],
+)
+def test_memory_does_not_follow_tokens_times_matrix(backend, f):
+    def loss(x, matrices, lengths):
+        return (Ragged.from_lengths(x, lengths).map(f, matrices) ** 2).sum(axis=None)
+
+    shapes = [((4096, 768), "f4"), ((8, 768, 3072), "f4"), ((8,), "i4")]
+    arguments = [jax.ShapeDtypeStruct(*shape) for shape in shapes]
+    program = jax.jit(jax.value_and_grad(loss, (0, 1))).lower(*arguments).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 500e6
