@@ -33,7 +33,7 @@ from .partition import vary, varying_axes
 from .portable.by_id import num_partial_sums
 from .portable.gather_sum import Indices, Table
 from .portable.reduce import identity
-from .portable.tiles import num_tiles, tile_offsets
+from .portable.tiles import num_tiles
 from .primitives import linear_stop_gradient
 from .rules.by_id import sum_by_id, take_by_id
 from .rules.check import runtime_check
@@ -100,7 +100,6 @@ __all__ = [
     "take",
     "take_by_id",
     "take_tree",
-    "tile_offsets",
     "valid",
     "vary",
     "varying_axes",

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ragged
 from ragged import Ragged
+from ragged._ops import map as mapping
 from ragged._ops import tiles
 
 from ..harness import assert_rows, mesh, padded_with_nan, portable_in_sweep, rows_of
@@ -23,10 +24,10 @@ def tiled(request, monkeypatch):
     """Small data takes the loop if the limits are small. Each test must use the tiles."""
     monkeypatch.setattr(tiles, "_SAVED", 100)
     if request.param == "in a loop":
-        monkeypatch.setattr(tiles, "_AT_ONCE", 4000)
-        monkeypatch.setattr(tiles, "_STEP", 2000)
-    steps, cut = [], tiles._to_tiles
-    monkeypatch.setattr(tiles, "_to_tiles", lambda *xs: steps.append(xs[2].steps) or cut(*xs))
+        monkeypatch.setattr(tiles, "_AT_ONCE", 100)
+        monkeypatch.setattr(tiles, "_STEPS", 4)
+    steps, run = [], tiles.map_tiles
+    monkeypatch.setattr(mapping, "map_tiles", lambda *xs: steps.append(xs[-1].steps) or run(*xs))
     yield
     assert steps and all((n > 1) == (request.param == "in a loop") for n in steps)
 
@@ -126,7 +127,7 @@ def test_half_precision_gradients_accumulate_in_float32(tiled):
 
 def test_a_function_that_needs_concrete_values_still_works_outside_jit(monkeypatch):
     monkeypatch.setattr(tiles, "_SAVED", 100)
-    monkeypatch.setattr(tiles, "_AT_ONCE", 4000)
+    monkeypatch.setattr(tiles, "_AT_ONCE", 100)
     (r, matrices), flag = data(), jnp.ones(())
     out = r.map(lambda x, m: x @ m if flag > 0 else -x @ m, matrices)
     assert_rows(out, list(map(np.matmul, rows_of(r), matrices)))

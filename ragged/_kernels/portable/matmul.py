@@ -7,9 +7,9 @@ work is at most one and a half times that of a single matrix, however many rows 
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-from ..arrays import Offsets, Operand, masked, valid
+from ..arrays import Offsets, Operand, ceil_div, masked, valid
 from .reduce import broadcast, reduce
-from .tiles import num_tiles, resize_rows, tile_offsets
+from .tiles import num_tiles, resize_rows
 
 Left = Shaped[Operand, "capacity d"]
 Right = Shaped[Operand, "capacity f"]
@@ -23,9 +23,11 @@ _WIDEST = 256
 def _tiles(
     offsets: Offsets, x: Shaped[Operand, "_ _"], d: int, f: int
 ) -> tuple[Offsets, Shaped[Array, "_ _ _"]]:
+    """Each row's first tile, and the tiles, for matrices of `d` by `f`."""
     rows = len(offsets) - 1
     width = min(max(1, len(x) // max(1, 2 * rows)), max(_WIDEST, min(d, f)))
-    count, firsts = num_tiles(rows, len(x), width), tile_offsets(offsets, width)
+    count = num_tiles(rows, len(x), width)
+    firsts = jnp.pad(jnp.cumsum(ceil_div(jnp.diff(offsets), width), dtype=jnp.int32), (1, 0))
     slots = resize_rows(firsts * width, offsets, x, size=count * width, repeat=False)
     return firsts, slots.reshape(count, width, x.shape[1])
 

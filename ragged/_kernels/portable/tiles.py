@@ -3,18 +3,13 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-from ..arrays import Offsets, Operand, ceil_div, masked, take, valid
+from ..arrays import Offsets, Operand, masked, take, valid
 from .reduce import row_ids
 
 
 def num_tiles(rows: int, capacity: int, width: int) -> int:
     """Enough for any lengths: each row leaves less than one tile unused."""
     return (capacity + min(rows, capacity) * (width - 1)) // width
-
-
-def tile_offsets(offsets: Offsets, width: int) -> Offsets:
-    """Row `i` has the tiles from entry `i` of these up to the next entry."""
-    return jnp.pad(jnp.cumsum(ceil_div(jnp.diff(offsets), width), dtype=jnp.int32), (1, 0))
 
 
 def resize_rows(
