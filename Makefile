@@ -33,6 +33,7 @@ docs: $(VENV)/.tools
 	$(BIN)/mkdocs build --site-dir build/site
 
 bench: $(VENV)/.tools
+	$(BIN)/python -m pip install --quiet --group bench
 	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.tools

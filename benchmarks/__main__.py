@@ -15,7 +15,8 @@ import ragged
 from . import chart, suites
 from .timing import Race, Result
 
-SUITES = sorted((m.name for m in pkgutil.iter_modules(suites.__path__)), key=lambda x: x != "core")
+_FIRST = ["whole_models", "models", "core"]
+SUITES = _FIRST + [m.name for m in pkgutil.iter_modules(suites.__path__) if m.name not in _FIRST]
 
 
 def hardware() -> str:
@@ -42,7 +43,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each size of data")
     parser.add_argument("--seconds", type=float, default=1.0, help="time for each line")
     parser.add_argument("--only", default="", help='a pattern for "operation, data"')
-    parser.add_argument("--chart", metavar="PATH", help="where to draw the core suite")
+    parser.add_argument("--chart", metavar="PATH", help="where to draw the whole models")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no suite named {', '.join(sorted(unknown))}: choose from {SUITES}")
@@ -58,7 +59,7 @@ def main() -> None:
             if not math.isnan(result.ours):
                 print(line(result), flush=True)
                 results.append(result)
-        if args.chart and name == "core":
+        if args.chart and name == "whole_models":
             chart.draw(results, title, args.chart)
         jax.clear_caches()
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -21,6 +22,13 @@ class Logit(eqx.Module):
     def __call__(self, choices: Float[Ragged, "rows _ d"], chosen: Int[Array, " rows"]) -> Scalar:
         utility = choices @ self.beta
         return (utility.pick(chosen) - utility.logsumexp()).sum()
+
+
+def padded_logit(beta: Array, x: Array, mask: Array | None, chosen: Array) -> Scalar:
+    """`Logit` for a rectangle of alternatives, which needs no mask if the rows are equal."""
+    utility = x @ beta if mask is None else jnp.where(mask, x @ beta, -jnp.inf)
+    picked = jnp.take_along_axis(utility, chosen[:, None], axis=1)[:, 0]
+    return (picked - jax.nn.logsumexp(utility, axis=1)).sum()
 
 
 def _normsys_polynomial(hi: np.ndarray, lo: np.ndarray) -> Float[np.ndarray, "modifiers 6"]:

@@ -13,7 +13,7 @@ import ragged
 from ragged import Ragged
 
 from . import recipes
-from .timing import Call, compiled
+from .timing import Call, Converted, compiled
 
 
 def ours(operation: Callable[[Ragged], Any], r: Ragged, backend: Any = None) -> Call:
@@ -31,6 +31,26 @@ def by_ids(recipe: Callable[..., Any], r: Ragged, *extra: Any) -> dict[str, Call
         lambda x, ids, *extra: recipe(x, ids, rows, *extra), r.values, r.row_ids, *extra
     )
     return {"segment ops": call}
+
+
+def fits_padded(r: Ragged) -> bool:
+    """Whether the rows take under 400 MB when each is padded to the longest."""
+    slot = sum(x.nbytes // len(x) for x in jax.tree.leaves(r.values))
+    return len(r) * int(r.lengths.max()) * slot < 400e6
+
+
+def by_padding(name: str, r: Ragged, wrap: Callable[..., Any] = lambda f: f) -> dict[str, Call]:
+    """The padded recipe of this name, if the padded array fits in memory."""
+    if not fits_padded(r):
+        return {}
+    fill, recipe = recipes.PADDED[name]
+    padded, mask = r.to_padded(fill=fill)
+
+    def unpad(x: Any) -> Any:
+        return np.asarray(x)[np.asarray(mask)] if x.shape == padded.shape else x
+
+    call = compiled(wrap(recipe), padded, r.lengths)
+    return {"padded": Converted(call, functools.partial(jax.tree.map, unpad))}
 
 
 def by_flags(r: Ragged) -> dict[str, Call]:

@@ -1,5 +1,8 @@
 """The usual ways to work on rows in plain JAX. Ids and flags come precomputed."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -73,3 +76,24 @@ def associative_scan(x: Values, starts: Starts) -> Values:
         return jnp.where(b[1], b[0], a[0] + b[0]), a[1] | b[1]
 
     return lax.associative_scan(combine, (x, starts))[0]
+
+
+def _padded_var(x: Array, lengths: Array) -> Array:
+    gaps = x - (x.sum(1) / lengths)[:, None]
+    return jnp.sum(gaps**2, 1, where=jnp.arange(x.shape[1])[None] < lengths[:, None]) / lengths
+
+
+# For an array that was padded beforehand: the fill that needs no mask, and a function of the
+# array and the lengths.
+PADDED: dict[str, tuple[Any, Callable[[Array, Array], Array]]] = {
+    "sum": (0, lambda x, lengths: x.sum(1)),
+    "prod": (1, lambda x, lengths: x.prod(1)),
+    "max": (-jnp.inf, lambda x, lengths: x.max(1)),
+    "argmax": (-jnp.inf, lambda x, lengths: x.argmax(1)),
+    "mean": (0, lambda x, lengths: x.sum(1) / lengths),
+    "var": (0, _padded_var),
+    "logsumexp": (-jnp.inf, lambda x, lengths: jax.nn.logsumexp(x, 1)),
+    "softmax": (-jnp.inf, lambda x, lengths: jax.nn.softmax(x, 1)),
+    "cumsum": (0, lambda x, lengths: x.cumsum(1)),
+    "sort": (jnp.inf, lambda x, lengths: x.sort(1)),
+}

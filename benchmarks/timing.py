@@ -35,6 +35,34 @@ def compiled(function: Callable[..., Any], *args: Any) -> Call:
     return functools.partial(jax.jit(function), *args)
 
 
+@dataclasses.dataclass(frozen=True)
+class Converted:
+    """A peer whose result has another form than ours. It is converted for comparing, untimed."""
+
+    call: Call
+    convert: Callable[[Any], Any]
+
+    def __call__(self) -> Any:
+        return self.call()
+
+
+def compile_ms(rounds: int, *programs: tuple[Any, ...]) -> list[float]:
+    """The least time to trace, lower and compile each `(function, *args)` from cold caches."""
+
+    def once(function: Callable[..., Any], *args: Any) -> float:
+        jax.clear_caches()
+        start = time.perf_counter()
+        jax.jit(function).lower(*args).compile()
+        return 1e3 * (time.perf_counter() - start)
+
+    return np.min([[once(*p) for p in programs] for _ in range(rounds)], axis=0).tolist()
+
+
+def temporary_megabytes(call: Any) -> float:
+    """For a call from `compiled`."""
+    return call.func.lower(*call.args).compile().memory_analysis().temp_size_in_bytes / 1e6
+
+
 def assert_close(ours: Any, theirs: Any) -> None:
     # Loose, because the usual recipes drift: they add a long row one element at a time.
     for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
@@ -53,7 +81,8 @@ def agree_in_norm(ours: Any, theirs: Any, tolerance: float = 1e-3) -> None:
 class Race:
     """`scale` multiplies each size of data, and `seconds` is roughly the time for one race.
 
-    A race whose "operation, data" does not match the pattern `only` is skipped, and gives NaN.
+    A race whose "operation, data" does not match the pattern `only` is skipped, and gives NaN. So
+    is one with no peer.
     """
 
     scale: float = 1.0
@@ -77,7 +106,7 @@ class Race:
         """Checks each peer's result with `agree(ours, theirs)`."""
         for name, peer in peers.items():
             try:
-                agree(ours(), peer())
+                agree(ours(), peer.convert(peer()) if isinstance(peer, Converted) else peer())
             except AssertionError as error:
                 raise AssertionError(f"{name} disagrees on {operation}, {data}") from error
 
@@ -111,7 +140,7 @@ class Race:
         agree: Callable[[Any, Any], None] = assert_close,
     ) -> Result:
         """Compares the results, then races the best of the peers."""
-        if not self.includes(operation, data):
+        if not peers or not self.includes(operation, data):
             return Result(operation, data, "", np.nan, np.nan)
         self.compare(operation, data, ours, peers, agree)
         times = self.milliseconds({"ragged": ours} | peers)

@@ -12,7 +12,7 @@ from ragged import Ragged
 
 from .. import recipes
 from ..data import draw_lengths, draw_rows
-from ..peers import by_flags, by_ids, embedding_bag, ours
+from ..peers import by_flags, by_ids, by_padding, embedding_bag, ours
 from ..timing import Race, Result, compiled
 
 
@@ -34,23 +34,24 @@ def _layouts(race: Race, size: int) -> Iterator[Result]:
             ("sum", by_ids(recipes.segment_sum, r)),
             ("logsumexp", by_ids(recipes.logsumexp, r)),
         ]:
+            peers |= by_padding(name, r)
             yield race(name, data, ours(getattr(Ragged, name), r), peers, 1, _pairwise)
 
         def elements(a: Any, b: Any, total: int = int(r.total)) -> None:
             _pairwise(a[:total], b[:total])
 
-        yield race(
-            "softmax", data, ours(Ragged.softmax, r), by_ids(recipes.softmax, r), 1, elements
-        )
-        yield race("cumsum", data, ours(Ragged.cumsum, r), by_flags(r), 1, elements)
+        for name, peers in [("softmax", by_ids(recipes.softmax, r)), ("cumsum", by_flags(r))]:
+            peers |= by_padding(name, r)
+            yield race(name, data, ours(getattr(Ragged, name), r), peers, 1, elements)
 
 
 def _features(race: Race, size: int) -> Iterator[Result]:
     for width in (2, 3, 16, 64):
         r = draw_rows(draw_lengths("hist", max(1, size // width)), width)
         total, data = ours(Ragged.sum, r), f"{width} features"
-        yield race("sum", data, total, by_ids(recipes.segment_sum, r), 1)
-        yield race("softmax", data, ours(Ragged.softmax, r), by_ids(recipes.softmax, r), 1)
+        yield race("sum", data, total, by_ids(recipes.segment_sum, r) | by_padding("sum", r), 1)
+        peers = by_ids(recipes.softmax, r) | by_padding("softmax", r)
+        yield race("softmax", data, ours(Ragged.softmax, r), peers, 1)
         if width == 64 and (peers := embedding_bag(r)):
             yield race("sum, torch", data, total, peers, 1)
 
@@ -60,7 +61,8 @@ def _dtypes(race: Race, r: Ragged) -> Iterator[Result]:
         with jax.enable_x64(dtype == "float64"):
             # Small whole numbers, because segment_sum adds in bfloat16 itself.
             x = (2 * r).astype("int32").astype(dtype)
-            result = race("sum", dtype, ours(Ragged.sum, x), by_ids(recipes.segment_sum, x), 1)
+            peers = by_ids(recipes.segment_sum, x) | by_padding("sum", x)
+            result = race("sum", dtype, ours(Ragged.sum, x), peers, 1)
         yield result
 
 
@@ -73,7 +75,13 @@ def _reductions(race: Race, r: Ragged) -> Iterator[Result]:
         "prod": by_ids(recipes.segment_prod, r),
     }
     for name, peer in peers.items():
-        yield race(name, "hist", ours(getattr(Ragged, name), r), peer, 1)
+        yield race(name, "hist", ours(getattr(Ragged, name), r), peer | by_padding(name, r), 1)
+
+
+def _where(race: Race, r: Ragged) -> Iterator[Result]:
+    peers = by_ids(lambda x, *rest: recipes.segment_sum(jnp.where(x > 1, x, 0), *rest), r)
+    peers |= by_padding("sum", r, lambda f: lambda x, lengths: f(jnp.where(x > 1, x, 0), lengths))
+    yield race("sum with where", "hist", ours(lambda r: r.sum(where=r > 1), r), peers, 1)
 
 
 def _transforms(race: Race, r: Ragged) -> Iterator[Result]:
@@ -81,7 +89,7 @@ def _transforms(race: Race, r: Ragged) -> Iterator[Result]:
     rng, rows = np.random.default_rng(0), len(lengths)
     members = [draw_rows(rng.permutation(lengths)) for _ in range(100)]
     stack, ids = ragged.stack(members), jnp.stack([member.row_ids for member in members])
-    shared = Ragged.axes(stack.values, members[0].offsets)
+    shared = jax.tree.structure(stack).unflatten([stack.values, members[0].offsets])
     for data, axis, both, ids in [("shared", None, shared, ids[0]), ("separate", 0, stack, ids)]:  # noqa: B020
         plain = jax.vmap(lambda x, ids: recipes.segment_sum(x, ids, rows), (0, axis))
         yield race(
@@ -118,4 +126,5 @@ def run(race: Race) -> Iterator[Result]:
     r = draw_rows(draw_lengths("hist", size))
     yield from _dtypes(race, r)
     yield from _reductions(race, r)
+    yield from _where(race, r)
     yield from _transforms(race, r)

@@ -11,7 +11,7 @@ from ragged import Ragged
 
 from .. import recipes
 from ..data import SHAPES, draw_lengths, draw_rows
-from ..peers import by_flags, by_ids, library_sums, ours, with_gradient
+from ..peers import by_flags, by_ids, by_padding, fits_padded, library_sums, ours, with_gradient
 from ..timing import Race, Result, assert_close, compiled
 
 
@@ -20,7 +20,7 @@ def _poisson(rate: Any, count: Any, exposure: Any) -> Any:
     return count * jnp.log(expected) - expected
 
 
-def _likelihoods(r: Ragged) -> tuple[Any, dict[str, Any]]:
+def _likelihoods(r: Ragged) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """Counts whose mean is their row's rate times their own exposure."""
     rows, counts = len(r), np.random.default_rng(2).poisson(5, r.capacity).astype(np.float32)
     rates, counts = jnp.linspace(1, 2, rows), jnp.asarray(counts)
@@ -31,9 +31,15 @@ def _likelihoods(r: Ragged) -> tuple[Any, dict[str, Any]]:
     def plain(rates: Any, counts: Any, exposures: Any, ids: Any) -> Any:
         return _poisson(rates[ids], counts, exposures).sum()
 
-    return compiled(jax.value_and_grad(mapped), rates, r.with_values((counts, r.values))), {
-        "gather": compiled(jax.value_and_grad(plain), rates, counts, r.values, r.row_ids)
-    }
+    def masked(rates: Any, bins: Any, mask: Any) -> Any:
+        return _poisson(rates[:, None], *bins).sum(where=mask)
+
+    def call(loss: Any, *inputs: Any) -> Any:
+        return compiled(jax.value_and_grad(loss), rates, *inputs)
+
+    bins = r.with_values((counts, r.values))
+    padded = {"padded": call(masked, *bins.to_padded(fill=1))} if fits_padded(bins) else {}
+    return call(mapped, bins), {"gather": call(plain, counts, r.values, r.row_ids)}, padded
 
 
 def run(race: Race) -> Iterator[Result]:
@@ -41,6 +47,7 @@ def run(race: Race) -> Iterator[Result]:
         r, tiny = draw_rows(draw_lengths(shape, race.size(4_000_000))), shape == "tiny"
         total = ours(Ragged.sum, r)
         yield race("sum", shape, total, by_ids(recipes.segment_sum, r), 3 if tiny else 10)
+        yield race("sum", shape, total, by_padding("sum", r), 1)
         yield race("sum, other libraries", shape, total, library_sums(r), 1.5)
         yield race(
             "sum, dense",
@@ -52,13 +59,17 @@ def run(race: Race) -> Iterator[Result]:
         )
         for name in ("logsumexp", "softmax"):
             peers = by_ids(getattr(recipes, name), r)
-            yield race(name, shape, ours(getattr(Ragged, name), r), peers, 2 if tiny else 8)
+            call = ours(getattr(Ragged, name), r)
+            yield race(name, shape, call, peers, 2 if tiny else 8)
+            yield race(name, shape, call, by_padding(name, r), 1)
+        name, call = "logsumexp, gradient", ours(with_gradient(Ragged.logsumexp), r)
         yield race(
-            "logsumexp, gradient",
-            shape,
-            ours(with_gradient(Ragged.logsumexp), r),
-            by_ids(with_gradient(recipes.logsumexp), r),
-            1.5 if tiny else 5,
+            name, shape, call, by_ids(with_gradient(recipes.logsumexp), r), 1.5 if tiny else 5
         )
-        yield race("cumsum", shape, ours(Ragged.cumsum, r), by_flags(r), 3 if tiny else 6)
-        yield race("Poisson, gradient", shape, *_likelihoods(r), 1.5 if tiny else 3)
+        yield race(name, shape, call, by_padding("logsumexp", r, with_gradient), 1)
+        call = ours(Ragged.cumsum, r)
+        yield race("cumsum", shape, call, by_flags(r), 3 if tiny else 6)
+        yield race("cumsum", shape, call, by_padding("cumsum", r), 1)
+        call, gather, padded = _likelihoods(r)
+        yield race("Poisson, gradient", shape, call, gather, 1.5 if tiny else 3)
+        yield race("Poisson, gradient", shape, call, padded, 1)

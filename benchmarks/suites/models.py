@@ -13,7 +13,7 @@ import numpy as np
 from ragged import Ragged
 
 from .. import recipes
-from ..models import HistFactory, Logit, histosys_shift, normsys_scale
+from ..models import HistFactory, Logit, histosys_shift, normsys_scale, padded_logit
 from ..timing import Race, Result, compiled
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -28,8 +28,13 @@ def _swissmetro(race: Race, name: str, data: dict[str, np.ndarray]) -> Result:
         return (utility[slots] - recipes.logsumexp(utility, ids, len(slots))).sum()
 
     ours = jax.value_and_grad(lambda beta, *inputs: Logit(beta)(*inputs))
-    peer = compiled(jax.value_and_grad(plain), beta, choices.values, choices.row_ids, slots)
-    return race("logit", name, compiled(ours, beta, choices, chosen), {"segment ops": peer}, 1)
+    peers = {
+        "segment ops": compiled(
+            jax.value_and_grad(plain), beta, choices.values, choices.row_ids, slots
+        ),
+        "padded": compiled(jax.value_and_grad(padded_logit), beta, *choices.to_padded(), chosen),
+    }
+    return race("logit", name, compiled(ours, beta, choices, chosen), peers, 1)
 
 
 def _atlas(race: Race, name: str, data: dict[str, np.ndarray]) -> Result:
@@ -46,6 +51,16 @@ def _atlas(race: Race, name: str, data: dict[str, np.ndarray]) -> Result:
         cells = (nominal + recipes.segment_sum(shifts, a, len(nominal))) * jnp.exp(logs)
         return recipes.segment_sum(cells, bins, len(observed))
 
+    def padded(p: Any, arrays: list[tuple[Any, Any]]) -> Any:
+        (cells, bins), (histosys, a), (normsys, b), (factors, c) = arrays
+        shifts = jax.vmap(jax.vmap(functools.partial(histosys_shift, p), (0, None)))(
+            histosys, cells
+        )
+        scales = jax.vmap(jax.vmap(functools.partial(normsys_scale, p)))(normsys)
+        cells += shifts.sum(1, where=a)
+        cells *= scales.prod(1, where=b) * p[factors].prod(1, where=c)
+        return recipes.segment_sum(cells, bins, len(observed))
+
     def likelihood(expected: Any, inputs: Any) -> Any:
         def logpdf(p: Any, inputs: Any) -> Any:
             counts = expected(p, inputs)
@@ -53,9 +68,13 @@ def _atlas(race: Race, name: str, data: dict[str, np.ndarray]) -> Result:
 
         return compiled(jax.value_and_grad(logpdf), p, inputs)
 
-    peer = likelihood(plain, [(r.values, r.row_ids) for r in parts])
+    flat = [(r.values, r.row_ids) for r in parts]
+    peers = {
+        "segment ops": likelihood(plain, flat),
+        "padded": likelihood(padded, [flat[0], *(r.to_padded(fill=1) for r in parts[1:])]),
+    }
     ours = likelihood(lambda p, model: model(p), model)
-    return race("binned likelihood", name, ours, {"segment ops": peer}, 1)
+    return race("binned likelihood", name, ours, peers, 1)
 
 
 def run(race: Race) -> Iterator[Result]:

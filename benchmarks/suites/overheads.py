@@ -1,9 +1,7 @@
 """Small inputs, growth with size, memory and compile time."""
 
 import functools
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -13,7 +11,7 @@ from ragged import Ragged
 from .. import recipes
 from ..data import draw_lengths, draw_rows
 from ..peers import by_ids, ours
-from ..timing import Call, Race, Result
+from ..timing import Call, Race, Result, compile_ms
 
 KERNELS = ("sum", "logsumexp", "cumsum", "softmax")
 
@@ -54,19 +52,11 @@ def _memory(r: Ragged) -> Iterator[Result]:
 
 
 def _compile_time(race: Race, r: Ragged) -> Iterator[Result]:
-    def milliseconds(function: Callable[..., Any], *args: Any) -> float:
-        jax.clear_caches()
-        start = time.perf_counter()
-        jax.jit(function).lower(*args).compile()
-        return 1e3 * (time.perf_counter() - start)
-
     plain, ids = functools.partial(recipes.segment_sum, rows=len(r)), r.row_ids
     for name in KERNELS:
-        pairs = [
-            (milliseconds(plain, r.values, ids), milliseconds(getattr(Ragged, name), r))
-            for _ in range(5 if race.seconds else 1)
-        ]
-        yield Result(f"{name}, compiling", "hist", "segment_sum", *np.median(pairs, axis=0), 0.5)
+        programs = (plain, r.values, ids), (getattr(Ragged, name), r)
+        times = compile_ms(5 if race.seconds else 1, *programs)
+        yield Result(f"{name}, compiling", "hist", "segment_sum", *times, 0.5)
 
 
 def run(race: Race) -> Iterator[Result]:

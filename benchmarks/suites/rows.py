@@ -1,7 +1,6 @@
 """Functions of whole rows, custom reductions, and the worked problems."""
 
 import functools
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +14,7 @@ from ragged import Ragged, ops
 
 from .. import recipes
 from ..data import draw_lengths
-from ..timing import Race, Result, agree_in_norm, compiled
+from ..timing import Race, Result, agree_in_norm, compile_ms, compiled
 
 Weights = tuple[Float[Array, "8 32"], Float[Array, "32 32"]]
 LONGEST = 2048
@@ -61,17 +60,11 @@ def _mlp(race: Race) -> Iterator[Result]:
     ours, planned = (compiled(_gradient(f), weights, r) for f in (by_bound, by_plan))
     yield race_with(f"{name}, max_length, gradient", data, ours, {"plan": planned}, 1 / 3)
 
-
-def _compile_ms(rounds: int, *programs: tuple[Any, ...]) -> list[float]:
-    """The least time to trace, lower and compile each `(function, *args)` from cold caches."""
-
-    def once(function: Callable[..., Any], *args: Any) -> float:
-        jax.clear_caches()
-        start = time.perf_counter()
-        jax.jit(function).lower(*args).compile()
-        return 1e3 * (time.perf_counter() - start)
-
-    return np.min([[once(*p) for p in programs] for _ in range(rounds)], axis=0).tolist()
+    lengths = rng.integers(1, 101, len(r))
+    r = Ragged.from_lengths(rng.normal(size=(lengths.sum(), 8)).astype(np.float32), lengths)
+    planned = compiled(functools.partial(by, plan=ragged.plan_buckets(lengths)), weights, r)
+    peers = {"padded vmap": compiled(jax.vmap(_pool, (None, 0, 0)), weights, *r.to_padded())}
+    yield race_with(f"{name}, plan", f"{len(r):,} rows of 1 to 100", planned, peers, 1)
 
 
 def _constant_groups(count: int, rounds: int, backend: Any) -> Iterator[Result]:
@@ -88,7 +81,7 @@ def _constant_groups(count: int, rounds: int, backend: Any) -> Iterator[Result]:
     }
     trivial = (lambda x: (x[groups.values], x[groups.offsets]), x)
     with ragged.options(backend=backend):
-        floor, *times = _compile_ms(rounds, trivial, *((f, x) for f in programs.values()))
+        floor, *times = compile_ms(rounds, trivial, *((f, x) for f in programs.values()))
         data = f"{count:,} groups of 30, {ragged.backend()}"
     for name, ours in zip(programs, times, strict=True):
         yield Result(f"compile, closed over: {name}", data, "trivial program", floor, ours, 1 / 3)
@@ -125,7 +118,7 @@ def _histograms(race: Race) -> Iterator[Result]:
         return counts.map(lambda n: strength - n * jnp.log(strength + n)).sum().sum()
 
     programs = [(jax.value_and_grad(loss), 1.0, Ragged.from_rows(x)) for x in (rows[:100], rows)]
-    yield Result("compile a likelihood", data, "100 histograms", *_compile_ms(2, *programs))
+    yield Result("compile a likelihood", data, "100 histograms", *compile_ms(2, *programs))
 
 
 def _segments(race: Race) -> Iterator[Result]:

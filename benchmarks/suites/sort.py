@@ -16,6 +16,7 @@ import ragged
 from ragged import Ragged
 
 from ..data import SHAPES, draw_lengths
+from ..peers import by_padding
 from ..timing import Call, Race, Result, compiled
 
 ENTRIES, FEATURES = 100_000, 64
@@ -37,7 +38,7 @@ def _sorting(race: Race, shape: str) -> Iterator[Result]:
     r, rows = Ragged.from_lengths(values, lengths), ak.unflatten(values, lengths)
     data, ours = f"{shape}, {size:,}", compiled(Ragged.sort, r)
     yield race("sort", data, ours, {"Awkward": lambda: ak.sort(rows)}, 2, _same_elements)
-    peers = {"jnp.lexsort": compiled(_lexsort, r.values, r.row_ids)}
+    peers = {"jnp.lexsort": compiled(_lexsort, r.values, r.row_ids)} | by_padding("sort", r)
     yield race("sort", data, ours, peers, 5, _same_elements)
     peers = {"Awkward": lambda: ak.argsort(rows)}
     yield race("argsort", data, compiled(Ragged.argsort, r), peers, agree=_same_elements)

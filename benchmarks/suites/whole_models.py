@@ -17,9 +17,9 @@ from ragged import Ragged, ops
 
 from .. import recipes
 from ..data import lengths_with_mean
-from ..models import Logit
+from ..models import Logit, padded_logit
 from ..peers import by_numba
-from ..timing import Race, Result, agree_in_norm, compiled
+from ..timing import Race, Result, agree_in_norm, compile_ms, compiled, temporary_megabytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,20 +48,25 @@ def _bins(race: Race, rng: np.random.Generator) -> Ragged:
     return Ragged.from_lengths(dict(x=np.float32(x), count=np.float32(count)), lengths)
 
 
-def multinomial(race: Race, rng: np.random.Generator) -> Model:
-    def log_density(p: Array, x: Array) -> Array:
-        return p[2] / (1 + ((x - p[0]) / p[1]) ** 2) - p[3] * x
+def _log_density(p: Array, x: Array) -> Array:
+    return p[2] / (1 + ((x - p[0]) / p[1]) ** 2) - p[3] * x
 
+
+def _log_likelihood(b: Any, rate: Array) -> Array:
+    return b["count"] * jnp.log(rate * b["x"]) - rate * b["x"]
+
+
+def multinomial(race: Race, rng: np.random.Generator) -> Model:
     def ours(p: Array, bins: Ragged) -> Array:
-        log_shares = bins["x"].map(lambda x: log_density(p, x)).log_softmax()
+        log_shares = bins["x"].map(lambda x: _log_density(p, x)).log_softmax()
         return -(bins["count"] * log_shares).sum().mean()
 
     def by_ids(p: Array, bins: Any, ids: Array) -> Array:
-        logits = log_density(p, bins["x"])
+        logits = _log_density(p, bins["x"])
         return -jnp.sum(bins["count"] * (logits - recipes.logsumexp(logits, ids, rows)[ids])) / rows
 
     def by_mask(p: Array, bins: Any, mask: Array | None) -> Array:
-        log_shares = jax.nn.log_softmax(_where(mask, log_density(p, bins["x"]), -jnp.inf))
+        log_shares = jax.nn.log_softmax(_where(mask, _log_density(p, bins["x"]), -jnp.inf))
         return -jnp.sum(bins["count"] * _where(mask, log_shares)) / rows
 
     bins, p = _bins(race, rng), jnp.float32([0.6, 0.1, 1.5, 2])
@@ -71,11 +76,8 @@ def multinomial(race: Race, rng: np.random.Generator) -> Model:
 
 
 def poisson(race: Race, rng: np.random.Generator) -> Model:
-    def log_likelihood(b: Any, rate: Array) -> Array:
-        return b["count"] * jnp.log(rate * b["x"]) - rate * b["x"]
-
     def by_mask(rates: Array, bins: Any, mask: Array | None) -> Array:
-        return _where(mask, log_likelihood(bins, rates[:, None])).sum()
+        return _where(mask, _log_likelihood(bins, rates[:, None])).sum()
 
     bins = _bins(race, rng)
     return Model(
@@ -84,8 +86,8 @@ def poisson(race: Race, rng: np.random.Generator) -> Model:
         (2, 1),
         jnp.linspace(1, 2, len(bins), dtype="float32"),
         bins,
-        lambda rates, bins: bins.map(log_likelihood, rates).sum().sum(),
-        lambda rates, bins, ids: log_likelihood(bins, rates[ids]).sum(),
+        lambda rates, bins: bins.map(_log_likelihood, rates).sum().sum(),
+        lambda rates, bins, ids: _log_likelihood(bins, rates[ids]).sum(),
         by_mask,
         "poisson",
     )
@@ -95,11 +97,6 @@ def logit(race: Race, rng: np.random.Generator) -> Model:
     def by_ids(beta: Array, x: Array, ids: Array, chosen: Array, starts: Array) -> Array:
         utility = x @ beta
         return (utility[starts + chosen] - recipes.logsumexp(utility, ids, len(chosen))).sum()
-
-    def by_mask(beta: Array, x: Array, mask: Array | None, chosen: Array, starts: Array) -> Array:
-        utility = _where(mask, x @ beta, -jnp.inf)
-        picked = jnp.take_along_axis(utility, chosen[:, None], axis=1)[:, 0]
-        return (picked - jax.nn.logsumexp(utility, axis=1)).sum()
 
     lengths = lengths_with_mean(rng.integers(2, 9, race.size(150_000)), 5, least=2)
     x = Ragged.from_lengths(rng.standard_normal((lengths.sum(), 4), np.float32), lengths)
@@ -111,7 +108,7 @@ def logit(race: Race, rng: np.random.Generator) -> Model:
         x,
         lambda beta, x, chosen, starts: Logit(beta)(x, chosen),
         by_ids,
-        by_mask,
+        lambda beta, x, mask, chosen, starts: padded_logit(beta, x, mask, chosen),
         "logit",
         (jnp.int32(rng.integers(0, 2, len(x))), x.offsets[:-1]),
     )
@@ -203,6 +200,70 @@ def _shuffled_sums(race: Race, rng: np.random.Generator) -> Iterator[Result]:
         yield race(name, data, ours, loops, None, agree_in_norm)
 
 
+def _large_matrices(race: Race, rng: np.random.Generator) -> Iterator[Result]:
+    """A matrix per row that is too large to copy for each element. The lengths are traced."""
+    r = _unequal(rng, 8, race.size(4096), race.size(768))
+    matrices = jnp.float32(rng.normal(0, 0.1, (8, race.size(768), race.size(3072))))
+    data = "8 rows, {:,} in all, {:,} by {:,}".format(r.capacity, *matrices.shape[1:])
+
+    def call(product: Callable[..., Any]) -> Any:
+        def loss(x: Array, matrices: Array, lengths: Array) -> Array:
+            return (product(x, matrices, lengths) ** 2).sum(axis=None)
+
+        return compiled(jax.value_and_grad(loss, (0, 1)), r.values, matrices, r.lengths)
+
+    by_map = call(lambda x, w, n: Ragged.from_lengths(x, n).map(jnp.matmul, w))
+    by_operator = call(lambda x, w, n: Ragged.from_lengths(x, n) @ w)
+    dense = call(lambda x, w, n: x.reshape(8, -1, x.shape[1]) @ w)
+    if race.includes("large experts", data):
+        race.compare("large experts", data, by_operator, {"map": by_map}, agree_in_norm)
+        times = race.milliseconds({"@": by_operator, "map": by_map, "dense": dense})
+        for how in ("@", "map"):
+            yield Result(
+                f"large experts by `{how}`", data, "equal rows", times["dense"], times[how]
+            )
+        used = temporary_megabytes(by_map)
+        yield Result("large experts by `map`, temporaries", data, "the limit", 500, used, 1, "MB")
+
+
+def _compile_times(race: Race, rng: np.random.Generator) -> Iterator[Result]:
+    """Each function goes through `map`, and through `vmap` with its row's parameters gathered."""
+    bins, small, wide = (
+        _bins(race, rng),
+        *(_unequal(rng, 50, race.size(200_000), d) for d in (2, 16)),
+    )
+    layers = [jnp.ones(shape, "float32") for shape in [(32, 16), 32, (32, 32), 32, (1, 32), 1]]
+
+    def mlp(x: Array, p: list[Array]) -> Array:
+        return p[4] @ jnp.tanh(p[2] @ jnp.tanh(p[0] @ x + p[1]) + p[3]) + p[5]
+
+    def draw(z: Array, p: Any) -> Array:
+        return (p[0] + p[1] @ z) ** 2
+
+    def ones(*shapes: Any) -> Any:
+        return tuple(jnp.ones(shape, "float32") for shape in shapes)
+
+    for data, f, r, p, per_row in [
+        ("peak on a slope", lambda b, p: _log_density(p, b["x"]), bins, *ones(4), False),
+        ("Poisson", _log_likelihood, bins, *ones(len(bins)), True),
+        ("MLP", mlp, wide, layers, False),
+        ("mixture, 2 dimensions", draw, small, ones((50, 2), (50, 2, 2)), True),
+        ("mixture, 16 dimensions", draw, wide, ones((50, 16), (50, 16, 16)), True),
+    ]:
+
+        def ours(p: Any, r: Ragged, f: Any = f, per_row: bool = per_row) -> Array:
+            return (r.map(f, p) if per_row else r.map(lambda x: f(x, p))).sum(axis=None)
+
+        def plain(p: Any, x: Any, ids: Array, f: Any = f, per_row: bool = per_row) -> Array:
+            p = jax.tree.map(lambda a: a[ids], p) if per_row else p
+            return jax.vmap(f, (0, 0 if per_row else None))(x, p).sum()
+
+        if race.includes("compiling", data):
+            theirs = jax.value_and_grad(plain), p, r.values, r.row_ids
+            times = compile_ms(5 if race.seconds else 1, theirs, (jax.value_and_grad(ours), p, r))
+            yield Result("compiling `map`", data, "`vmap`", *times, 1 / 1.3)
+
+
 MODELS: list[Callable[[Race, np.random.Generator], Model]] = [
     multinomial,
     poisson,
@@ -219,3 +280,5 @@ def run(race: Race) -> Iterator[Result]:
         for make in MODELS:
             yield from _race(sized, make(sized, np.random.default_rng(0)))
         yield from _shuffled_sums(sized, np.random.default_rng(0))
+    yield from _large_matrices(race, np.random.default_rng(0))
+    yield from _compile_times(race, np.random.default_rng(0))
