@@ -39,6 +39,7 @@ from .rules.by_id import sum_by_id, take_by_id
 from .rules.check import runtime_check
 from .rules.gather_sum import HALVES, gather_sum, index_range
 from .rules.matmul import matmul, outer_sum
+from .rules.padding import zero_padding
 from .rules.reduce import broadcast, deviation, find, reduce
 from .rules.scan import lengths_to_offsets, scan
 from .rules.softmax import logsumexp, softmax
@@ -105,5 +106,6 @@ __all__ = [
     "varying_axes",
     "wide_dtype",
     "with_wide_gradient",
+    "zero_padding",
     "zeros_like_result",
 ]

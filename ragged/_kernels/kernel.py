@@ -11,7 +11,7 @@ from jax import lax
 from jax.sharding import NamedSharding
 from jaxtyping import Array
 
-from . import config, partition, primitives
+from . import config, partition, primitives, provenance
 from .arrays import Operand
 from .primitives import TunedForm
 
@@ -133,6 +133,8 @@ class Kernel:
     ) -> None:
         self.name, self.portable, self.tuned = portable.__name__, portable, tuned or {}
         self.arguments, self.results = arguments, results
+        if all(result.padding == 0 and result.axis == 0 for result in results):
+            provenance.LEAVE_ZEROS.update(form.symbol for form in self.tuned.values())
         shared = [argument.shared for argument in arguments.values()]
         self._primitive = primitives.new_primitive(self.name, self._result_types, shared)
         lower = functools.partial(self._lower, self.portable)

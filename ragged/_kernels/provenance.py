@@ -12,6 +12,9 @@ from jax.extend.mlir import ir
 _ELEMENTWISE = ("add", "broadcast_in_dim", "convert", "divide", "multiply", "negate", "reshape")
 _DEEPEST = 8
 
+# The handlers whose results all run along slots, with zeros in the padding. `Kernel` fills this.
+LEAVE_ZEROS: set[str] = set()
+
 
 def _maker(x: Any) -> tuple[str, list[Any]]:
     """The operation that made `x`, and its operands. The name is empty for an argument."""
@@ -36,3 +39,13 @@ def is_stored(x: Any) -> bool:
     """Whether `x` lies in memory in any case, as an argument or a kernel's result does."""
     name, operands = _maker(x)
     return is_stored(operands[0]) if name == "reshape" else name in ("", "custom_call")
+
+
+def has_zero_padding(offsets: Any, x: Any) -> bool:
+    """Whether a kernel wrote `x` for these very offsets, and left zeros in the padding."""
+    name, operands = _maker(x)
+    return (
+        name == "custom_call"
+        and x.owner.attributes["call_target_name"].value in LEAVE_ZEROS
+        and operands[0] == offsets
+    )

@@ -51,15 +51,11 @@ def _to_slots(offsets: Offsets, slots: SlotTree, per_row: RowTree) -> tuple[Slot
     )
 
 
-@jax.jit
-def _pad_with_zeros(offsets: Offsets, slots: SlotTree) -> SlotTree:
-    return jax.tree.map(lambda x: kernels.masked(kernels.valid(offsets, len(x)), x), slots)
-
-
 def _map_slots(f: ElementFunction, offsets: Offsets, slots: SlotTree, per_row: RowTree) -> SlotTree:
     """Gives each element a copy of its row's arguments."""
     arrays = _to_slots(offsets, slots, per_row)
-    return _pad_with_zeros(offsets, run_if_any(offsets, lambda xs: jax.vmap(f)(*xs), arrays))
+    out = run_if_any(offsets, lambda xs: jax.vmap(f)(*xs), arrays)
+    return jax.tree.map(lambda x: kernels.zero_padding(offsets, x), out)
 
 
 def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:

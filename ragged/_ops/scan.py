@@ -106,7 +106,8 @@ def cumlogsumexp(
     return _scan(self, "logsumexp", axis, reverse, exclusive)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+# Inline, so that `map` can see that the gradient has zeros in the padding.
+@functools.partial(jax.jit, static_argnums=3, inline=True)
 def _softmax_field(offsets: Offsets, x: Slots, where: Array | None, log: bool) -> Slots:
     x = kernels.cast(offsets, x, dtypes.of_logsumexp(x.dtype))
     if where is None:

@@ -68,6 +68,20 @@ def test_where_makes_no_masked_copy(name):
     assert_allclose(jax.jit(lambda r: reduce(-r))(-ROWS), jax.jit(reduce)(ROWS), rtol=1e-5)
 
 
+def test_map_does_not_mask_a_gradient_whose_padding_is_zero_already():
+    def slope(r, other):
+        def loss(w):
+            logits = r.map(lambda x: jnp.sin(w * x))
+            return (
+                (r if other is None else other).with_values(logits.values).log_softmax().values[0]
+            )
+
+        return jax.grad(loss)(np.float32(2))
+
+    same, other = (jax.jit(slope).lower(ROWS, x).as_text() for x in (None, ROWS))
+    assert same.count("stablehlo.select") == other.count("stablehlo.select") - 1
+
+
 def test_the_same_offsets_are_checked_once():
     def model(a, b):
         total = a + b

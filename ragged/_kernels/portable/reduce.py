@@ -41,6 +41,10 @@ def row_ids(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
     return jnp.cumsum(ends, dtype=jnp.int32)
 
 
+def zero_padding(offsets: Offsets, x: Slots) -> Slots:
+    return masked(valid(offsets, len(x)), x)
+
+
 def reduce_by_ids(x: Slots, ids: Int32[Array, " capacity"], num_rows: int, op: Op) -> PerRow:
     """A scatter alone would add a long row one element at a time, and drift.
 
