@@ -1,6 +1,8 @@
 """Rows of unequal length for JAX."""
 
-from . import ops
+import sys as _sys
+
+from . import _old_paths, ops
 from ._buckets.plan import BucketPlan, plan_buckets
 from ._buckets.view import Bucket, Bucketed
 from ._core.base import NO_ROW
@@ -37,3 +39,5 @@ __all__ = [
     "where",
     "zip",
 ]
+
+_old_paths.register(_sys.modules[__name__], ops, Ragged)

@@ -23,7 +23,7 @@ from .._core.user_function import (
     row_fills,
     sort_arguments,
 )
-from .._kernels import Offsets, RowTree, branch, is_traced, masked_tree
+from .._kernels import Offsets, RowTree, branch, is_static, is_traced, masked_tree
 from .by_max_length import by_max_length
 from .by_plan import BucketFunction, RowData, by_plan
 from .plan import BucketPlan, check_plan, check_size, default_plan
@@ -57,7 +57,9 @@ def _run(
     if plan is not None:
         check_plan(plan, offsets, checks)
     elif not is_traced(offsets):
-        scalars = sum(x.size for x in jax.tree.leaves(item_type(data.per_slot)))
+        scalars = sum(
+            x.size for x in jax.tree.leaves(item_type(data.per_slot)) if is_static(x.size)
+        )
         plan = default_plan(lengths[lengths > 0] if skip_empty else lengths, scalars)
         check_size(plan)
     elif max_length is not None:

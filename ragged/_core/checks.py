@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from .._kernels import checks_enabled, find, hide_constant, is_traced, masked, runtime_check
@@ -79,6 +80,11 @@ class Checks:
             failed, reported = _first_bad(self._ok, bad, list(arrays.values()))
             # Not jitted: in shard_map, the devices cannot fail together from a nested function.
             self._ok = runtime_check(failed, reported, message)
+
+    def inherit(self, offsets: Any) -> None:
+        """Also fails if the checks that guard these offsets do."""
+        if is_traced(offsets):
+            self._ok = self._ok & (lax.optimization_barrier(offsets[-1]) >= 0)
 
     def guard(self, result: _Tree) -> _Tree:
         """Makes each array depend on the run-time checks, which would otherwise be dead code."""

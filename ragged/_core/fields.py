@@ -1,7 +1,7 @@
 """The only way from a `Ragged` to the arrays in its `values`.
 
 Operations never read `r.values`. So these functions, with `offsets_of`, are the one place that
-decides what `values` may hold, and what it means to move an element.
+decides what `values` may hold when an operation gets it.
 """
 
 import functools

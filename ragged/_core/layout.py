@@ -122,5 +122,7 @@ def aligned_values(r: Ragged, other: Ragged, checks: Checks) -> PyTree[Array]:
             ours=xp.diff(ours),
             theirs=xp.diff(theirs),
         )
+    if other.offsets is not r.offsets and other.offsets is not unguarded(other.offsets):
+        checks.inherit(other.offsets)
     size = capacity(r)
     return map_fields(lambda x: kernels.resize(x, size), other)

@@ -37,6 +37,11 @@ def is_key(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
+def is_static(*sizes: Any) -> bool:
+    """Whether these are numbers. Under `jax.export`, the size of a feature axis may be a symbol."""
+    return not any(map(jax.export.is_symbolic_dim, sizes))
+
+
 def ceil_div(a: Any, b: Any) -> Any:
     return -(-a // b)
 

@@ -133,6 +133,10 @@ class Kernel:
     ) -> None:
         self.name, self.portable, self.tuned = portable.__name__, portable, tuned or {}
         self.arguments, self.results = arguments, results
+        for result in results:
+            like = arguments[result.like].along if result.like else None
+            if result.along == "slots" and like != "slots" and result.type is None:
+                raise TypeError(f"{result.like} does not run along slots, so a result needs type=.")
         if all(result.padding == 0 and result.axis == 0 for result in results):
             provenance.LEAVE_ZEROS.update(form.symbol for form in self.tuned.values())
         shared = [argument.shared for argument in arguments.values()]
@@ -142,15 +146,15 @@ class Kernel:
         primitives.def_lowerings(
             self._primitive, list(arguments), lower, self.tuned, instead, cacheable=not shortcut
         )
-        if tangent is not None:
-            primitives.def_jvp(self._primitive, functools.partial(self._by_tangent, tangent))
         if jvp is not None:
             primitives.def_jvp(self._primitive, functools.partial(self._by_jvp, jvp))
+        else:
+            primitives.def_jvp(self._primitive, functools.partial(self._by_tangent, tangent))
         if transpose is not None:
             rule = functools.partial(self._cotangents, transpose, batch_transpose)
             primitives.def_transpose(self._primitive, rule)
 
-    def __call__(self, *arrays: Operand, **params: Any) -> Any:
+    def __call__(self, /, *arrays: Operand, **params: Any) -> Any:
         backend = config.requested_backend()
         results = primitives.bind(self._primitive, *arrays, backend=backend, **params)
         return results[0] if len(results) == 1 else tuple(results)
@@ -158,7 +162,7 @@ class Kernel:
     def _as_list(self, results: Any) -> list[Any]:
         return [results] if len(self.results) == 1 else list(results)
 
-    def _result_types(self, *operands: Any, backend: config.Backend, **params: Any) -> list[Any]:
+    def _result_types(self, /, *operands: Any, backend: config.Backend, **params: Any) -> list[Any]:
         rank = operands[0].ndim - 1
         # A shared argument may have size 1 on a batch axis, and is then not sharded along it.
         batch = [next((x.shape[i] for x in operands if x.shape[i] != 1), 1) for i in range(rank)]
@@ -190,7 +194,7 @@ class Kernel:
 
         return [result_type(result) for result in self.results]
 
-    def _lower(self, form: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) -> Any:
+    def _lower(self, form: Callable[..., Any], ctx: Any, /, *operands: Any, **params: Any) -> Any:
         form = functools.partial(form, **params)
 
         def run(*arrays: Array) -> list[Array]:
@@ -203,7 +207,7 @@ class Kernel:
         return primitives.lower_function(run, ctx, *operands)
 
     def _lower_shortcut(
-        self, shortcut: Callable[..., Any], ctx: Any, *operands: Any, **params: Any
+        self, shortcut: Callable[..., Any], ctx: Any, /, *operands: Any, **params: Any
     ) -> Any:
         # Without barriers, which would keep XLA from fusing.
         if (form := shortcut(*operands)) is None:
@@ -214,17 +218,19 @@ class Kernel:
         )
 
     def _by_tangent(
-        self, rule: Callable[..., Any], operands: Any, tangents: Any, **params: Any
+        self, rule: Callable[..., Any] | None, operands: Any, tangents: Any, /, **params: Any
     ) -> tuple[list[Array], list[Array | None]]:
         results = self._as_list(self(*operands, **params))
         if not any(jnp.issubdtype(x.dtype, jnp.inexact) for x in results):
             return results, [None] * len(results)
+        if rule is None:
+            raise NotImplementedError(f"The kernel {self.name} declares no derivative.")
         rule, rank = functools.partial(rule, **params), operands[0].ndim - 1
         found = _for_each_member(rule, rank, *results, *operands, *tangents[1:])
         return results, self._as_list(found)
 
     def _by_jvp(
-        self, rule: Callable[..., Any], operands: Any, tangents: Any, **params: Any
+        self, rule: Callable[..., Any], operands: Any, tangents: Any, /, **params: Any
     ) -> tuple[list[Array], list[Array | None]]:
         rule, rank = functools.partial(rule, **params), operands[0].ndim - 1
         results, found = _for_each_member(rule, rank, *operands, *tangents[1:])
@@ -237,6 +243,7 @@ class Kernel:
         cotangents: Any,
         operands: Any,
         linear: Sequence[bool],
+        /,
         **params: Any,
     ) -> list[Array | None]:
         rank = operands[0].ndim - 1
@@ -255,4 +262,6 @@ class Kernel:
         found = (
             batch_rule(by_member, *cotangents, *operands, **params) if batch_rule else by_member()
         )
-        return [found[name] if name in wanted else None for name in self.arguments]
+        # A kernel's result may have lost the explicit sharding that its cotangent must have.
+        found = {k: partition.reshard(found[k], x.sharding.spec) for k, x in wanted.items()}
+        return [found.get(name) for name in self.arguments]

@@ -26,6 +26,14 @@ def vary(x: Any, axes: frozenset[Any]) -> Any:
     return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
 
 
+def reshard(x: Array, spec: PartitionSpec) -> Array:
+    """`x`, split as `spec` says if there are explicit mesh axes."""
+    sharding = jax.typeof(x).sharding
+    if not any((*sharding.spec, *spec)):
+        return x
+    return jax.sharding.reshard(x, sharding.update(spec=spec))
+
+
 def automatic_devices(ctx: Any) -> int:
     """Among how many devices XLA may split this operation. `shard_map` has split the rest."""
     context = ctx.module_context.axis_context

@@ -32,7 +32,7 @@ class TunedForm(Protocol):
         ...
 
 
-def bind(primitive: Primitive, *operands: Any, **params: Any) -> Sequence[Any]:
+def bind(primitive: Primitive, /, *operands: Any, **params: Any) -> Sequence[Any]:
     # In shard_map, all operands must vary over the same mesh axes. The cast transposes to
     # a psum; without it, a replicated operand would get one device's gradient alone.
     axes = frozenset().union(*map(partition.varying_axes, operands))
@@ -58,7 +58,7 @@ def new_primitive(name: str, result_types: Callable[..., Any], shared: Sequence[
     primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
     primitive.def_abstract_eval(result_types)
 
-    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **params: Any) -> Any:
+    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
         if all(dim is None for dim in dims):
             results = primitive.bind(*operands, **params)
             return results, [None] * len(results)
@@ -109,7 +109,7 @@ def def_lowerings(
     """
 
     def lower(
-        form: TunedForm | None, ctx: Any, *operands: Any, backend: config.Backend, **params: Any
+        form: TunedForm | None, ctx: Any, /, *operands: Any, backend: config.Backend, **params: Any
     ) -> Any:
         with config.options(backend=backend):
             if lower_instead and (found := lower_instead(ctx, *operands, **params)) is not None:
@@ -137,7 +137,7 @@ def _zero_tangent(x: Any) -> ad.Zero:
 def def_jvp(primitive: Primitive, rule: Callable[..., tuple[Any, Any]]) -> None:
     """`rule(operands, tangents, **params)` gives results and tangents. None stands for zero."""
 
-    def jvp(operands: Any, tangents: Any, *, backend: config.Backend, **params: Any) -> Any:
+    def jvp(operands: Any, tangents: Any, /, *, backend: config.Backend, **params: Any) -> Any:
         with config.options(backend=backend):
             results, found = rule(operands, _none_if_zero(tangents), **params)
         pairs = zip(results, found, strict=True)
@@ -152,7 +152,9 @@ def def_transpose(primitive: Primitive, rule: Callable[..., Sequence[Array | Non
     Where `linear` is true, the operand is only an abstract value.
     """
 
-    def transpose(cotangents: Any, *operands: Any, backend: config.Backend, **params: Any) -> Any:
+    def transpose(
+        cotangents: Any, /, *operands: Any, backend: config.Backend, **params: Any
+    ) -> Any:
         cotangents = _none_if_zero(cotangents)
         if all(x is None for x in cotangents):
             return [None] * len(operands)

@@ -81,7 +81,7 @@ def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
             )
     features = [x.shape[kind != "shared" :] for kind, x in lined_up if kind != "scalar"]
     try:
-        np.broadcast_shapes(*features)
+        jnp.broadcast_shapes(*features)
     except ValueError:
         raise ValueError(
             f"The operands' feature shapes {features} do not broadcast together.\n"

@@ -22,7 +22,7 @@ from .._core.offsets import check_fits, checked_offsets
 from .._core.run_if import run_if_any
 from .._core.user_function import as_result, require_function, sort_arguments
 from .._kernels import Offsets, RowTree, SlotTree
-from .tiles import ElementFunction, choose_tiling, map_tiles
+from .tiles import ElementFunction, choose_tiling, map_tiles, needs_wide_gradient
 
 _broadcast = jax.jit(kernels.broadcast, static_argnums=2)
 
@@ -62,7 +62,8 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     """Call `f(element, *args)` on each element. It returns an array or a record.
 
     Each of `args` is a `Ragged` with the same rows (one value an element), or a pytree of
-    `[num_rows, ...]` arrays (one value a row). `f` need not be defined on the padding.
+    `[num_rows, ...]` arrays (one value a row). `f` need not be defined on the padding. A large
+    value per row, such as a matrix, is not copied for each element.
 
     >>> r = Ragged.from_rows([[1, 2], [], [3]])
     >>> r.map(lambda x, scale: scale * x, jnp.array([10, 20, 30])).to_list()
@@ -71,6 +72,8 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     offsets, checks = offsets_of(self), Checks()
     require_function(f, "map")
     per_slot, per_row, rebuild = sort_arguments(self, args, checks)
+    for i in [i for i, x in per_row.items() if needs_wide_gradient(x)]:
+        per_slot[i] = _broadcast(offsets, per_row.pop(i), layout.capacity(self))
     slots = values_of(self), per_slot
 
     def on_element(own: tuple[Any, Any], of_row: dict[int, Any]) -> PyTree[Array]:

@@ -31,9 +31,17 @@ def _by_own_matrix(
     return kernels.matmul(offsets, x, matrices.astype(x.dtype), transposed=False).astype(dtype)
 
 
+def _suits_kernel(x: Slots, matrix: Array) -> bool:
+    """XLA's own product is as quick for a large matrix, and keeps weak types and shardings."""
+    types = jax.typeof(x), jax.typeof(matrix)
+    if all(t.weak_type for t in types) or any(any(t.sharding.spec) for t in types):
+        return False
+    return x.ndim == 2 and kernels.is_static(matrix.size) and matrix.size <= _SMALL
+
+
 @jax.jit
 def _by_shared_matrix(offsets: Offsets, x: Slots, matrix: Array) -> Shaped[Array, "capacity ..."]:
-    if x.ndim == 2 and matrix.size <= _SMALL:
+    if _suits_kernel(x, matrix):
         one_row, matrices = jnp.stack([offsets[0], offsets[-1]]), kernels.expand(matrix, 2)[None]
         return _by_own_matrix(one_row, x, matrices).reshape(len(x), *matrix.shape[1:])
     real = kernels.valid(offsets, len(x))
@@ -67,7 +75,7 @@ def matmul(self: Ragged, matrix: Any) -> Ragged:
                 "matrices.mT. For other shapes, use r.map(jnp.matmul, matrices)."
             )
         return same_rows(self, _by_own_matrix(offsets, x, matrix))
-    if x.ndim == 1 or matrix.ndim not in (1, 2) or len(matrix) != x.shape[-1]:
+    if x.ndim == 1 or matrix.ndim not in (1, 2) or matrix.shape[0] != x.shape[-1]:
         raise ValueError(
             "r @ matrix contracts the last feature axis of r with the first axis of a matrix or "
             f"vector, but {shapes}.\nFor one matrix per row, pass the shape (num_rows, d, f). For "

@@ -21,7 +21,7 @@ from .._core.arguments import as_size
 from .._core.fields import num_slots
 from .._core.run_if import run_if_any
 from .._core.user_function import item_type
-from .._kernels import Offsets, RowTree, SlotTree, ceil_div
+from .._kernels import AnyArray, Offsets, RowTree, SlotTree, ceil_div
 
 # Takes one element's share of the arrays that run along slots, and its row's share of the others.
 ElementFunction = Callable[[Any, Any], PyTree[Array]]
@@ -59,10 +59,14 @@ def _on_tile(f: ElementFunction) -> ElementFunction:
     return jax.vmap(f, (0, None))
 
 
+def _is_per_slot(aval: Any) -> bool:
+    return hasattr(aval, "shape") and kernels.is_static(aval.size) and aval.size % _PROBE == 0
+
+
 def _largest_per_slot(jaxpr: Jaxpr) -> int:
     """The bytes per element of the largest array in a function of `_PROBE` elements."""
     avals: list[Any] = [v.aval for eqn in jaxpr.eqns for v in eqn.outvars]
-    sizes = [_bytes(x) // _PROBE for x in avals if hasattr(x, "shape") and x.size % _PROBE == 0]
+    sizes = [_bytes(x) // _PROBE for x in avals if _is_per_slot(x)]
     inner = [_largest_per_slot(j) for eqn in jaxpr.eqns for j in jaxprs_in_params(eqn.params)]
     return max([0, *sizes, *inner])
 
@@ -72,8 +76,19 @@ def _working_bytes(f: ElementFunction, per_slot: SlotTree, per_row: RowTree) -> 
     tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_PROBE, *x.shape[1:]), x.dtype), per_slot)
     try:
         return _largest_per_slot(jax.make_jaxpr(_on_tile(f))(tile, item_type(per_row)).jaxpr)
-    except jax.errors.ConcretizationTypeError:
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         return None
+
+
+def needs_wide_gradient(x: AnyArray) -> bool:
+    """Whether this argument should be copied for each element even beside tiles.
+
+    Within a tile, JAX adds up a half-precision gradient in half precision, except in a matrix
+    product. So that is left to the arguments that are too large to copy.
+    """
+    size = math.prod(x.shape[1:])
+    is_small = kernels.is_static(size) and size <= (4096 if x.ndim <= 2 else 64)
+    return is_small and kernels.wide_dtype(x.dtype) != x.dtype
 
 
 def choose_tiling(
@@ -81,12 +96,15 @@ def choose_tiling(
 ) -> Tiling | None:
     """None if it is better to copy a row's arguments for each element."""
     capacity, row_bytes = num_slots(per_slot), _bytes(item_type(per_row))
+    slot_bytes = _bytes(item_type(per_slot))
+    if not kernels.is_static(row_bytes, slot_bytes):
+        return None
     mean, steps = capacity / rows if rows else 0, 1
     # Wider tiles need fewer copies, but each row leaves part of its last tile unused.
     width = _power_of_two(min(max(mean / 16, min(mean, 32)), 512))
     if max(1, width - 1) * row_bytes < _SAVED and not (mean >= _LONG and row_bytes > 8):
         return None
-    slot_bytes, count = _bytes(item_type(per_slot)), kernels.num_tiles(rows, capacity, width)
+    count = kernels.num_tiles(rows, capacity, width)
     # Outside jit, each call would compile its loop again, so only a need for memory justifies one.
     limit = _AT_ONCE * (1 if kernels.is_traced(*jax.tree.leaves((per_slot, per_row))) else 16)
     working = None

@@ -1,10 +1,11 @@
 """A Ragged survives the usual ways to save it, and files from version 0.1 still open.
 
-Never regenerate a file in fixtures/. Each rows.* holds `saved()`, the other pickles hold its
-buckets under `PLAN`, and cumsum.jaxexport holds `Ragged.cumsum` for its type. For a new format,
-add a new file.
+Never regenerate a file in fixtures/. Each rows.* holds `saved()`, and functions.pickle holds each
+public function by its name. The other pickles hold the buckets of `saved()` under `PLAN`, and
+cumsum.jaxexport holds `Ragged.cumsum` for its type. For a new format, add a new file.
 """
 
+import operator
 import pickle
 import warnings
 from pathlib import Path
@@ -16,6 +17,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import ragged
 from ragged import Bucket, Bucketed, BucketPlan, Ragged
 
 # Orbax lags behind JAX's deprecations.
@@ -82,6 +84,25 @@ def test_an_exported_function_takes_and_returns_one():
     assert out.to_list() == [[], [[0, 0]], [[-1, -1], [1, 1]]]
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda r: r @ jnp.ones((r.shape[2], 2), "f4"),
+        lambda r: r @ ragged.outer_sum(r, r),
+        lambda r: r.map(jnp.multiply, r.sum()),
+        lambda r: r.map_rows(lambda row, mask: row[0]),
+        lambda r: r.log_softmax().sum(where=r > 2),
+    ],
+)
+def test_an_exported_function_may_have_a_symbolic_feature_axis(unchecked_types, f):
+    def run(x):
+        return jax.tree.leaves(f(Ragged.from_lengths(x, [3, 7])))[0]
+
+    x, spec = jnp.arange(40, dtype="f4").reshape(10, 4), jax.export.symbolic_shape("10, d")
+    exported = jax.export.export(jax.jit(run))(jax.ShapeDtypeStruct(spec, "f4"))
+    np.testing.assert_allclose(exported.call(x), run(x), rtol=1e-5)
+
+
 READERS = {
     "rows.pickle": lambda path: pickle.loads(path.read_bytes()),
     "rows.eqx": lambda path: eqx.tree_deserialise_leaves(path, blank(saved())),
@@ -106,6 +127,14 @@ def test_old_plans_and_buckets_open():
     assert eqx.tree_equal(jax.jit(Bucketed.to_ragged)(view), saved())
     assert eqx.tree_equal(bucket, view.buckets[1])
     assert bucket.values["id"].tolist() == [[2, 3, 4, 4], [0, 1, 1, 1]]
+
+
+def test_old_pickles_of_functions_open():
+    """A model may hold one, as `eqx.nn.Lambda(Ragged.mean)` does."""
+    functions = pickle.loads((FIXTURES / "functions.pickle").read_bytes())
+    assert len(functions) > 60
+    for name, function in functions.items():
+        assert function is operator.attrgetter(name)(ragged), name
 
 
 def test_an_old_exported_function_runs():

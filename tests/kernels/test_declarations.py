@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ragged import _kernels as kernels
 from ragged._kernels import rules
 from ragged._kernels.cpu import loader
-from ragged._kernels.kernel import OFFSETS, SLOTS, Kernel, Result
+from ragged._kernels.kernel import OFFSETS, PER_ROW, SLOTS, Kernel, Result
 
 from ..harness import mesh
 from . import fuzz
@@ -212,3 +212,25 @@ def test_a_result_must_state_its_conventions():
         Result("slots", like="x")
     with pytest.raises(TypeError, match="like= or type="):
         Result("rows")
+    with pytest.raises(TypeError, match="needs type="):
+        Kernel(
+            mixed,
+            arguments=dict(offsets=OFFSETS, y=PER_ROW),
+            results=[Result("slots", padding=0, like="y")],
+        )
+
+
+def test_static_parameters_may_have_any_name():
+    def scaled(offsets, x, **factors):
+        return kernels.masked(kernels.valid(offsets, len(x)), x * math.prod(factors.values()))
+
+    kernel = Kernel(
+        scaled,
+        arguments=dict(offsets=OFFSETS, x=SLOTS),
+        results=[Result("slots", padding=0, like="x")],
+        tangent=lambda out, offsets, x, dx, **factors: kernel(offsets, dx, **factors),
+        transpose=lambda ct, offsets, x, **factors: dict(x=kernel(offsets, ct, **factors)),
+    )
+    factors = dict(axis=2, dims=1, linear=1, rule=3, form=1, operands=1)
+    slope = jax.vmap(jax.grad(lambda x: kernel(BOUNDS, x, **factors).sum()))
+    assert slope(jnp.ones((2, 4))).tolist() == [[6, 6, 6, 0]] * 2

@@ -100,6 +100,14 @@ def test_a_check_whose_result_is_unused_does_not_excuse_another():
     raises_at_run_time("same offsets", model, ROWS, ROWS[::-1])
 
 
+@pytest.mark.parametrize(
+    "use",
+    [lambda a, both: (a + both).lengths, lambda a, both: (a + both.with_values(a.values)).sum()],
+)
+def test_a_skipped_comparison_keeps_the_earlier_check(use):
+    raises_at_run_time("same offsets", lambda a, b: use(a, a + b), ROWS, ROWS[::-1])
+
+
 def test_an_element_that_where_leaves_out_takes_no_share_of_a_tie():
     r = Ragged.from_rows([[-np.inf, 5.0]])
     assert_array_equal(jax.grad(lambda x: r.with_values(x).max(where=r < 0)[0])(r.values), [1, 0])

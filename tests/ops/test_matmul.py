@@ -122,6 +122,21 @@ def test_vmap_over_matrices_or_over_rows(backend):
         assert_rows(shared_matrices[k], list(map(np.matmul, rows_of(members[k]), matrices[0])))
 
 
+@pytest.mark.parametrize("shape", [(8, 4), (2, 8, 4)])
+def test_matrices_split_over_an_explicit_mesh(backend, shape):
+    r = Ragged.from_lengths(np.ones((6, 8), "f4"), [3, 3])
+    with jax.set_mesh(jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Explicit,))):
+        matrix = jax.device_put(np.ones(shape, "f4"), jax.P(*[None] * (len(shape) - 1), "d"))
+        slope = jax.jit(jax.grad(lambda m, r: (r @ m).values.sum()))(matrix, r)
+    assert_array_equal(slope, np.full(shape, 6 if len(shape) == 2 else 3))
+    assert slope.sharding.spec == matrix.sharding.spec
+
+
+def test_a_product_of_weak_types_is_weak():
+    r = Ragged.from_lengths(jnp.full((6, 8), 1.0), [2, 4])
+    assert ((r @ jnp.full((8, 8), 2.0)) + r.astype("bfloat16")).dtype == "bfloat16"
+
+
 def lowered_gradient(rows):
     r = Ragged.from_lengths(np.zeros((4096, 64), "f4"), [4096 // rows] * rows)
 

@@ -118,19 +118,32 @@ def test_records_keys_and_integers(tiled):
 
 
 def test_half_precision_gradients_accumulate_in_float32(tiled):
-    r = Ragged.from_lengths(jnp.ones(3000, "bfloat16"), [3000])
-    slope = jax.grad(lambda w: r.map(lambda x, w: x * w, w).sum(axis=None))(
-        jnp.ones((1, 64), r.dtype)
-    )
-    assert_allclose(slope.astype("f4"), 3000, rtol=2**-7)
+    r = Ragged.from_lengths(jnp.full((3000, 16), 0.1, "bfloat16"), [3000])
+
+    def loss(p):
+        out = r.map(lambda x, matrix, scale: x @ matrix + x * scale, *p)
+        return out.astype("f4").sum(axis=None)
+
+    for slope in jax.grad(loss)((jnp.ones((1, 16, 16), r.dtype), jnp.ones((1, 16), r.dtype))):
+        assert_allclose(slope.astype("f4"), 300, rtol=2**-7)
 
 
-def test_a_function_that_needs_concrete_values_still_works_outside_jit(monkeypatch):
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, one: x if one > 0 else -x,
+        lambda x, one: x[jnp.arange(5) < 9 * one],
+        lambda x, one: x * np.asarray(one * one, "f4"),
+        lambda x, one: sum(x for _ in range(one * one)),
+    ],
+)
+def test_a_function_that_needs_concrete_values_still_works_outside_jit(monkeypatch, f):
     monkeypatch.setattr(tiles, "_SAVED", 100)
     monkeypatch.setattr(tiles, "_AT_ONCE", 100)
-    (r, matrices), flag = data(), jnp.ones(())
-    out = r.map(lambda x, m: x @ m if flag > 0 else -x @ m, matrices)
-    assert_rows(out, list(map(np.matmul, rows_of(r), matrices)))
+    (r, matrices), one = data(), jnp.ones((), int)
+    assert_rows(
+        r.map(lambda x, m: f(x @ m, one), matrices), list(map(np.matmul, rows_of(r), matrices))
+    )
 
 
 @pytest.mark.optimised

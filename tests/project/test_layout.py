@@ -16,7 +16,7 @@ PACKAGE = Path(ragged.__file__).parent
 LAYERS = [
     "__init__",
     "ops",
-    "_plan",
+    "_old_paths",
     "_segments",
     "_feed",
     "_ragged",

@@ -14,7 +14,6 @@ import jax
 import jax.core
 import jax.numpy as jnp
 from jax import lax
-from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from .. import partition
@@ -95,7 +94,7 @@ def _table_transpose(
         out = _scatter_shared(batch, table.shape, *arrays)
     else:
         out = by_member()["table"]
-    return dict(table=_reshard(out.astype(table.dtype), table.sharding.spec))
+    return dict(table=out.astype(table.dtype))
 
 
 # Each row's sum of weights * table[indices].
@@ -163,14 +162,6 @@ index_range = Kernel(
     results=[Result("other", type=lambda offsets, indices: ((), jnp.int32))] * 2,
     tuned=dict(cpu=Handler("ragged_index_range")),
 )
-
-
-def _reshard(x: Array, spec: PartitionSpec) -> Array:
-    """`x`, split as `spec` says if there are explicit mesh axes."""
-    sharding = jax.typeof(x).sharding
-    if not any((*sharding.spec, *spec)):
-        return x
-    return jax.sharding.reshard(x, sharding.update(spec=spec))
 
 
 def _can_join(batch: tuple[int, ...], offsets: Array, indices: Array) -> bool:

@@ -1,0 +1,52 @@
+"""Keeps old pickles opening. They name a class or a function by the private module that held it.
+
+If you move a public function to another file, add the path that it leaves.
+"""
+
+import sys
+import types
+from typing import Any
+
+_NAMES = {
+    "_arrow": "to_arrow",
+    "_associative": "associative_scan reduce",
+    "_awkward": "to_awkward",
+    "_batches": "batches",
+    "_bins": "histogram searchsorted",
+    "_buckets": "Bucket Bucketed bucketed",
+    "_construct": "astype with_capacity with_values",
+    "_csr": "to_csr",
+    "_differences": "diff unwrap",
+    "_elementwise": "where",
+    "_gather_sum": "gather_sum",
+    "_map": "broadcast map",
+    "_padded": "to_padded",
+    "_pairs": "cartesian combinations",
+    "_plan": "BucketPlan plan_buckets",
+    "_quantile": "median quantile",
+    "_records": "zip",
+    "_reduce": "all any argmax argmin logsumexp max mean min prod std sum var",
+    "_restructure": "concat pick",
+    "_rows": "flatten to_list",
+    "_sample": "categorical",
+    "_scan": "cumlogsumexp cummax cummin cumprod cumsum log_softmax softmax",
+    "_scatter": "scatter_reduce",
+    "_segments": (
+        "segment_logsumexp segment_max segment_mean segment_min segment_prod segment_reduce "
+        "segment_softmax segment_sum"
+    ),
+    "_select": "filter first flip last take_rows",
+    "_shard": "shard",
+    "_sort": "argsort sort top_k unique",
+    "_stack": "stack unstack",
+    "_whole_rows": "map_rows scan_rows transform_rows",
+}
+
+
+def register(*owners: Any) -> None:
+    """Makes each old path importable. Each name is an attribute of one of the `owners`."""
+    for module, names in _NAMES.items():
+        path = f"{__package__}.{module}"
+        found = sys.modules.setdefault(path, types.ModuleType(path))
+        for name in names.split():
+            setattr(found, name, next(getattr(x, name) for x in owners if hasattr(x, name)))
