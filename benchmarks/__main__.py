@@ -6,6 +6,7 @@ import math
 import pkgutil
 import platform
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import jax
@@ -37,17 +38,27 @@ def line(result: Result) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def medians(runs: list[Iterable[Result]]) -> Iterator[Result]:
+    """Each line from the run in which its ratio is the median. The runs come one after another."""
+    for results in zip(*map(list, runs[:-1]), runs[-1], strict=True):
+        yield sorted(results, key=lambda result: result.ratio)[(len(runs) - 1) // 2]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each size of data")
     parser.add_argument("--seconds", type=float, default=1.0, help="time for each line")
+    parser.add_argument("--runs", type=int, default=1, help="reports the median of this many")
     parser.add_argument("--only", default="", help='a pattern for "operation, data"')
     parser.add_argument("--chart", metavar="PATH", help="where to draw the whole models")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no suite named {', '.join(sorted(unknown))}: choose from {SUITES}")
+    if args.runs < 1:
+        parser.error(f"--runs must be at least 1, but it is {args.runs}")
 
+    race = Race(args.scale, args.seconds, args.only)
     print(title := f"{hardware()}; JAX {jax.__version__}; {ragged.backend()} backend")
     for name in args.suites or SUITES:
         suite = importlib.import_module(f"{suites.__name__}.{name}")
@@ -55,7 +66,7 @@ def main() -> None:
         print("| Operation | Data | Best peer | Peer | ragged | Ratio | Goal |")
         print("|---|---|---|--:|--:|--:|--:|")
         results = []
-        for result in suite.run(Race(args.scale, args.seconds, args.only)):
+        for result in medians([suite.run(race) for _ in range(args.runs)]):
             if not math.isnan(result.ours):
                 print(line(result), flush=True)
                 results.append(result)
