@@ -6,6 +6,8 @@ from typing import Any
 
 import griffe
 
+_BINDING = re.compile(r"(?:(_property|classmethod)\()?(\w+)\.(\w+)\)?")
+
 
 class Reference(griffe.Extension):
     def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
@@ -17,8 +19,8 @@ class Reference(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         """A method is bound as `sum = reductions.sum`, which would be shown as a bare attribute."""
         cls = pkg["_ragged.Ragged"]
-        for name, member in list(cls.attributes.items()):
-            if found := re.fullmatch(r"(?:(\w+)\()?(\w+)\.(\w+)\)?", str(member.value)):
+        for name, member in [item for item in cls.members.items() if item[1].is_attribute]:
+            if found := _BINDING.fullmatch(str(member.value)):
                 function = pkg["_ragged"][found[2]].final_target[found[3]]
                 if found[1] == "_property":
                     member.docstring, member.annotation = function.docstring, function.returns
