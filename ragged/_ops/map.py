@@ -1,9 +1,11 @@
 """Running a user's function on each element."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from .. import _kernels as kernels
@@ -21,8 +23,12 @@ from .._core.fields import num_slots, values_of
 from .._core.offsets import check_fits, checked_offsets
 from .._core.run_if import run_if_any
 from .._core.user_function import as_result, require_function, sort_arguments
-from .._kernels import Offsets, RowTree, SlotTree
-from .tiles import ElementFunction, choose_tiling, map_tiles, needs_wide_gradient
+from .._kernels import AnyArray, Offsets, RowTree, SlotTree
+from .tiles import map_tiles
+from .tiling import ElementFunction, choose_tiling
+
+# Copies of a vector for each element are cheap up to this many scalars in each, or in all.
+_SHORT, _FEW = 64, 2**23
 
 _broadcast = jax.jit(kernels.broadcast, static_argnums=2)
 
@@ -58,6 +64,17 @@ def _map_slots(f: ElementFunction, offsets: Offsets, slots: SlotTree, per_row: R
     return jax.tree.map(lambda x: kernels.zero_padding(offsets, x), out)
 
 
+def _needs_wide_gradient(x: AnyArray) -> bool:
+    """Whether each element must get its own copy of this argument.
+
+    Within a tile, JAX adds up a half-precision gradient in half precision, except in a matrix
+    product. So that is left to the arguments that are too large to copy.
+    """
+    size = math.prod(x.shape[1:])
+    is_small = kernels.is_static(size) and size <= (4096 if x.ndim <= 2 else _SHORT)
+    return is_small and kernels.wide_dtype(x.dtype) != x.dtype
+
+
 def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     """Call `f(element, *args)` on each element. It returns an array or a record.
 
@@ -72,12 +89,19 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     offsets, checks = offsets_of(self), Checks()
     require_function(f, "map")
     per_slot, per_row, rebuild = sort_arguments(self, args, checks)
-    for i in [i for i, x in per_row.items() if needs_wide_gradient(x)]:
-        per_slot[i] = _broadcast(offsets, per_row.pop(i), layout.capacity(self))
-    slots = values_of(self), per_slot
+    capacity, narrow = layout.capacity(self), {}
+    for i, x in [(i, x) for i, x in per_row.items() if _needs_wide_gradient(x)]:
+        if math.prod(x.shape[1:]) <= max(_SHORT, _FEW // max(1, capacity)):
+            per_slot[i] = _broadcast(offsets, per_row.pop(i), capacity)
+        else:
+            narrow[i], per_row[i] = x.dtype, x.astype(kernels.wide_dtype(x.dtype))
+    slots = values_of(self), per_slot, jnp.ones(capacity, bool) if narrow else None
 
-    def on_element(own: tuple[Any, Any], of_row: dict[int, Any]) -> PyTree[Array]:
-        return as_result(f(own[0], *rebuild(own[1], of_row)), "The function")
+    def on_element(own: tuple[Any, Any, Any], of_row: dict[int, Any]) -> PyTree[Array]:
+        element, others, true = own
+        # Selecting by a flag per element makes the copies here, so only a few exist at a time.
+        copies = {i: kernels.masked(true, of_row[i]).astype(dtype) for i, dtype in narrow.items()}
+        return as_result(f(element, *rebuild(others, of_row | copies)), "The function")
 
     if tiling := choose_tiling(on_element, len(self), slots, per_row):
         values = map_tiles(on_element, offsets, slots, per_row, tiling)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 from ragged._ops import map as mapping
-from ragged._ops import tiles
+from ragged._ops import tiles, tiling
 
 from ..harness import assert_rows, mesh, padded_with_nan, portable_in_sweep, rows_of
 
@@ -22,10 +23,10 @@ LENGTHS = [0, 150, 1, 0, 37, 64, 0]
 @pytest.fixture(params=["at once", "in a loop"])
 def tiled(request, monkeypatch):
     """Small data takes the loop if the limits are small. Each test must use the tiles."""
-    monkeypatch.setattr(tiles, "_SAVED", 100)
+    monkeypatch.setattr(tiling, "_SAVED", 100)
     if request.param == "in a loop":
-        monkeypatch.setattr(tiles, "_AT_ONCE", 100)
-        monkeypatch.setattr(tiles, "_STEPS", 4)
+        monkeypatch.setattr(tiling, "_AT_ONCE", 100)
+        monkeypatch.setattr(tiling, "_STEPS", 4)
     steps, run = [], tiles.map_tiles
     monkeypatch.setattr(mapping, "map_tiles", lambda *xs: steps.append(xs[-1].steps) or run(*xs))
     yield
@@ -128,6 +129,63 @@ def test_half_precision_gradients_accumulate_in_float32(tiled):
         assert_allclose(slope.astype("f4"), 300, rtol=2**-7)
 
 
+def test_the_loop_sums_a_shared_half_precision_gradient_in_float32(monkeypatch):
+    monkeypatch.setattr(tiling, "_AT_ONCE", 100)
+    monkeypatch.setattr(tiling, "_STEPS", 1024)
+    r = Ragged.from_lengths(jnp.ones((2**15, 16), "bfloat16"), [32] * 1024)
+    matrices = jnp.tile(jnp.eye(16, dtype=r.dtype), (1024, 1, 1))
+
+    def loss(shared):
+        return r.map(lambda x, m: x @ m @ shared, matrices).astype("f4").sum(axis=None)
+
+    assert_array_equal(jax.jit(jax.grad(loss))(jnp.ones((16, 2), r.dtype)).astype("f4"), 2**15)
+
+
+def test_a_long_half_precision_vector_takes_little_memory_and_does_not_drift():
+    def loss(tables, r):
+        return r.map(lambda i, table: table[i], tables).astype("f4").sum(axis=None)
+
+    tables = jnp.ones((2, 4096), "bfloat16")
+    r = Ragged.from_lengths(np.ones(2**15 + 2**10, "i4"), [2**15, 2**10])
+    program = jax.jit(jax.value_and_grad(loss)).lower(tables, r).compile()
+    assert program.memory_analysis().temp_size_in_bytes < r.capacity * tables[0].nbytes / 3
+    total, slope = program(tables, r)
+    assert total == r.capacity and slope[:, 1].tolist() == [2**15, 2**10]
+    assert np.count_nonzero(slope) == 2
+
+
+@pytest.mark.parametrize("at_once", [2**23, 100], ids=["at once", "in a loop"])
+def test_a_vectorised_callback_gets_one_batch_axis(monkeypatch, at_once):
+    monkeypatch.setattr(tiling, "_SAVED", 100)
+    monkeypatch.setattr(tiling, "_AT_ONCE", at_once)
+
+    def host(x, matrices):
+        return np.sort(np.einsum("nd,ndf->nf", x, matrices), axis=1)
+
+    def f(x, matrix):
+        out = jax.ShapeDtypeStruct((5,), x.dtype)
+        return jax.pure_callback(host, out, x, matrix, vmap_method="expand_dims")
+
+    r, matrices = data()
+    expected = [np.sort(x @ m) for x, m in zip(rows_of(r), matrices, strict=True)]
+    assert_rows(jax.jit(lambda r: r.map(f, matrices))(r), expected)
+
+
+def test_an_io_callback_runs_once_for_each_slot(monkeypatch):
+    monkeypatch.setattr(tiling, "_SAVED", 100)
+    monkeypatch.setattr(tiling, "_AT_ONCE", 100)
+    (r, matrices), calls = data(capacity=sum(LENGTHS)), []
+
+    def f(x, matrix):
+        io_callback(calls.append, None, x)
+        return layer(x, matrix)
+
+    slope = jax.grad(lambda m: r.map(f, m).sum(axis=None))(matrices)
+    assert_rows(slope, list(map(slope_on_row, rows_of(r), matrices)))
+    jax.effects_barrier()
+    assert len(calls) == sum(LENGTHS)
+
+
 @pytest.mark.parametrize(
     "f",
     [
@@ -138,12 +196,23 @@ def test_half_precision_gradients_accumulate_in_float32(tiled):
     ],
 )
 def test_a_function_that_needs_concrete_values_still_works_outside_jit(monkeypatch, f):
-    monkeypatch.setattr(tiles, "_SAVED", 100)
-    monkeypatch.setattr(tiles, "_AT_ONCE", 100)
+    monkeypatch.setattr(tiling, "_SAVED", 100)
+    monkeypatch.setattr(tiling, "_AT_ONCE", 100)
     (r, matrices), one = data(), jnp.ones((), int)
     assert_rows(
         r.map(lambda x, m: f(x @ m, one), matrices), list(map(np.matmul, rows_of(r), matrices))
     )
+
+
+@jax.custom_vjp
+def clipped_product(x, w):
+    return x @ w
+
+
+clipped_product.defvjp(
+    lambda x, w: (x @ w, (x, w)),
+    lambda saved, g: (saved[1] @ g, jnp.clip(jnp.outer(saved[0], g), -1, 1)),
+)
 
 
 @pytest.mark.optimised
@@ -154,8 +223,9 @@ def test_a_function_that_needs_concrete_values_still_works_outside_jit(monkeypat
         lambda x, w: jax.nn.gelu(x @ w) @ w.T,
         lambda x, w: jnp.tanh(x[:, None] * w).sum(axis=0),
         lambda x, w: lax.cond(x[0] > 0, jnp.matmul, lambda x, w: w[0] * x[0], x, w),
+        clipped_product,
     ],
-    ids=["product", "two layers", "a matrix for each element", "branch"],
+    ids=["product", "two layers", "a matrix for each element", "branch", "own gradient"],
 )
 def test_memory_does_not_follow_tokens_times_matrix(backend, f):
     def loss(x, matrices, lengths):
