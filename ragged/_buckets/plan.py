@@ -20,6 +20,9 @@ _Vector = Int[np.ndarray, " _"]
 # Compiling for one more bucket costs about as much as calling a function 100 times on this many
 # scalars, and this many pairs of elements cost about as much as one scalar.
 _BUCKET, _PAIRS = 2**18, 32
+# A function may make each scalar into thousands, as an embedding does. So the default plan takes
+# at most this many times the fewest slots, plus this many.
+_MOST_WASTE, _SPARE = 3, 1024
 
 
 @jax.tree_util.register_static
@@ -180,7 +183,9 @@ def default_plan(lengths: Any, scalars: int) -> BucketPlan:
 
     widths, rows = _needed_widths(lengths)
     choices = itertools.islice(_cheapest(widths, rows), 8)
-    return min((BucketPlan(widths[kept[1:]], np.diff(rows[kept])) for kept in choices), key=cost)
+    plans = [BucketPlan(widths[kept[1:]], np.diff(rows[kept])) for kept in choices]
+    most = _MOST_WASTE * _num_slots(plans[-1]) + _SPARE
+    return min((plan for plan in plans if _num_slots(plan) <= most), key=cost)
 
 
 def check_size(plan: BucketPlan) -> None:

@@ -251,6 +251,7 @@ def test_bad_input_is_refused(call, error, message, unchecked_types):
     [
         (range(1, 40), (), 1, 1),
         ([3] * 20_000 + [2000], (), 2, 2),
+        ([64] + [2] * 999, (), 2, 2),
         ([10] * 5 + [3000], (), 2, 2),
         (list(range(1, 101)) * 100, (), 2, 4),
         (list(range(1, 101)) * 10, (512,), 8, 8),
