@@ -40,4 +40,4 @@ __all__ = [
     "zip",
 ]
 
-_old_paths.register(_sys.modules[__name__], ops, Ragged)
+_old_paths.register(Ragged, ops, _sys.modules[__name__])

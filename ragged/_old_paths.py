@@ -7,6 +7,7 @@ import sys
 import types
 from typing import Any
 
+# `old=new` is a function that goes by another name on the class.
 _NAMES = {
     "_arrow": "to_arrow",
     "_associative": "associative_scan reduce",
@@ -17,8 +18,13 @@ _NAMES = {
     "_construct": "astype with_capacity with_values",
     "_csr": "to_csr",
     "_differences": "diff unwrap",
-    "_elementwise": "where",
+    "_elementwise": "where matmul=__matmul__ refuse_array=__array__ refuse_bool=__bool__",
     "_gather_sum": "gather_sum",
+    "_index": "getitem=__getitem__",
+    "_layout": (
+        "batch_shape capacity dtype length=__len__ lengths ndim num_rows positions row_ids shape "
+        "total valid"
+    ),
     "_map": "broadcast map",
     "_padded": "to_padded",
     "_pairs": "cartesian combinations",
@@ -26,8 +32,9 @@ _NAMES = {
     "_quantile": "median quantile",
     "_records": "zip",
     "_reduce": "all any argmax argmin logsumexp max mean min prod std sum var",
+    "_repr": "describe=__repr__",
     "_restructure": "concat pick",
-    "_rows": "flatten to_list",
+    "_rows": "flatten iterate=__iter__ to_list",
     "_sample": "categorical",
     "_scan": "cumlogsumexp cummax cummin cumprod cumsum log_softmax softmax",
     "_scatter": "scatter_reduce",
@@ -44,9 +51,11 @@ _NAMES = {
 
 
 def register(*owners: Any) -> None:
-    """Makes each old path importable. Each name is an attribute of one of the `owners`."""
+    """Makes each old path importable. Each name comes from the first of `owners` that has it."""
     for module, names in _NAMES.items():
         path = f"{__package__}.{module}"
         found = sys.modules.setdefault(path, types.ModuleType(path))
-        for name in names.split():
-            setattr(found, name, next(getattr(x, name) for x in owners if hasattr(x, name)))
+        for entry in names.split():
+            old, _, new = entry.partition("=")
+            value = next(getattr(x, new or old) for x in owners if hasattr(x, new or old))
+            setattr(found, old, getattr(value, "fget", value))

@@ -129,10 +129,11 @@ def test_old_plans_and_buckets_open():
     assert bucket.values["id"].tolist() == [[2, 3, 4, 4], [0, 1, 1, 1]]
 
 
-def test_old_pickles_of_functions_open():
+@pytest.mark.parametrize("file", ["functions", "operators"])
+def test_old_pickles_of_functions_open(file):
     """A model may hold one, as `eqx.nn.Lambda(Ragged.mean)` does."""
-    functions = pickle.loads((FIXTURES / "functions.pickle").read_bytes())
-    assert len(functions) > 60
+    functions = pickle.loads((FIXTURES / f"{file}.pickle").read_bytes())
+    assert len(functions) > {"functions": 60, "operators": 15}[file]
     for name, function in functions.items():
         assert function is operator.attrgetter(name)(ragged), name
 
