@@ -63,7 +63,7 @@ def _share_among_ties(op: str, segments: int, primals: Any, tangents: Any) -> tu
         return out, np.zeros(out.shape, jax.dtypes.float0)
     wins = x == take(out, ids)
     ties = jax.ops.segment_sum(wins.astype(jnp.int32), ids, segments)
-    shared = jax.ops.segment_sum(masked(wins, tangents[0]), ids, segments)
+    shared = _sum(masked(wins, tangents[0]), ids, segments)
     return out, shared / jnp.maximum(ties, 1).astype(x.dtype)
 
 

@@ -92,6 +92,14 @@ def test_a_scalar_counts_and_no_ids_make_no_segments():
     assert ops.segment_max(np.zeros((0, 2)), []).shape == (0, 2)
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "logsumexp", "softmax"])
+def test_no_segments_give_no_gradient(name):
+    def loss(x):
+        return getattr(ops, f"segment_{name}")(x, np.array([1, 0]), 0).sum()
+
+    assert jax.grad(loss)(jnp.ones(2)).tolist() == [0, 0]
+
+
 def test_out_sharding():
     with jax.set_mesh(jax.make_mesh((2,), ("d",))):
         x, ids = jax.device_put((np.arange(4.0), np.array([1, 0, 1, 0])), P("d"))
