@@ -1,4 +1,4 @@
-"""The only way from a `Ragged` to the arrays in its `values`.
+"""How code outside `_core` reaches the arrays in the `values` of a `Ragged`.
 
 Operations never read `r.values`. So these functions, with `offsets_of`, are the one place that
 decides what `values` may hold when an operation gets it.

@@ -46,6 +46,11 @@ def ceil_div(a: Any, b: Any) -> Any:
     return -(-a // b)
 
 
+def running_totals(counts: Int[Operand, " n"]) -> Int32[Array, " n+1"]:
+    """Zero, and then the sum up to each count."""
+    return jnp.pad(jnp.cumsum(counts, dtype=jnp.int32), (1, 0))
+
+
 def hide_constant(x: Shaped[ArrayLike, "*shape"]) -> Shaped[Array, "*shape"]:
     """Keeps XLA from computing with a closed-over array while it compiles."""
     hidden: Any = x if is_traced(x) else lax.optimization_barrier(x)

@@ -7,7 +7,7 @@ sums, in proportion to its number of terms, and that row is then summed pairwise
 import jax.numpy as jnp
 from jaxtyping import Array, Int32, Shaped
 
-from ..arrays import Offsets, Operand, Slots, masked, take, valid
+from ..arrays import Offsets, Operand, Slots, masked, running_totals, take, valid
 from .reduce import broadcast, reduce
 
 Ids = Int32[Operand, " capacity"]
@@ -28,7 +28,7 @@ def _inside(offsets: Offsets, ids: Ids, size: int) -> Array:
 def sum_by_id(offsets: Offsets, ids: Ids, x: Slots, *, size: int) -> Shaped[Array, "{size} ..."]:
     inside, parts = _inside(offsets, ids, size), num_partial_sums(len(ids), size)
     counts = jnp.zeros(size, jnp.int32).at[masked(inside, ids, size)].add(1, mode="drop")
-    bounds = jnp.pad(jnp.cumsum(counts // _TERMS + 1, dtype=jnp.int32), (1, 0))
+    bounds = running_totals(counts // _TERMS + 1)
     first, end = take(bounds, ids), take(bounds, ids + 1)
     # A term's position chooses its partial sum, so other rows do not change its rounding.
     starts = broadcast(offsets, offsets[:-1], size=len(ids))

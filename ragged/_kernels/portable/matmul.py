@@ -7,7 +7,7 @@ work is at most one and a half times that of a single matrix, however many rows 
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-from ..arrays import Offsets, Operand, ceil_div, is_static, masked, valid
+from ..arrays import Offsets, Operand, ceil_div, is_static, masked, running_totals, valid
 from .reduce import broadcast, reduce
 from .tiles import num_tiles, resize_rows
 
@@ -28,7 +28,7 @@ def _tiles(
     widest = max(_WIDEST, min(d, f)) if is_static(d, f) else _WIDEST
     width = min(max(1, len(x) // max(1, 2 * rows)), widest)
     count = num_tiles(rows, len(x), width)
-    firsts = jnp.pad(jnp.cumsum(ceil_div(jnp.diff(offsets), width), dtype=jnp.int32), (1, 0))
+    firsts = running_totals(ceil_div(jnp.diff(offsets), width))
     slots = resize_rows(firsts * width, offsets, x, size=count * width, repeat=False)
     return firsts, slots.reshape(count, width, x.shape[1])
 

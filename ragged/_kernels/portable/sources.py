@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32, Shaped
 
-from ..arrays import Offsets, Operand, Slots, masked, take, valid
+from ..arrays import Offsets, Operand, Slots, masked, running_totals, take, valid
 from .reduce import broadcast
 
 Sources = Int32[Operand, "lists capacity"]
@@ -29,7 +29,7 @@ def combination_slots(offsets: Offsets, bounds: Offsets, *, size: tuple[int, int
     # ways that can be completed, so each level fits in the capacity.
     newest, ends, levels = bounds[:-1] - 1, bounds[1:], []
     for missing in range(n, 0, -1):
-        runs = jnp.pad(jnp.cumsum(jnp.maximum(ends - newest - missing, 0), dtype=jnp.int32), (1, 0))
+        runs = running_totals(jnp.maximum(ends - newest - missing, 0))
         inherited = jnp.arange(len(ends), dtype=jnp.int32), newest + 1 - runs[:-1], ends
         prefixes, shifts, ends = broadcast(runs, jnp.stack(inherited, 1), size=capacity).T
         newest = masked(valid(runs, capacity), shifts + slots)
