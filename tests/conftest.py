@@ -71,15 +71,19 @@ def pytest_terminal_summary(terminalreporter, config):
         )
 
 
+def _is_marked(item, *names):
+    return any(map(item.get_closest_marker, names))
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--share"):
         k, n = _share(config)
         chosen = [
-            zlib.crc32(x.nodeid.encode()) % n == k or x.get_closest_marker("optimised")
+            zlib.crc32(x.nodeid.encode()) % n == k or _is_marked(x, "optimised", "slow")
             for x in items
         ]
     else:
-        chosen = [config.getoption("--sweep") or not x.get_closest_marker("sweep") for x in items]
+        chosen = [config.getoption("--sweep") or not _is_marked(x, "sweep", "slow") for x in items]
     config.hook.pytest_deselected(
         items=[x for x, keep in zip(items, chosen, strict=True) if not keep]
     )

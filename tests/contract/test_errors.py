@@ -224,6 +224,7 @@ AT_RUN_TIME = [
 
 @pytest.mark.parametrize(("call", "good", "bad", "match"), AT_RUN_TIME)
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_bad_traced_input_raises_when_any_part_is_used(backend, call, good, bad, match):
     good, bad, match = np.array(good), np.array(bad), "(?s)" + match
     for i, _ in enumerate(jax.tree.leaves(jax.jit(call)(good))):

@@ -1,6 +1,7 @@
 """What holds for every operation, on both backends."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -66,8 +67,15 @@ def finite_elements(out):
     return jnp.where(jnp.isfinite(x) & keep.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
 
 
-@on_backends(lambda op: op.differentiable)
-def test_derivatives_to_second_order(name, backend, x64):
+MODES = itertools.product(("fwd", "rev"), ("fwd", "rev"), ("native", "portable"))
+
+
+@pytest.mark.parametrize(
+    ("name", "outer", "inner", "backend"),
+    cases(*MODES, keep=lambda op: op.differentiable),
+    indirect=["backend"],
+)
+def test_derivatives_to_second_order(name, outer, inner, backend, x64):
     rng = np.random.default_rng(0)
     r = padded_with_nan([rng.normal(size=n) for n in (3, 0, 1, 6, 0)], dtype=np.float64)
 
@@ -75,8 +83,19 @@ def test_derivatives_to_second_order(name, backend, x64):
     def f(values, offsets):
         return finite_elements(OPERATIONS[name].ours(Ragged(values, offsets)))
 
+    g = functools.partial(f, offsets=r.offsets)
+
+    def pushforward(x, dx):
+        return jax.jvp(g, (x,), (dx,))
+
+    def pullback(x):
+        out, pull = jax.vjp(g, x)
+        return pull(out)
+
     # The padding stays NaN under each perturbation, and would show in any derivative.
-    check_grads(functools.partial(f, offsets=r.offsets), (r.values,), 2, ("fwd", "rev"), eps=1e-6)
+    derivative, args = (pushforward, [r.values] * 2) if inner == "fwd" else (pullback, [r.values])
+    check_grads(g, [r.values], 1, [inner], eps=1e-6)
+    check_grads(jax.jit(derivative), args, 1, [outer], eps=1e-6)
 
 
 @on_backends(lambda op: op.differentiable)

@@ -123,6 +123,7 @@ def numbers(text):
     return [float(x) for x in re.findall(r"\d[\d.]*", text.replace(",", ""))]
 
 
+@pytest.mark.slow
 def test_dimuon_example_on_generated_events(tmp_path):
     output = run_script("examples/dimuon.py", "--events=4000", cwd=tmp_path)
     events, _, _, z_events = numbers(output)[:4]
@@ -152,6 +153,7 @@ def test_dimuon_example_on_a_file(tmp_path, dataset, name):
     assert numbers(output)[:4] == [1000, 2372, *expected]
 
 
+@pytest.mark.slow
 def test_a_cut_tuned_by_gradient_is_as_good_as_a_scan(tmp_path):
     output = run_script("examples/tune_cut.py", "--events=3000", "--steps=100", cwd=tmp_path)
     start, gradient, scan = numbers(output)[2::3]

@@ -16,6 +16,7 @@ from ..harness import run_script
         ("binned_likelihood", ["--histograms=20"], "slopes", False),
     ],
 )
+@pytest.mark.slow
 def test_runs_at_a_small_size(name, arguments, says, plots, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     assert says in run_script(f"examples/{name}.py", *arguments, cwd=tmp_path)

@@ -104,6 +104,7 @@ def test_items_may_have_padding_or_no_type():
 
 
 @pytest.mark.parametrize("key", [None, KEY], ids=["in order", "shuffled"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(tmp_path, key):
     group = pa.table({"x": Ragged.from_lengths(np.ones(50_000), [50] * 1000).to_arrow()})
 

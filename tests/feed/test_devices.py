@@ -293,6 +293,7 @@ def test_a_check_in_a_branch_waits_for_no_other_device(backend):
     )
 
 
+@pytest.mark.slow
 def test_two_processes_get_the_loss_and_gradient_of_one(tmp_path):
     rows = random_rows(0, [21, 0, 3, 5, 2, 9, 1, 4, 6])
     pq.write_table(pa.table({"x": rows}), tmp_path / "rows.parquet", row_group_size=5)
@@ -326,6 +327,7 @@ def test_two_processes_get_the_loss_and_gradient_of_one(tmp_path):
             assert_allclose([value, *slope], [loss(w), *gradient], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_example_trains_with_one_compilation(tmp_path):
     out = run_script("examples/parquet_sets.py", "--sets=4500", "--epochs=4", cwd=tmp_path)
     assert out.endswith("2 devices; compilations of the step: 1\n")

@@ -104,6 +104,7 @@ def test_a_library_built_from_other_sources_says_to_reinstall(native, tmp_path):
     assert_falls_back(point_at_copy, "built for another version")
 
 
+@pytest.mark.slow
 def test_the_build_without_avx2_agrees(native):
     files = [
         "tests/kernels/test_sizes.py",
@@ -174,6 +175,7 @@ def is_folded(f):
 
 @pytest.mark.optimised
 @on_backends()
+@pytest.mark.slow
 def test_a_closed_over_ragged_is_not_folded(backend, name):
     assert not is_folded(OPERATIONS[name].ours)
 

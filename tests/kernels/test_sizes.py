@@ -241,6 +241,7 @@ print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in parts)).hexdigest
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Needs Linux to limit the cores.")
+@pytest.mark.slow
 def test_same_bits_on_any_number_of_threads(native):
     env = os.environ | {"RAGGED_BACKEND": "native"}
     one, many = (subprocess.check_output([sys.executable, "-c", DIGEST, n], env=env) for n in "18")

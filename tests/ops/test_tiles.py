@@ -227,6 +227,7 @@ clipped_product.defvjp(
     ],
     ids=["product", "two layers", "a matrix for each element", "branch", "own gradient"],
 )
+@pytest.mark.slow
 def test_memory_does_not_follow_tokens_times_matrix(backend, f):
     def loss(x, matrices, lengths):
         return (Ragged.from_lengths(x, lengths).map(f, matrices) ** 2).sum(axis=None)
