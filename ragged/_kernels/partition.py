@@ -34,6 +34,13 @@ def reshard(x: Array, spec: PartitionSpec) -> Array:
     return jax.sharding.reshard(x, sharding.update(spec=spec))
 
 
+def join_mesh(x: Array) -> Array:
+    """`x` on the current explicit mesh. JAX cannot `vmap` a loop over an array that is on none."""
+    mesh = jax.sharding.get_abstract_mesh()
+    joins = mesh.explicit_axes and jax.typeof(x).sharding.mesh.empty
+    return jax.sharding.reshard(x, PartitionSpec()) if joins else x
+
+
 def automatic_devices(ctx: Any) -> int:
     """Among how many devices XLA may split this operation. `shard_map` has split the rest."""
     context = ctx.module_context.axis_context

@@ -21,6 +21,7 @@ from .._core.fields import num_slots
 from .._core.run_if import run_if_any
 from .._kernels import Offsets, RowTree, SlotTree, ceil_div
 from .._kernels.branch import may_have_gradient
+from .._kernels.partition import join_mesh
 from .tiling import ElementFunction, Tiling, on_tile
 
 _Tiles: TypeAlias = PyTree[Shaped[Array, "tiles width ..."]]
@@ -45,7 +46,7 @@ def _widen(x: Any) -> Any:
 def _widen_closure(f: Callable[..., Any], *like: Any) -> Callable[..., Any]:
     """`f` for a loop, which then sums the gradient of what it closes over in the wide dtype."""
     traced, shapes = jax.make_jaxpr(f, return_shape=True)(*like)
-    wide = [_widen(c) if may_have_gradient(c) else c for c in traced.consts]
+    wide = [_widen(join_mesh(c)) if may_have_gradient(c) else c for c in traced.consts]
 
     def run(*arrays: Any) -> PyTree[Array]:
         consts = [

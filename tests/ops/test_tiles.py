@@ -85,20 +85,23 @@ def test_a_member_with_no_elements_gives_no_gradient(tiled):
 def test_devices_share_the_matrices(tiled, how):
     (a, matrices), (b, _) = data(), data(LENGTHS[::-1])
 
-    def total(matrices, stack):
-        return jax.vmap(lambda r: r.map(layer, matrices).sum(axis=None))(stack).sum()
+    def total(matrices, scale, stack):
+        def one(r):
+            return r.map(lambda x, m: scale * layer(x, m), matrices).sum(axis=None)
 
-    def on_devices(matrices, stack):
-        return lax.psum(total(matrices, stack), "d")
+        return jax.vmap(one)(stack).sum()
+
+    def on_devices(matrices, scale, stack):
+        return lax.psum(total(matrices, scale, stack), "d")
 
     stack, devices = ragged.stack([a, b]), mesh()
     if how == "shard_map":
-        loss = jax.shard_map(on_devices, mesh=devices, in_specs=(P(), P("d")), out_specs=P())
+        loss = jax.shard_map(on_devices, mesh=devices, in_specs=(P(), P(), P("d")), out_specs=P())
     else:
         loss, devices = total, jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Explicit,))
     with jax.set_mesh(devices):
         found = jax.jit(jax.grad(loss))(
-            matrices, jax.device_put(stack, NamedSharding(devices, P("d")))
+            matrices, np.ones(5, "f4"), jax.device_put(stack, NamedSharding(devices, P("d")))
         )
     each = [np.array(list(map(slope_on_row, rows_of(r), matrices))) for r in (a, b)]
     assert_allclose(found, sum(each), rtol=1e-5)
