@@ -13,7 +13,7 @@ from jax.extend import core
 from jaxtyping import Array, PyTree
 
 from .._kernels import AnyArray, is_traced
-from .user_function import item_type
+from .user_function import item_type, nested_jaxprs
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,10 +55,9 @@ def _hides_data(jaxpr: Any) -> bool:
             or any(
                 len(getattr(x, "consts", ())) for x in jax.tree.leaves(list(eqn.params.values()))
             )
-            or any(map(_hides_data, core.jaxprs_in_params(eqn.params)))
         )
 
-    return any(map(hides, jaxpr.eqns))
+    return any(hides(eqn) for inner in nested_jaxprs(jaxpr) for eqn in inner.eqns)
 
 
 def compile_once(

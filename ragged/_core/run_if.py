@@ -20,16 +20,16 @@ from .._kernels import (
     zeros_like_result,
 )
 from .._kernels.branch import hoist_casts, may_have_gradient
+from .user_function import nested_jaxprs
 
 # Parts of the names of the primitives that may hang or raise on made-up input.
 _RISKY = ("while", "callback", "ffi", "check")
 
 
 def _is_harmless(jaxpr: core.Jaxpr) -> bool:
-    return not jaxpr.effects and all(
-        not any(word in eqn.primitive.name for word in _RISKY)
-        and all(map(_is_harmless, core.jaxprs_in_params(eqn.params)))
-        for eqn in jaxpr.eqns
+    return not any(
+        inner.effects or any(word in eqn.primitive.name for eqn in inner.eqns for word in _RISKY)
+        for inner in nested_jaxprs(jaxpr)
     )
 
 

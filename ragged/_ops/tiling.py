@@ -1,17 +1,17 @@
 """Choosing the tiles for `map`, from the sizes of its arguments and a trace of the function."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import JaxprEqn
 from jaxtyping import Array, PyTree
 
 from .. import _kernels as kernels
 from .._core.fields import num_slots
-from .._core.user_function import item_type
+from .._core.user_function import item_type, nested_jaxprs
 from .._kernels import RowTree, SlotTree, ceil_div
 
 # Takes one element's share of the arrays that run along slots, and its row's share of the others.
@@ -51,20 +51,14 @@ def _power_of_two(limit: float) -> int:
     return 1 << max(0, int(limit).bit_length() - 1)
 
 
-def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
-    for eqn in jaxpr.eqns:
-        yield eqn
-        for inner in jaxprs_in_params(eqn.params):
-            yield from _equations(inner)
-
-
 def _probe(f: ElementFunction, per_slot: SlotTree, per_row: RowTree) -> list[JaxprEqn] | None:
     """The equations of a function of one tile, or None if it cannot be traced."""
     tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_PROBE, *x.shape[1:]), x.dtype), per_slot)
     try:
-        return list(_equations(jax.make_jaxpr(f)(tile, item_type(per_row)).jaxpr))
+        traced = jax.make_jaxpr(f)(tile, item_type(per_row))
     except Exception:  # It may need concrete values. If it is at fault, the real call raises.
         return None
+    return [eqn for inner in nested_jaxprs(traced.jaxpr) for eqn in inner.eqns]
 
 
 def _with_pullback(f: ElementFunction) -> ElementFunction:

@@ -8,7 +8,7 @@ import numpy as np
 import ragged
 from ragged import _kernels as kernels
 from ragged._ops import map as mapping
-from ragged._ops.tiles import Tiling
+from ragged._ops.tiling import Tiling
 
 from . import Operation
 
