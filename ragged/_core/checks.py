@@ -57,10 +57,15 @@ def unguarded(offsets: Any) -> Any:
 
 
 class Checks:
-    """The checks of one operation. Its result must go through `guard`."""
+    """The checks of one operation. Its result must go through `guard`.
 
-    def __init__(self) -> None:
+    `jax.export` refuses a function with a run-time check, but leaves out the `exportable` ones.
+    Those are for operations that users can export without `checks=False`.
+    """
+
+    def __init__(self, *, exportable: bool = False) -> None:
         self._ok: Any = True
+        self._exportable = exportable
 
     def fail_if(self, bad: Any, error: type[Exception], message: str, **numbers: Any) -> None:
         """Fails if any of `bad`, a scalar or a vector, is true.
@@ -79,7 +84,7 @@ class Checks:
             message = message.format(**(numbers | fields))
             failed, reported = _first_bad(self._ok, bad, list(arrays.values()))
             # Not jitted: in shard_map, the devices cannot fail together from a nested function.
-            self._ok = runtime_check(failed, reported, message)
+            self._ok = runtime_check(failed, reported, message, self._exportable)
 
     def inherit(self, offsets: Any) -> None:
         """Also fails if the checks that guard these offsets do."""

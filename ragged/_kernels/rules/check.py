@@ -11,14 +11,15 @@ from ..portable import check as portable
 
 
 def runtime_check(
-    bad: Bool[Array, ""], numbers: Int32[Array, " count"], message: str
+    bad: Bool[Array, ""], numbers: Int32[Array, " count"], message: str, exportable: bool = False
 ) -> Bool[Array, ""]:
     """True, or a run-time error with `message.format(*numbers)` if `bad`.
 
-    The check runs only if something depends on its result.
+    The check runs only if something depends on its result. `jax.export` cannot hold a check, so
+    it leaves out one that is `exportable`, and refuses any other.
     """
-    backend = config.requested_backend()
-    return primitives.bind(_joint_check_p, bad, numbers, message=message, backend=backend)[0]
+    params = dict(message=message, exportable=exportable, backend=config.requested_backend())
+    return primitives.bind(_joint_check_p, bad, numbers, **params)[0]
 
 
 def _result_types(bad: Any, numbers: Any, **params: Any) -> list[Any]:
@@ -36,8 +37,10 @@ def _lower_portable(ctx: Any, *operands: Any, message: str) -> Any:
     )
 
 
-def _lower_joint(ctx: Any, *operands: Any, **params: Any) -> Any:
+def _lower_joint(ctx: Any, *operands: Any, exportable: bool, **params: Any) -> Any:
     """The check, such that all devices fail together."""
+    if exportable and primitives.is_exporting(ctx):
+        return primitives.lower_function(lambda bad, _: [bad | True], ctx, *operands)
 
     def check_alone(*arrays: Any) -> Array:
         return _check_p.bind(*arrays, **params)[0]
