@@ -6,7 +6,7 @@ one buffer of equal chunks, and a loop picks each chunk's width at run time, or 
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from .._kernels import (
     branch,
     broadcast,
     ceil_div,
+    is_static,
     mapped_like,
     masked_tree,
     resize,
@@ -28,6 +29,7 @@ from .._kernels import (
     varying_axes,
     zeros_like_result,
 )
+from .._kernels.casts import hoist_casts
 from .by_plan import BucketFunction, RowData, by_plan, stop_gradient_unless
 from .plan import BucketPlan
 from .view import RowOrder, RowVector, join_places, read_rows, sort_rows
@@ -35,10 +37,21 @@ from .view import RowOrder, RowVector, join_places, read_rows, sort_rows
 # The capacity is about this many chunks. Fewer waste more work in the last chunk of each width.
 # More cost more steps, each of which adds to the gradient of every parameter.
 _CHUNKS = 64
-# A chunk has places for this share of the rows.
-_ROW_SHARE = 16
+# A chunk has places for this share of the rows. To save memory, that is halved up to so many times.
+_ROW_SHARE, _HALVINGS = 16, 6
+# The halving stops within this factor of the least memory, plus this many bytes.
+_SLACK, _SPARE = 1.2, 2**24
+# The bytes that the mask and the indices take per slot.
+_INDICES = 8
 # A chunk of this many slots is cheap at any capacity.
 _SMALL = 2048
+
+
+class _Sizes(NamedTuple):
+    """The bytes that the function takes and returns, per slot and per row."""
+
+    slot: int
+    row: int
 
 
 class _ChunkLayout(NamedTuple):
@@ -51,16 +64,53 @@ class _ChunkLayout(NamedTuple):
     chunks: int  # Enough for any lengths.
 
 
-def _chunk_layout(first: int, strides: tuple[int, ...], rows: int, capacity: int) -> _ChunkLayout:
-    slots = strides[0] * max(1, ceil_div(capacity, _CHUNKS * strides[0]))
-    places = min(slots // strides[-1], ceil_div(rows, _ROW_SHARE))
+def _with_places(
+    first: int, strides: tuple[int, ...], rows: int, capacity: int, places: int
+) -> _ChunkLayout:
+    slots = strides[0] * min(places, max(1, ceil_div(capacity, _CHUNKS * strides[0])))
+    places = min(slots // strides[-1], places)
     if strides[-1] > 1:  # Few rows can be so long.
         rows = min(rows, 2 * capacity // strides[-1])
     # A row takes one place, or under twice its length in slots. Each kind has one partial chunk.
-    chunks = min(rows, ceil_div(rows, places) + ceil_div(2 * capacity, slots) + len(strides))
-    as_size(chunks * slots, "With max_length alone, the number of padded slots")
+    by_slots = ceil_div(2 * capacity, slots) if slots < places * strides[0] else 0
+    chunks = min(rows, ceil_div(rows, places) + by_slots + len(strides))
     return _ChunkLayout(
         first, strides, tuple(min(places, slots // s) for s in strides), slots, chunks
+    )
+
+
+def _chunk_layout(
+    first: int, strides: tuple[int, ...], rows: int, capacity: int, sizes: _Sizes
+) -> _ChunkLayout:
+    """Unused places take memory. If they would take much, more chunks have fewer places each."""
+
+    def memory(layout: _ChunkLayout) -> int:
+        return layout.chunks * (layout.slots * sizes.slot + layout.counts[-1] * sizes.row)
+
+    shares = (_ROW_SHARE << k for k in range(_HALVINGS + 1))
+    layouts = [_with_places(first, strides, rows, capacity, ceil_div(rows, n)) for n in shares]
+    enough = _SLACK * min(map(memory, layouts)) + _SPARE
+    layout = next(layout for layout in layouts if memory(layout) <= enough)
+    as_size(layout.chunks * layout.slots, "With max_length alone, the number of padded slots")
+    return layout
+
+
+def _sizes(function: BucketFunction, data: RowData) -> _Sizes:
+    def one(tree: Any, ones: int) -> Any:
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((1,) * ones + x.shape[1:], x.dtype), tree
+        )
+
+    def count(tree: Any) -> int:
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree) if is_static(x.size))
+
+    bucket = RowData(one(data.per_slot, 2), one(data.per_row, 1))
+    try:
+        out = jax.eval_shape(function, bucket, jax.ShapeDtypeStruct((1, 1), bool))
+    except Exception:  # The real call raises, and says at which width.
+        out = bucket
+    return _Sizes(
+        _INDICES + count((bucket.per_slot, out.per_slot)), count((bucket.per_row, out.per_row))
     )
 
 
@@ -142,7 +192,7 @@ def _skippable(
     """In shard_map each device takes its own branches, so no gradient's psum may lie in one."""
     if not (axes := varying_axes(chunks[0])):
         return function
-    if safe := branch.hoist_casts(function, axes, *jax.tree.map(lambda x: x[0], chunks[1:])):
+    if safe := hoist_casts(function, axes, *jax.tree.map(lambda x: x[0], chunks[1:])):
         return safe
     raise ValueError(
         "In shard_map, max_length alone cannot serve a function that uses a replicated array in a "
@@ -160,21 +210,22 @@ def by_max_length(
         return by_plan(function, offsets, data, BucketPlan([], []), skip_empty)
     max_length = max(1, min(max_length, capacity))
     strides = tuple(2**k for k in reversed(range((max_length - 1).bit_length() + 1)))
-    sorting = _sort(offsets, strides, skip_empty)
+    sorting, sizes = _sort(offsets, strides, skip_empty), _sizes(function, data)
 
     def run(layout: _ChunkLayout) -> RowData:
         # Without the inner checkpoints, each step would fill in residuals for every width. Without
         # the outer one, the loop would store a copy of the function's parameters for each step.
         checkpoint = functools.partial(jax.checkpoint, prevent_cse=False)
         filled, places, starts = _fill(offsets, data, sorting, layout)
-        branches: list[Callable[..., RowData]] = [
-            checkpoint(
-                _skippable(functools.partial(_on_chunk, function, layout, kind, max_length), filled)
-            )
-            for kind in range(len(layout.strides))
-        ]
+
+        def case(kind: int) -> Callable[..., RowData]:
+            f = _skippable(functools.partial(_on_chunk, function, layout, kind, max_length), filled)
+            return checkpoint(lambda tag, *chunk: branch.in_own_case(tag == kind + 1, f, *chunk))
+
+        branches = list(map(case, range(len(layout.strides))))
         branches.append(functools.partial(zeros_like_result, branches[0]))
-        step = checkpoint(lambda chunk: lax.switch(chunk[0], branches, *chunk[1:]))
+        # No case has the tag 0, because a gradient hands zeros to the cases that did not run.
+        step = checkpoint(lambda chunk: lax.switch(chunk[0], branches, chunk[0] + 1, *chunk[1:]))
         per_slot, per_row = join_places([lax.map(step, filled)], 2)
         return RowData(copy_runs(offsets, per_slot, starts, capacity), take_tree(per_row, places))
 
@@ -182,11 +233,11 @@ def by_max_length(
     # loop of their own, which costs little unless there are any.
     long = sum(stride > max(_SMALL, 2 * capacity // _CHUNKS) for stride in strides)
     if long < 2:
-        return run(_chunk_layout(0, strides, rows, capacity))
-    out = run(_chunk_layout(long, strides[long:], rows, capacity))
+        return run(_chunk_layout(0, strides, rows, capacity, sizes))
+    out = run(_chunk_layout(long, strides[long:], rows, capacity, sizes))
 
     def add_long_rows() -> RowData:
-        per_slot, per_row = run(_chunk_layout(0, strides[:long], rows, capacity))
+        per_slot, per_row = run(_chunk_layout(0, strides[:long], rows, capacity, sizes))
         chosen = sorting.kinds < long
         slots = broadcast(offsets, chosen, capacity)
         return RowData(

@@ -14,6 +14,7 @@ from .._core.base import ArrayOrRecord, Ragged, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.compile_once import compile_once
 from .._core.fields import values_of
+from .._core.mirror import mirrored
 from .._core.user_function import (
     as_result,
     describe,
@@ -23,7 +24,9 @@ from .._core.user_function import (
     row_fills,
     sort_arguments,
 )
-from .._kernels import Offsets, RowTree, branch, is_static, is_traced, masked_tree
+from .._kernels import Offsets, RowTree, is_static, is_traced, masked_tree
+from .._kernels.casts import cast_before_loop
+from .._kernels.serial import without_blocking
 from .by_max_length import by_max_length
 from .by_plan import BucketFunction, RowData, by_plan
 from .plan import BucketPlan, check_plan, check_size, default_plan
@@ -79,12 +82,22 @@ def _prepare(
     """The arrays among the arguments, and `f` as a function of one row's share of them."""
     require_function(f, name)
     per_slot, per_row, rebuild = sort_arguments(r, args, checks)
+    f = mirrored(f)
 
     def call(row: RowData, mask: Bool[Array, " width"]) -> PyTree[Array]:
         values, others = row.per_slot
         return as_result(f(values, mask, *rebuild(others, row.per_row)), "f")
 
     return RowData((values_of(r), per_slot), per_row), call
+
+
+def _on_each_row(on_row: Callable[[RowData, Array], RowData]) -> BucketFunction:
+    def on_bucket(bucket: RowData, mask: Array) -> RowData:
+        # Outside jit each step runs alone, and the function may need concrete values.
+        eager = not is_traced(mask, *jax.tree.leaves(bucket))
+        return (jax.vmap(on_row) if eager else without_blocking(jax.vmap(on_row)))(bucket, mask)
+
+    return on_bucket
 
 
 class _OneType:
@@ -142,7 +155,7 @@ def map_rows(
         same.check(len(mask), out := call(row, mask))
         return RowData(None, out)
 
-    skip, function = fill is not None, jax.vmap(on_row)
+    skip, function = fill is not None, _on_each_row(on_row)
     out = _run(
         "map_rows", function, offsets, data, plan, max_length, checks, skip_empty=skip
     ).per_row
@@ -178,7 +191,7 @@ def transform_rows(
         same.check(len(mask), item_type(out))
         return RowData(out, None)
 
-    function = jax.vmap(on_row)
+    function = _on_each_row(on_row)
     out = _run("transform_rows", function, offsets, data, plan, max_length, checks, skip_empty=True)
     return checks.guard_rows(self, out.per_slot)
 
@@ -190,7 +203,7 @@ def _scan_row(
     # domain of `step`, and give its parameters a gradient of 0 * NaN.
     first = jax.tree.map(lambda x: x[-1 if reverse else 0], row.per_slot)
     repeat = lax.stop_gradient((row.per_row, first))
-    step = branch.cast_before_loop(step, *repeat)
+    step = cast_before_loop(step, *repeat)
 
     def choose(real: Array, a: PyTree[Array], b: PyTree[Array]) -> PyTree[Array]:
         return jax.tree.map(lambda x, y: jnp.where(real, x, y), a, b)
@@ -210,7 +223,7 @@ def _scan_row(
 
 
 def _scan_bucket(step: Callable[..., Any], reverse: bool, bucket: RowData, mask: Array) -> RowData:
-    return jax.vmap(lambda *row: _scan_row(step, reverse, *row))(bucket, mask)
+    return without_blocking(jax.vmap(lambda *row: _scan_row(step, reverse, *row)))(bucket, mask)
 
 
 def scan_rows(

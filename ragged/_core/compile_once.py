@@ -1,63 +1,34 @@
-"""Compiling an eager call once for each function that a user passes to it."""
+"""Compiling an eager call once for each function that a user passes to it, and keeping no more."""
 
-import dataclasses
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
-import jax.core
-import jax.numpy as jnp
-from jax.extend import core
 from jaxtyping import Array, PyTree
 
 from .._kernels import AnyArray, is_traced
-from .user_function import item_type, nested_jaxprs
+from .._kernels.traces import Traced, fingerprint, trace
+from .mirror import mirrored
+from .user_function import item_type
+
+# A program lives while the function does, and the latest lives until the next. So a bound method
+# or a lambda, which is a new object in each call, compiles once in a loop.
+_Programs = dict[Hashable, tuple[Hashable, Callable[..., Any]]]
+_by_function: weakref.WeakKeyDictionary[Any, _Programs] = weakref.WeakKeyDictionary()
+_latest: _Programs = {}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Trace:
-    """A function as it is now. Its identity alone would miss a change in what it closes over."""
+def _compile(worker: Callable[..., Any], option: Hashable, traced: Traced) -> Callable[..., Any]:
+    bare = traced._replace(consts=[])
 
-    source: weakref.ref[Callable[..., Any]]
-    text: str
-    jaxpr: Any
-    structure: Any
+    @jax.jit
+    def run(consts: list[Array], *args: Any) -> Any:
+        return worker(bare._replace(consts=consts), option, *args)
 
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Trace) or self.source() is None:
-            return self is other
-        return self.source() is other.source() and self.text == other.text
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _replay(
-    worker: Callable[..., Any], option: Hashable, trace: _Trace, constants: list[Array], *args: Any
-) -> Any:
-    def function(*operands: PyTree[Array]) -> Any:
-        out = jax.core.eval_jaxpr(trace.jaxpr, constants, *jax.tree.leaves(operands))
-        return trace.structure.unflatten(out)
-
-    return worker(function, option, *args)
-
-
-def _hides_data(jaxpr: Any) -> bool:
-    """Whether its text leaves something out: an inner function's constants, or a callback."""
-
-    def hides(eqn: Any) -> bool:
-        return (
-            "callback" in eqn.primitive.name
-            or any(isinstance(x, core.Literal) and jnp.ndim(x.val) for x in eqn.invars)
-            or any(
-                len(getattr(x, "consts", ())) for x in jax.tree.leaves(list(eqn.params.values()))
-            )
-        )
-
-    return any(hides(eqn) for inner in nested_jaxprs(jaxpr) for eqn in inner.eqns)
+    return run
 
 
 def compile_once(
@@ -65,21 +36,24 @@ def compile_once(
 ) -> Callable[..., Any]:
     """`partial(worker, f, option)`, where the worker calls `f` on one item of each of `operands`.
 
-    Outside `jit`, the worker's loops would be compiled again in each call. Here they are compiled
-    once for each `f`, whose closed-over arrays become arguments.
+    Outside `jit`, JAX would compile the worker's loops in each call, and keep them all. Here the
+    arrays that `f` closes over become arguments. `f` is traced each time, as they may have changed.
     """
-    direct = functools.partial(worker, f, option)
-    if is_traced(*jax.tree.leaves(operands)):
-        return direct
-    try:
-        source = weakref.ref(f)
-    except TypeError:
-        return direct
-    # A new lambda, because JAX would reuse its last trace of `f`.
-    closed, out = jax.make_jaxpr(lambda *xs: f(*xs), return_shape=True)(*item_type(operands))
-    if is_traced(*closed.consts) or _hides_data(closed.jaxpr):
-        return direct
-    trace = _Trace(source, str(closed.jaxpr), closed.jaxpr, jax.tree.structure(out))
-    replay = functools.partial(_replay, worker, option, trace, closed.consts)
+    mirror, types = mirrored(f), item_type(operands)
+    direct = functools.partial(worker, mirror, option)
+
+    @functools.cache
+    def compiled() -> Callable[..., Any]:
+        traced = trace(mirror, *types)
+        if is_traced(*traced.consts):
+            return direct
+        key, found, own = (worker, option), (fingerprint(traced.jaxpr), traced.structure), {}
+        with contextlib.suppress(TypeError):  # Not every function has a hash or a weak reference.
+            own = _by_function.setdefault(f, own)
+        known = dict(programs[key] for programs in (own, _latest) if key in programs)
+        program = known.get(found) or _compile(worker, option, traced)
+        own[key] = _latest[key] = found, program
+        return functools.partial(program, traced.consts)
+
     # The trace has no casts between mesh axes, which operands in shard_map would need.
-    return lambda *args: (direct if is_traced(*jax.tree.leaves(args)) else replay)(*args)
+    return lambda *args: (direct if is_traced(*jax.tree.leaves(args)) else compiled())(*args)

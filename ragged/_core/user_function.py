@@ -1,13 +1,11 @@
 """Calling a user's function: sorting its arguments, and checking what it returns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.core
 import jax.numpy as jnp
-from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import Array, PyTree
 
 from .._kernels import AnyArray
@@ -110,11 +108,3 @@ def row_fills(fill: Any, values: PyTree[Array], name: str) -> PyTree[AnyArray]:
 def item_type(arrays: PyTree[AnyArray]) -> PyTree[jax.ShapeDtypeStruct]:
     """The type of one item along the first axis."""
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), arrays)
-
-
-def nested_jaxprs(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
-    """A function's trace, and those of its loops, branches and inner calls at any depth."""
-    yield jaxpr
-    for eqn in jaxpr.eqns:
-        for inner in jaxprs_in_params(eqn.params):
-            yield from nested_jaxprs(inner)

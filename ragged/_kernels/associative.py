@@ -23,6 +23,7 @@ from .arrays import (
     valid,
     zeros_like_result,
 )
+from .casts import cast_before_loop
 from .portable.blocked_scan import MIN_WIDTH, Extend, blocked_scan, scan_each_block
 
 Combine = Callable[[PyTree[Array], PyTree[Array]], PyTree[Array]]
@@ -54,7 +55,7 @@ def _with_real_pair(
 
     def combine_rows(xs: SlotTree) -> PyTree[Array]:
         pair = lax.stop_gradient((take_tree(xs, second - 1), take_tree(xs, second)))
-        safe = branch.cast_before_loop(combine, *pair)
+        safe = cast_before_loop(combine, *pair)
 
         def extend(before: PyTree[Array], x: PyTree[Array], alone: Array) -> PyTree[Array]:
             return masked_tree(alone, x, jax.vmap(safe)(*masked_tree(~alone, (before, x), pair)))

@@ -1,136 +1,105 @@
-"""A branch that only some devices of a `shard_map` take.
+"""Running a user's function only where it has real input.
 
-Where a replicated parameter first meets a device's own data, JAX casts it to varying, and the
-gradient of that cast is a `psum`. Inside `lax.cond`, a device that skips the branch would
-never join it. `vmap` of such a branch fails outright. So the cast must come before the branch.
+`lax.cond` alone is not enough. Under `vmap` it runs both sides for every member, and in `shard_map`
+it can hold a `psum` or a check that only some devices reach.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jax.extend.core import Literal
-from jax.extend.core.primitives import jit_p
 from jaxtyping import Array, ArrayLike, Bool, PyTree
 
-from .arrays import is_traced
-from .partition import vary, varying_axes
+from .arrays import Offsets, is_traced, masked, masked_tree, zeros_like_result
+from .borrow import borrow, for_any_member
+from .casts import hoist_casts, may_have_gradient, varied
+from .deferred_checks import defer_checks
+from .harmless import is_harmless
+from .partition import is_split, vary, varying_axes
+from .primitives import linear_stop_gradient
+from .traces import Traced, trace
+
+Function = Callable[..., PyTree]
 
 
-class _Early(NamedTuple):
-    """A value that is known before the branch. If `outer`, it may have a gradient."""
-
-    value: Any
-    outer: bool
-
-
-class _CastCannotMove(Exception):
-    """A loop, a branch or a custom derivative takes both replicated and varying values."""
+def _trace_for(needed: Any, f: Function, operands: Any) -> tuple[Traced | None, Any]:
+    """The trace and its operands. It is None if every device of a `shard_map` must run `f`."""
+    if not (axes := varying_axes(needed)):
+        return trace(f, *operands), operands
+    operands = jax.tree.map(lambda x: vary(x, axes), operands)
+    safe = hoist_casts(f, axes, *operands)
+    return safe and trace(safe, *operands), operands
 
 
-def may_have_gradient(x: Any) -> bool:
-    return is_traced(x) and jnp.issubdtype(x.dtype, jnp.inexact)
+def _branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
+    """`f(*operands)` in a branch of its own. Unless `needed`, the result is unspecified."""
+    f, finish = defer_checks(f, *operands) if varying_axes(needed) else (f, lambda out: out)
+    inputs = f.consts, operands
+    # Members on several devices would have to send each other data, so they do only if they must.
+    if not (is_split(needed) and is_harmless(f.jaxpr)):
+        inputs, needed = borrow(needed, inputs), for_any_member(needed)
 
+    def run(consts: list[Any], operands: Any) -> PyTree[Array]:
+        return f._replace(consts=consts)(*operands)
 
-def _apply(eqn: Any, *operands: Any) -> list[Any]:
-    with eqn.ctx.manager:
-        out = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
-    return out if eqn.primitive.multiple_results else [out]
-
-
-def _varied(f: Callable[..., PyTree], axes: frozenset[Any]) -> Callable[..., PyTree[Array]]:
-    return lambda *operands: jax.tree.map(lambda x: vary(x, axes), f(*operands))
-
-
-def _hoist(
-    closed: Any, arguments: Sequence[_Early | None], axes: frozenset[Any]
-) -> tuple[list[_Early | None], Callable[..., list[Any]]]:
-    """Computes all that needs no varying value. Returns such results, and the whole function."""
-    jaxpr = closed.jaxpr
-    consts = [
-        None if axes <= varying_axes(x) else _Early(x, may_have_gradient(x)) for x in closed.consts
-    ]
-    early = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *arguments], strict=True))
-
-    def known(variables: Sequence[Any]) -> list[_Early | None]:
-        return [_Early(v.val, False) if isinstance(v, Literal) else early.get(v) for v in variables]
-
-    def prepare(eqn: Any) -> Callable[..., list[Any]]:
-        given = known(eqn.invars)
-        outer = [x.value for x in given if x and x.outer]
-        if all(given) and not eqn.effects:
-            outs = _apply(eqn, *(x.value for x in given if x))
-            early.update(zip(eqn.outvars, (_Early(x, bool(outer)) for x in outs), strict=True))
-            if outer:
-                return lambda *_: outs
-        elif eqn.primitive is jit_p and outer:
-            results, step = _hoist(eqn.params["jaxpr"], given, axes)
-            early.update(zip(eqn.outvars, results, strict=True))
-            return step
-        elif not all(axes <= varying_axes(x) for x in outer):
-            raise _CastCannotMove
-        return lambda *operands: _apply(eqn, *operands)
-
-    steps = [prepare(eqn) for eqn in jaxpr.eqns]
-
-    def resume(*operands: Any) -> list[Any]:
-        values = dict(
-            zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True)
-        )
-
-        def read(variables: Sequence[Any]) -> list[Any]:
-            return [v.val if isinstance(v, Literal) else values[v] for v in variables]
-
-        for eqn, step in zip(jaxpr.eqns, steps, strict=True):
-            values.update(zip(eqn.outvars, step(*read(eqn.invars)), strict=True))
-        return read(jaxpr.outvars)
-
-    return known(jaxpr.outvars), resume
-
-
-def hoist_casts(
-    f: Callable[..., PyTree], axes: frozenset[Any], *operands: Any
-) -> Callable[..., PyTree[Array]] | None:
-    """`f`, for operands like these, such that all it closes over varies along `axes`.
-
-    The operands must vary already. The result is None if the casts cannot be moved out of `f`.
-    """
-    closed, shapes = jax.make_jaxpr(_varied(f, axes), return_shape=True)(*operands)
-    try:
-        _, resume = _hoist(closed, [None] * len(closed.jaxpr.invars), axes)
-    except _CastCannotMove:
-        return None
-    return lambda *xs: jax.tree.unflatten(jax.tree.structure(shapes), resume(*jax.tree.leaves(xs)))
-
-
-def cast_before_loop(f: Callable[..., PyTree], *operands: Any) -> Callable[..., PyTree]:
-    """`f`, to be called in a loop on operands like these. A cast inside a loop cannot be moved."""
-    if not (axes := frozenset().union(*map(varying_axes, jax.tree.leaves(operands)))):
-        return f
-
-    def varied(xs: Any) -> Any:
-        return jax.tree.map(lambda x: vary(x, axes), xs)
-
-    safe = hoist_casts(f, axes, *varied(operands))
-    return f if safe is None else lambda *xs: safe(*varied(xs))
+    return finish(lax.cond(needed, run, lambda *xs: zeros_like_result(run, *xs), *inputs))
 
 
 def cond(
-    taken: Bool[ArrayLike, ""],
-    run: Callable[..., PyTree],
-    skip: Callable[..., PyTree],
-    *operands: Any,
+    taken: Bool[ArrayLike, ""], run: Function, skip: Function, *operands: Any
 ) -> PyTree[Array]:
-    """`lax.cond`, where `run` may close over parameters that `shard_map` replicates.
+    """`lax.cond`, where `run` holds a user's function and `skip` is cheap.
 
-    If their casts cannot be moved out, `run` runs everywhere and its result is dropped. So a
-    NaN in a skipped `run` can then reach the gradient of those parameters.
+    In `shard_map`, if the casts of replicated parameters cannot be moved out, `run` runs everywhere
+    and its result is dropped. So a NaN in it can then reach the gradient of those parameters.
     """
-    if not (axes := varying_axes(taken)):
-        return lax.cond(taken, run, skip, *operands)
-    operands, skip = jax.tree.map(lambda x: vary(x, axes), operands), _varied(skip, axes)
-    if safe := hoist_casts(run, axes, *operands):
-        return lax.cond(taken, safe, skip, *operands)
-    return jax.tree.map(lambda a, b: jnp.where(taken, a, b), run(*operands), skip(*operands))
+    traced, operands = _trace_for(taken, run, operands)
+    out = run(*operands) if traced is None else _branch(taken, traced, operands)
+    return masked_tree(jnp.asarray(taken), out, varied(skip, varying_axes(taken))(*operands))
+
+
+def skip_unless(needed: Bool[ArrayLike, ""], f: Function, *operands: Any) -> PyTree[Array]:
+    """`f(*operands)`, which is skipped unless `needed`. The caller then masks the result."""
+    traced, operands = _trace_for(needed, f, operands)
+    return f(*operands) if traced is None else _branch(needed, traced, operands)
+
+
+def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
+    """As `skip_unless`, but a harmless `f` runs in any case, and only its gradient is dropped.
+
+    XLA fuses nothing across a branch, and stores every intermediate of `f` for the gradient. That
+    takes several times as long.
+    """
+    traced, operands = _trace_for(needed, f, operands)
+    if traced is None:
+        return f(*operands)
+    if not is_harmless(traced.jaxpr):
+        return _branch(needed, traced, operands)
+
+    def gate(x: Any) -> Any:
+        return masked(needed, x, linear_stop_gradient(x)) if may_have_gradient(x) else x
+
+    if is_split(needed):
+        consts = list(map(gate, traced.consts))
+    else:
+        consts, operands = borrow(needed, traced.consts, gate=True), borrow(needed, operands)
+    return traced._replace(consts=consts)(*operands)
+
+
+def run_if_any(offsets: Offsets, f: Function, *operands: Any) -> PyTree[Array]:
+    """As `run_if`, where `f` is needed if there is any element."""
+    if is_traced(offsets):
+        return run_if(offsets[-1] > 0, f, *operands)
+    return f(*operands) if np.asarray(offsets)[-1] > 0 else zeros_like_result(f, *operands)
+
+
+def in_own_case(chosen: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
+    """`f(*operands)`, for a case of `lax.switch`, all of which run under `vmap`.
+
+    The casts of `shard_map` must already lie outside the switch.
+    """
+    traced = trace(f, *operands)
+    return traced(*operands) if is_harmless(traced.jaxpr) else _branch(chosen, traced, operands)

@@ -55,6 +55,12 @@ def mesh_of(avals: Sequence[Any]) -> AbstractMesh:
     return next((mesh for mesh in meshes if not mesh.empty), meshes[0])
 
 
+def is_split(x: Any) -> bool:
+    """Whether the members of a `vmap` around `x` may lie on different devices."""
+    mesh = mesh_of([jax.typeof(x)])
+    return any(size > 1 for axis, size in mesh.shape.items() if axis not in mesh.manual_axes)
+
+
 def _sharding_rule(shapes: Sequence[Sequence[int]], num_operands: int, num_batch_axes: int) -> Any:
     """Shardy's rule for operands, and then results, that have only their batch axes in common."""
 
@@ -118,21 +124,6 @@ def lower_call(target: str, ctx: Any, /, *operands: Any, **attributes: Any) -> A
     split_ctx = ctx.replace(avals_in=inputs, avals_out=outputs)
     results = lower(split_ctx, *map(to_split, operands), **attributes)
     return list(map(from_split, results, ctx.avals_out))
-
-
-def axes_in_step(ctx: Any) -> tuple[Any, ...]:
-    """The axes of `shard_map` along which every device is sure to reach this operation.
-
-    That holds directly in its body. A branch or a loop may run on some devices only, and a
-    nested function may be called from one.
-    """
-    here: Any = ir.InsertionPoint.current
-    parent = here.block.owner
-    if parent.operation.name != "sdy.manual_computation":
-        return ()
-    context = ctx.module_context.axis_context
-    names = str(parent.attributes["manual_axes"])
-    return tuple(a for a, n in context.mesh.shape.items() if n > 1 and f'"{a}"' in names)
 
 
 def fail_together(

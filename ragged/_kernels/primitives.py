@@ -12,8 +12,8 @@ import jax
 import jax.core
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, xla
+from jax.extend.core import Jaxpr, Primitive
+from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
@@ -72,6 +72,33 @@ def new_primitive(name: str, result_types: Callable[..., Any], shared: Sequence[
 
     batching.fancy_primitive_batchers[primitive] = batch
     return primitive
+
+
+def new_plain_primitive(
+    name: str, types: Callable[..., Any], plain: Callable[..., Any], batch: Callable[..., Any]
+) -> Primitive:
+    """A primitive that runs as `plain`, and exists for its rules. Each gives a list of results.
+
+    `batch(axis, operands, dims, **params)` gives the results of a `vmap`, and their mapped axes.
+    """
+    primitive = Primitive(f"ragged_{name}")
+    primitive.multiple_results = True
+    primitive.def_impl(plain)
+    primitive.def_abstract_eval(types)
+
+    def batch_if_mapped(axis: Any, operands: Any, dims: Sequence[Any], /, **params: Any) -> Any:
+        if any(dim is not None for dim in dims):
+            return batch(axis, operands, dims, **params)
+        results = primitive.bind(*operands, **params)
+        return results, [None] * len(results)
+
+    batching.fancy_primitive_batchers[primitive] = batch_if_mapped
+    mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results=True))
+    return primitive
+
+
+def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
+    return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
 
 
 def lower_function(function: Callable[..., Sequence[Array]], ctx: Any, *operands: Any) -> Any:
@@ -137,7 +164,7 @@ def _zero_tangent(x: Any) -> ad.Zero:
 def def_jvp(primitive: Primitive, rule: Callable[..., tuple[Any, Any]]) -> None:
     """`rule(operands, tangents, **params)` gives results and tangents. None stands for zero."""
 
-    def jvp(operands: Any, tangents: Any, /, *, backend: config.Backend, **params: Any) -> Any:
+    def jvp(operands: Any, tangents: Any, /, *, backend: Any = None, **params: Any) -> Any:
         with config.options(backend=backend):
             results, found = rule(operands, _none_if_zero(tangents), **params)
         pairs = zip(results, found, strict=True)
@@ -152,9 +179,7 @@ def def_transpose(primitive: Primitive, rule: Callable[..., Sequence[Array | Non
     Where `linear` is true, the operand is only an abstract value.
     """
 
-    def transpose(
-        cotangents: Any, /, *operands: Any, backend: config.Backend, **params: Any
-    ) -> Any:
+    def transpose(cotangents: Any, /, *operands: Any, backend: Any = None, **params: Any) -> Any:
         cotangents = _none_if_zero(cotangents)
         if all(x is None for x in cotangents):
             return [None] * len(operands)

@@ -20,10 +20,11 @@ from .._core.arguments import (
 from .._core.base import Ragged, build, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.fields import num_slots, values_of
+from .._core.mirror import mirrored
 from .._core.offsets import check_fits, checked_offsets
-from .._core.run_if import run_if_any
 from .._core.user_function import as_result, require_function, sort_arguments
 from .._kernels import AnyArray, Offsets, RowTree, SlotTree
+from .._kernels.branch import run_if_any
 from .tiles import map_tiles
 from .tiling import ElementFunction, choose_tiling
 
@@ -60,7 +61,7 @@ def _to_slots(offsets: Offsets, slots: SlotTree, per_row: RowTree) -> tuple[Slot
 def _map_slots(f: ElementFunction, offsets: Offsets, slots: SlotTree, per_row: RowTree) -> SlotTree:
     """Gives each element a copy of its row's arguments."""
     arrays = _to_slots(offsets, slots, per_row)
-    out = run_if_any(offsets, lambda xs: jax.vmap(f)(*xs), arrays)
+    out = run_if_any(offsets, jax.vmap(f), *arrays)
     return jax.tree.map(lambda x: kernels.zero_padding(offsets, x), out)
 
 
@@ -88,6 +89,7 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     """
     offsets, checks = offsets_of(self), Checks()
     require_function(f, "map")
+    f = mirrored(f)
     per_slot, per_row, rebuild = sort_arguments(self, args, checks)
     capacity, narrow = layout.capacity(self), {}
     for i, x in [(i, x) for i, x in per_row.items() if _needs_wide_gradient(x)]:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
-import jax.core
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int32, PyTree, Shaped
@@ -18,10 +17,11 @@ from jaxtyping import Array, Int32, PyTree, Shaped
 from .. import _kernels as kernels
 from .._core.arguments import as_size
 from .._core.fields import num_slots
-from .._core.run_if import run_if_any
 from .._kernels import Offsets, RowTree, SlotTree, ceil_div
-from .._kernels.branch import may_have_gradient
+from .._kernels.branch import run_if_any
+from .._kernels.casts import may_have_gradient
 from .._kernels.partition import join_mesh
+from .._kernels.traces import trace
 from .tiling import ElementFunction, Tiling, on_tile
 
 _Tiles: TypeAlias = PyTree[Shaped[Array, "tiles width ..."]]
@@ -45,17 +45,20 @@ def _widen(x: Any) -> Any:
 
 def _widen_closure(f: Callable[..., Any], *like: Any) -> Callable[..., Any]:
     """`f` for a loop, which then sums the gradient of what it closes over in the wide dtype."""
-    traced, shapes = jax.make_jaxpr(f, return_shape=True)(*like)
+    traced = trace(f, *like)
     wide = [_widen(join_mesh(c)) if may_have_gradient(c) else c for c in traced.consts]
 
     def run(*arrays: Any) -> PyTree[Array]:
         consts = [
             w if w is c else _cast(w, c.dtype) for w, c in zip(wide, traced.consts, strict=True)
         ]
-        out = jax.core.eval_jaxpr(traced.jaxpr, consts, *jax.tree.leaves(arrays))
-        return jax.tree.unflatten(jax.tree.structure(shapes), out)
+        return traced._replace(consts=consts)(*arrays)
 
     return run
+
+
+def _gate(real: Array, tree: PyTree[Array]) -> PyTree[Array]:
+    return kernels.masked_tree(real, tree, jax.tree.map(kernels.linear_stop_gradient, tree))
 
 
 def _first_tiles(offsets: Offsets, tiling: Tiling) -> Offsets:
@@ -89,12 +92,7 @@ def _to_steps(
     rows = kernels.mapped_like(jnp.arange(len(offsets) - 1, dtype=jnp.int32), offsets)
     of_rows = jnp.stack([rows, offsets[:-1] - width * firsts[:-1], offsets[1:]], axis=1)
     places = kernels.broadcast(firsts, of_rows, count).reshape(steps, -1, 3)
-    arrays = jax.tree.map(kernels.hide_constant, (per_slot, per_row))
-    # With no element, the tiles belong to no row, and none may get their gradient.
-    arrays = kernels.masked_tree(
-        firsts[-1] > 0, arrays, jax.tree.map(kernels.linear_stop_gradient, arrays)
-    )
-    return firsts, (*arrays, places)
+    return firsts, (*jax.tree.map(kernels.hide_constant, (per_slot, per_row)), places)
 
 
 def _in_steps(
@@ -114,9 +112,9 @@ def _in_steps(
             number * size + jnp.arange(size, dtype=jnp.int32).reshape(-1, width) + shifts[:, None]
         )
         tiles = kernels.take_tree(per_slot, jnp.minimum(slots, ends[:, None] - 1))
-        copies = jax.tree.map(kernels.linear_stop_gradient, tiles)
         own = jax.tree.map(lambda x, like: _cast(kernels.take(x, rows), like.dtype), wide, per_row)
-        return kernels.masked_tree(slots < ends[:, None], tiles, copies), own
+        # With no element at all, the tiles belong to no row, and none may get their gradient.
+        return _gate(slots < ends[:, None], tiles), _gate(ends > 0, own)
 
     numbers = jnp.arange(len(places), dtype=jnp.int32)
     run = _widen_closure(functools.partial(_on_tiles, f, width), *read((numbers[0], places[0])))
@@ -147,5 +145,5 @@ def map_tiles(
     else:
         prepare, run = _to_steps, functools.partial(_in_steps, f, tiling.width)
     firsts, arrays = prepare(offsets, per_slot, per_row, tiling)
-    out = run_if_any(offsets, lambda arrays: run(*arrays), arrays)
+    out = run_if_any(offsets, run, *arrays)
     return _from_tiles(offsets, firsts, out, num_slots(per_slot))

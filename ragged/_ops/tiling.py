@@ -11,8 +11,9 @@ from jaxtyping import Array, PyTree
 
 from .. import _kernels as kernels
 from .._core.fields import num_slots
-from .._core.user_function import item_type, nested_jaxprs
+from .._core.user_function import item_type
 from .._kernels import RowTree, SlotTree, ceil_div
+from .._kernels.traces import nested_equations, trace
 
 # Takes one element's share of the arrays that run along slots, and its row's share of the others.
 ElementFunction = Callable[[Any, Any], PyTree[Array]]
@@ -55,10 +56,10 @@ def _probe(f: ElementFunction, per_slot: SlotTree, per_row: RowTree) -> list[Jax
     """The equations of a function of one tile, or None if it cannot be traced."""
     tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_PROBE, *x.shape[1:]), x.dtype), per_slot)
     try:
-        traced = jax.make_jaxpr(f)(tile, item_type(per_row))
+        traced = trace(f, tile, item_type(per_row))
     except Exception:  # It may need concrete values. If it is at fault, the real call raises.
         return None
-    return [eqn for inner in nested_jaxprs(traced.jaxpr) for eqn in inner.eqns]
+    return list(nested_equations(traced.jaxpr))
 
 
 def _with_pullback(f: ElementFunction) -> ElementFunction:

@@ -3,9 +3,11 @@
 import functools
 from typing import Any
 
+from jax import lax
+from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Bool, Int32
 
-from .. import config, partition, primitives
+from .. import config, partition, primitives, surroundings
 from ..cpu.loader import Handler
 from ..portable import check as portable
 
@@ -18,7 +20,18 @@ def runtime_check(
     The check runs only if something depends on its result. `jax.export` cannot hold a check, so
     it leaves out one that is `exportable`, and refuses any other.
     """
-    params = dict(message=message, exportable=exportable, backend=config.requested_backend())
+    backend = config.requested_backend()
+    return run_check(bad, numbers, message=message, exportable=exportable, backend=backend)
+
+
+def is_check(eqn: JaxprEqn) -> bool:
+    return eqn.primitive is _joint_check_p
+
+
+def run_check(
+    bad: Bool[Array, " *batch"], numbers: Int32[Array, "*batch count"], **params: Any
+) -> Bool[Array, " *batch"]:
+    """The check with the operands and the parameters that it has in a trace."""
     return primitives.bind(_joint_check_p, bad, numbers, **params)[0]
 
 
@@ -46,10 +59,17 @@ def _lower_joint(ctx: Any, *operands: Any, exportable: bool, **params: Any) -> A
         return _check_p.bind(*arrays, **params)[0]
 
     check = check_alone
-    axes, devices = partition.axes_in_step(ctx), partition.automatic_devices(ctx)
+    axes, devices = surroundings.axes_in_step(ctx), partition.automatic_devices(ctx)
     if axes or devices > 1:
         check = functools.partial(partition.fail_together, check_alone, axes, devices)
-    return primitives.lower_function(lambda *arrays: [check(*arrays)], ctx, *operands)
+    pinned = surroundings.is_in_while_loop()
+
+    def run(bad: Array, numbers: Array) -> list[Array]:
+        # XLA would move a check out of a loop that may never run, but not one that has read a
+        # random number.
+        return [check(bad & (lax.rng_uniform(0.0, 1.0, ()) < 2) if pinned else bad, numbers)]
+
+    return primitives.lower_function(run, ctx, *operands)
 
 
 # Neither is cacheable: on a TPU each host callback needs a channel of its own, and whether

@@ -1,0 +1,90 @@
+"""Lets a user's function keep what it makes on its first call, as Flax keeps its parameters.
+
+Operations trace the function inside loops and branches, and a value from such a trace cannot leave
+it. Under `jax.vmap` it could, if it did not depend on the mapped arguments. So each step that does
+not depend on the arguments runs twice: inside, for the result, and where the operation was called,
+for the function to keep. The compiler drops the copy that nothing uses.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.core
+from jax.extend.core import Primitive, set_current_trace, take_current_trace
+
+from .._kernels import is_traced
+from .._kernels.harmless import is_harmless_call
+
+
+class _Mirror(jax.core.Trace):
+    """Hands each step to the `inner` trace, and repeats it in the `outer` one if it can."""
+
+    def __init__(self, outer: Any, inner: Any, arguments: Sequence[Any]) -> None:
+        super().__init__()
+        self.requires_low = False  # That is for the two traces to say.
+        self._outer, self._inner = outer, inner
+        # Both are keyed by ids, and hold their keys' objects so that no id is used again.
+        self._inner_only = {id(x): x for x in arguments if is_traced(x)}
+        self._twins: dict[int, tuple[Any, Any]] = {}
+
+    def _inside(self, x: Any) -> Any:
+        return self._twins[id(x)][1] if id(x) in self._twins else x
+
+    def _keep_inside(self, out: Any) -> Any:
+        self._inner_only.update((id(x), x) for x in jax.tree.leaves(out) if is_traced(x))
+        return out
+
+    def _pair(self, out: Any, repeat: Callable[[], Any]) -> Any:
+        if self._outer is None:
+            return self._keep_inside(out)
+        if not is_traced(*jax.tree.leaves(out)):
+            return out
+        with set_current_trace(self._outer):
+            copy = repeat()
+        pairs = zip(jax.tree.leaves(copy), jax.tree.leaves(out), strict=True)
+        self._twins.update((id(a), (a, b)) for a, b in pairs)
+        return copy
+
+    def process_primitive(self, primitive: Primitive, operands: Any, params: Any, /) -> Any:
+        with set_current_trace(self._inner):
+            out = primitive.bind(*map(self._inside, operands), **params)
+        inner_only = any(id(x) in self._inner_only for x in operands)
+        if inner_only or not is_harmless_call(primitive, params):
+            return self._keep_inside(out)
+        return self._pair(out, lambda: primitive.bind(*operands, **params))
+
+    def stage_value(self, value: Any) -> Any:
+        if is_traced(value):
+            return value
+        return self._pair(self._inner.stage_value(value), lambda: self._outer.stage_value(value))
+
+    # These take Python functions, which may close over inner values.
+
+    def process_call(self, *args: Any, **params: Any) -> Any:
+        return self._keep_inside(self._inner.process_call(*args, **params))
+
+    def process_custom_jvp_call(self, *args: Any, **params: Any) -> Any:
+        return self._keep_inside(self._inner.process_custom_jvp_call(*args, **params))
+
+    def process_custom_vjp_call(self, *args: Any, **params: Any) -> Any:
+        return self._keep_inside(self._inner.process_custom_vjp_call(*args, **params))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("process_"):  # Its results go unseen, so nothing more is repeated.
+            self._outer = None
+        return getattr(self._inner, name)
+
+
+def mirrored(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, such that what it makes without its arguments is valid where this is called."""
+    with take_current_trace() as outer:
+        pass
+
+    def run(*args: Any) -> Any:
+        with take_current_trace() as inner:
+            mirror = _Mirror(outer, inner, jax.tree.leaves(args))
+        with set_current_trace(mirror):
+            return f(*args)
+
+    return run

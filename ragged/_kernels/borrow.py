@@ -1,0 +1,94 @@
+"""Giving a member of a `vmap` that has no real input the input of a member that has.
+
+Under `vmap`, JAX turns a branch into a select, and runs both sides for every member. With these
+two primitives the branch stays one, for the whole batch, and never sees made-up input. Outside
+`vmap` they change nothing.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, PyTree
+
+from . import primitives
+from .arrays import masked
+from .partition import varying_axes
+
+
+def for_any_member(needed: Bool[Array, ""]) -> Bool[Array, ""]:
+    return _any_p.bind(needed)[0]
+
+
+def borrow(needed: Bool[Array, ""], tree: PyTree, gate: bool = False) -> PyTree:
+    """`tree` if `needed`, or else that of a member for which it is. The lender gets no gradient
+    from the borrower, and an array that the members share is not copied.
+
+    With `gate`, `tree` also gets no gradient if no member needs it.
+    """
+
+    def on_leaf(x: Any) -> Any:
+        # Constants borrow too: in the gradient of a switch, some members get zeros for them.
+        if not isinstance(jax.typeof(x), jax.core.ShapedArray):
+            return x
+        if not varying_axes(needed) <= varying_axes(x):  # A select would change its type.
+            return x
+        return _borrow_p.bind(needed, x, is_tangent=False, gate=gate)[0]
+
+    return jax.tree.map(on_leaf, tree)
+
+
+def _batch_any(axis: Any, operands: Sequence[Any], dims: Sequence[Any]) -> Any:
+    return _any_p.bind(operands[0].any()), [None]
+
+
+def _alone(needed: Array, x: Array, *, is_tangent: bool, gate: bool) -> list[Array]:
+    return [masked(needed, x) if is_tangent and gate else x]
+
+
+def _of_first(needed: Bool[Array, " members"], x: Array) -> Array:
+    spec = jax.typeof(x).sharding.spec
+    if not any(spec):
+        return x[jnp.argmax(needed)]
+    sharding = jax.typeof(x).sharding.update(spec=spec.update(partitions=spec[1:]))
+    return x.at[jnp.argmax(needed)].get(out_sharding=sharding)
+
+
+def _batch_borrow(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **params: Any) -> Any:
+    (needed, x), dim = operands, dims[1]
+    if dims[0] is not None and dim is not None and len(needed):
+        x, dim = jnp.moveaxis(x, dim, 0), 0
+        lent = (
+            None if params["is_tangent"] else primitives.linear_stop_gradient(_of_first(needed, x))
+        )
+        x = masked(needed, x, lent)
+    # An outer vmap may have members with nothing to lend.
+    return _borrow_p.bind(needed.any(), x, **params), [dim]
+
+
+def _mask(needed: Array, tangent: Array, gate: bool) -> list[Array]:
+    return _borrow_p.bind(needed, tangent, is_tangent=True, gate=gate)
+
+
+_any_p = primitives.new_plain_primitive(
+    "any_member", lambda needed: [needed], lambda needed: [needed], _batch_any
+)
+_borrow_p = primitives.new_plain_primitive(
+    "borrow", lambda needed, x, **_: [x], _alone, _batch_borrow
+)
+primitives.def_jvp(
+    _borrow_p,
+    lambda operands, tangents, **params: (
+        _borrow_p.bind(*operands, **params),
+        _mask(operands[0], tangents[1], params["gate"]),
+    ),
+)
+primitives.def_transpose(
+    _borrow_p,
+    lambda cotangents, operands, linear, **params: [
+        None,
+        *_mask(operands[0], cotangents[0], params["gate"]),
+    ],
+)
