@@ -97,6 +97,7 @@ class Ragged(AbstractRagged):
     to_arrow = arrow.to_arrow
     to_awkward = awkward.to_awkward
     to_csr = csr.to_csr
+    __arrow_c_array__ = arrow.arrow_c_array
 
     # Reduce and scan
     sum = reductions.sum

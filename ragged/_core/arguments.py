@@ -1,6 +1,7 @@
 """Turns what users pass into arrays and sizes, or says why it cannot."""
 
 import contextlib
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +14,16 @@ from jaxtyping import Array, Int32, PyTree
 
 from .._kernels import AnyArray, is_key, is_traced
 from .base import INT32_MAX, is_ragged, is_record
+from .convert import convert, warn_if_whole_numbers_changed
+from .host_data import count_time, has_missing, holds_strings, is_time, not_numbers
 
-PYTHON_SCALARS = (bool, int, float, complex)
 _ALIGNMENT = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A buffer that a CPU device can share, where it would copy any other."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
 def private_copy(x: np.ndarray) -> np.ndarray:
@@ -23,8 +31,7 @@ def private_copy(x: np.ndarray) -> np.ndarray:
 
     This copy is aligned, so that it is the only one.
     """
-    raw = np.empty(x.nbytes + _ALIGNMENT, np.uint8)
-    out = np.ndarray(x.shape, x.dtype, raw, -raw.ctypes.data % _ALIGNMENT)
+    out = aligned_empty(x.shape, x.dtype)
     np.copyto(out, x)
     return out
 
@@ -41,34 +48,12 @@ def on_host_if_possible(x: AnyArray) -> AnyArray:
     return x if is_traced(x) or is_key(x.dtype) else np.asarray(x)
 
 
-def cast_on_host(x: np.ndarray, dtype: Any, name: str) -> np.ndarray:
-    """As `astype`, but numbers that an integer dtype cannot hold raise."""
-    if x.dtype != dtype and x.size and jnp.issubdtype(dtype, jnp.integer):
-        limits = jnp.iinfo(dtype)
-        for extreme in (x.min().item(), x.max().item()):
-            if not limits.min <= extreme <= limits.max:
-                raise OverflowError(
-                    f"{name} holds {extreme}, which does not fit in {np.dtype(dtype)}.\n"
-                    "Lengths, offsets and positions must fit in int32. Other data can use a "
-                    "wider dtype (64-bit integers need jax_enable_x64)."
-                )
-    return x.astype(dtype, copy=False)
+def as_numbers(x: Any, name: str, times: bool = False) -> AnyArray:
+    """A JAX array as it is, or a NumPy array of numbers in its own dtype.
 
-
-def _has_missing(x: Any) -> bool:
-    """Whether `np.asarray` would drop a mask, or turn a null of Arrow or Polars into NaN."""
-    if isinstance(x, list | tuple):
-        plain = {*PYTHON_SCALARS, np.ndarray}.issuperset(map(type, x))
-        return not plain and any(map(_has_missing, x))
-    if isinstance(x, np.ndarray | np.generic):
-        return isinstance(x, np.ma.MaskedArray) and not x.dtype.names and np.ma.is_masked(x)
-    nulls = getattr(x, "null_count", 0)
-    nulls = nulls() if callable(nulls) else nulls
-    return (isinstance(nulls, int) and nulls > 0) or np.ma.is_masked(x)
-
-
-def as_numbers(x: Any, name: str) -> AnyArray:
-    """A JAX array as it is, or a NumPy array of numbers in its own dtype."""
+    `times` lets dates and durations through. That is for elements only: a fill or an operand
+    might count time in another unit than they do.
+    """
     if isinstance(x, jax.Array):
         return x
     if is_ragged(x):
@@ -76,10 +61,13 @@ def as_numbers(x: Any, name: str) -> AnyArray:
             f"{name} is a Ragged, where an array is needed. A Ragged cannot hold another.\n"
             "Pass its `.values`, or join several into a record with ragged.zip."
         )
-    if _has_missing(x):
+    if has_missing(x):
+        if not isinstance(x, list | tuple) and holds_strings(array := np.asarray(x)):
+            raise not_numbers(array, name)
         raise ValueError(
             f"{name} is or holds a masked array, or one with nulls, and its mask would be lost.\n"
-            "Fill it first, as with .filled(value), or pass the mask to Ragged.from_padded."
+            "Fill it first, as with .filled(value), .fillna(value) or .fill_null(value), or pass "
+            "the mask to Ragged.from_padded."
         )
     try:
         array = np.asarray(x)
@@ -90,38 +78,26 @@ def as_numbers(x: Any, name: str) -> AnyArray:
             f"{name} is not rectangular: its items differ in shape.\n"
             "For a list of unequal rows, use Ragged.from_rows. Elements must share one shape."
         ) from error
-    if array.dtype.kind in "biufc" or (array.dtype.kind == "V" and not array.dtype.names):
+    if getattr(getattr(x, "type", None), "extension_name", None) == "arrow.bool8":
+        return array.view(np.int8) != 0  # Any byte but 0 is true, and a sum would add the bytes.
+    kind = array.dtype.kind
+    if kind in "biufc" or (kind == "V" and not array.dtype.names) or (times and is_time(array)):
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-    raise _not_numbers(array, name)
+    raise not_numbers(array, name)
 
 
-def _not_numbers(array: np.ndarray, name: str) -> Exception:
-    items = array.ravel().tolist() if array.dtype == object else []
-    if any(x is None for x in items):
-        return TypeError(
-            f"{name} is or holds None, and a Ragged has no missing values.\n"
-            "Use [] for an empty row, and drop a missing element or replace it with NaN."
-        )
-    if array.dtype.kind in "SUT" or any(isinstance(x, str | bytes) for x in items):
-        return TypeError(
-            f"{name} is or holds a string, but JAX arrays hold numbers only.\n"
-            "Encode strings as integers first."
-        )
-    if any(isinstance(x, int) and x.bit_length() > 63 for x in items):
-        return OverflowError(f"{name} holds an integer beyond 64 bits. Convert it to a float.")
-    found = type(items[0]).__name__ if items else array.dtype
-    return TypeError(
-        f"{name} must hold numbers, but it holds {found}.\n"
-        "Pass an array of numbers, or for a record one such array for each field."
-    )
-
-
-def as_array(x: Any, name: str) -> AnyArray:
-    """As `as_numbers`, in a dtype that JAX keeps."""
-    x = as_numbers(x, name)
+def as_array(x: Any, name: str, times: bool = False) -> AnyArray:
+    """As `as_numbers`, in a dtype that JAX keeps. Times become integers."""
+    x = as_numbers(x, name, times)
     if isinstance(x, jax.Array):
         return x
-    return cast_on_host(x, jax.dtypes.canonicalize_dtype(x.dtype), name)
+    if is_time(x):
+        return count_time(x, name)
+    advice = "JAX keeps 64-bit numbers, such as int64 and float64, only with jax_enable_x64."
+    out = np.asarray(convert(x, jax.dtypes.canonicalize_dtype(x.dtype), name, advice))
+    if x.ndim and x.dtype == np.float64 and out is not x:  # A scalar is a constant, such as 1e12.
+        warn_if_whole_numbers_changed(x, out, name)
+    return out
 
 
 def is_array_data(x: Any) -> bool:
@@ -153,7 +129,7 @@ def as_values(values: Any, name: str = "values", ndim: int = 1, derived: bool = 
             "unequal rows, use Ragged.from_rows."
         )
     values = jax.tree.map_with_path(
-        lambda path, x: x if x is None and derived else as_array(x, field_name(name, path)),
+        lambda path, x: x if x is None and derived else as_array(x, field_name(name, path), True),
         values,
         is_leaf=is_array_data,
     )
@@ -187,8 +163,11 @@ def as_per_row(x: Any, rows: int, name: str) -> AnyArray:
     return x
 
 
-def as_integers(x: Any, name: str) -> Int32[AnyArray, "..."]:
-    """An int32 array: a new NumPy one, unless it is traced."""
+def as_integers(x: Any, name: str, saturate: bool = False) -> Int32[AnyArray, "..."]:
+    """An int32 array: a new NumPy one, unless it is traced.
+
+    A host integer beyond int32 raises. `saturate` is for ids, which may be out of range.
+    """
     x = as_numbers(x, name)
     if x.size and not jnp.issubdtype(x.dtype, jnp.integer):
         raise TypeError(
@@ -196,15 +175,18 @@ def as_integers(x: Any, name: str) -> Int32[AnyArray, "..."]:
             "If they are whole numbers, convert them with .astype(int)."
         )
     if not is_traced(x):
-        return cast_on_host(np.array(x), np.int32, name)
-    if x.size and jnp.iinfo(x.dtype).max > INT32_MAX:
+        x = np.array(x)
+    if x.size and (saturate or is_traced(x)) and jnp.iinfo(x.dtype).max > INT32_MAX:
         # Saturated values stay out of range. Wrapped ones might pass for valid.
-        x = jnp.clip(x, max(jnp.iinfo(x.dtype).min, -INT32_MAX), INT32_MAX)
-    return x.astype(jnp.int32)
+        low, high = np.array([max(jnp.iinfo(x.dtype).min, -INT32_MAX), INT32_MAX], x.dtype)
+        x = jnp.clip(x, low, high) if is_traced(x) else np.asarray(np.clip(x, low, high))
+    elif not is_traced(x):
+        return convert(x, np.int32, name, "Lengths, offsets and positions must fit in int32.")
+    return x.astype(np.int32, copy=False)
 
 
-def as_vector(x: Any, name: str) -> Int32[AnyArray, " size"]:
-    x = as_integers(x, name)
+def as_vector(x: Any, name: str, saturate: bool = False) -> Int32[AnyArray, " size"]:
+    x = as_integers(x, name, saturate)
     if x.ndim != 1:
         raise ValueError(
             f"{name} must have one axis, but the shape is {x.shape}.\n"
@@ -239,19 +221,16 @@ def _as_fill(fill: Any, dtype: Any, name: str) -> AnyArray:
     fill = as_numbers(fill, name)
     if is_key(dtype):
         return fill if is_key(fill.dtype) else jnp.zeros((), dtype)
-    exact = not jnp.issubdtype(dtype, jnp.inexact)
-    if is_traced(fill):
-        lossy = exact and jnp.issubdtype(fill.dtype, jnp.inexact)
-    else:
-        fill = np.asarray(fill)
-        whole = np.isfinite(fill) & (fill == np.round(fill))
-        lossy = exact and not np.all(np.isin(fill, (0, 1)) if dtype == jnp.bool_ else whole)
-    if lossy:
+    advice = (
+        f"Pass another {name} (for a record, one for each field), or first convert the values to "
+        "a dtype that holds it, as with .astype(float)."
+    )
+    floats = jnp.issubdtype(fill.dtype, jnp.inexact)
+    if is_traced(fill) and floats and not jnp.issubdtype(dtype, jnp.inexact):
         raise ValueError(
-            f"{name} is {fill}, which {np.dtype(dtype)} values cannot hold.\n"
-            f"Pass another {name} (for a record, one for each field), or call .astype(float) first."
+            f"{name} is a traced {fill.dtype}, which {dtype} values cannot hold.\n{advice}"
         )
-    return cast_on_host(fill, dtype, name) if isinstance(fill, np.ndarray) else fill.astype(dtype)
+    return convert(on_host_if_possible(fill), dtype, name, advice)
 
 
 def for_each_field(argument: Any, values: PyTree, name: str) -> list[Any]:

@@ -112,7 +112,7 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
     Ragged([[2], [1, 3]], dtype=int32, capacity=4)
     """
     values, num_rows = as_values(values), as_size(num_rows, "num_rows")
-    xp, ids = numpy_if_concrete(as_vector(row_ids, "row_ids"))
+    xp, ids = numpy_if_concrete(as_vector(row_ids, "row_ids", saturate=True))
     if len(ids) != num_slots(values):
         raise ValueError(
             f"There are {len(ids)} row_ids for {num_slots(values)} values. Pass one id a value."
@@ -121,7 +121,8 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
     order = xp.argsort(ids, stable=True).astype("int32")
     counts = np.bincount if xp is np else functools.partial(jnp.bincount, length=num_rows)
     offsets = on_device(to_offsets(counts(ids, minlength=num_rows)[:num_rows]))
-    return build(cls, gather(offsets, values, order), offsets)
+    # JAX may read a NumPy argument after the call has returned.
+    return build(cls, gather(offsets, jax.tree.map(on_device, values), order), offsets)
 
 
 def with_values(self: Ragged, values: Any) -> Ragged:

@@ -14,14 +14,19 @@ from . import layout
 from .arguments import as_size, on_device
 from .base import Ragged, build, is_ragged, offsets_of, require_alike
 from .checks import Checks, numpy_if_concrete
+from .join import common_dtype, without_loss
 from .offsets import check_fits
 
 
-def _stack_field(members: tuple[Array, ...], capacity: int) -> Array:
-    if kernels.is_traced(*members) or is_key(members[0].dtype):
-        return jnp.stack([kernels.resize(x, capacity) for x in members])
+def _stack_field(offsets: list[Any], fields: tuple[Array, ...], capacity: int) -> Array:
+    on_host = not (kernels.is_traced(*fields) or is_key(fields[0].dtype))
+    dtype = common_dtype(list({x.dtype for x in fields}) if on_host else fields, "stack")
+    members = without_loss(offsets, fields, dtype, "stack")
+    if not on_host or kernels.is_traced(*members):
+        return jnp.stack(
+            [kernels.resize(x, capacity) for x in members], dtype=dtype if on_host else None
+        )
     # On the device, each capacity would cost a compilation.
-    dtype = jnp.result_type(*{x.dtype for x in members})
     out = np.zeros((len(members), capacity, *members[0].shape[1:]), dtype)
     for slots, x in zip(out, members, strict=True):
         slots[: len(x)] = np.asarray(x)[:capacity]
@@ -34,7 +39,7 @@ def stack(
     """Give the members one capacity and a leading axis, to map or scan over.
 
     `capacity` defaults to the largest. Row counts must agree, unless `num_rows` asks for
-    empty rows at the end. Both are static.
+    empty rows at the end. Both are static. Dtypes are promoted as in `concat`.
 
     >>> both = ragged.stack([Ragged.from_rows([[1, 2], [3]]), Ragged.from_rows([[], [4]])])
     >>> jax.vmap(Ragged.sum)(both).tolist()
@@ -59,7 +64,8 @@ def stack(
     size = largest if capacity is None else as_size(capacity, "capacity")
     if size < largest:
         check_fits(offsets[:, -1].max(), size, checks)
-    values = jax.tree.map(lambda *xs: _stack_field(xs, size), *(r.values for r in members))
+    bounds = [r.offsets for r in members]
+    values = jax.tree.map(lambda *xs: _stack_field(bounds, xs, size), *(r.values for r in members))
     return checks.guard(build(type(members[0]), values, on_device(offsets)))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +20,7 @@ def _tidy_row(row: Any, name: str) -> Any:
     """Arrow would drop an array's mask, refuse its byte order, and heed an empty one's dtype."""
     if not isinstance(row, np.ndarray) or row.dtype == object:
         return row
-    return np.asarray(as_numbers(row, f"A row of {name}")) if row.size else []
+    return np.asarray(as_numbers(row, f"A row of {name}", times=True)) if row.size else []
 
 
 def _from_pandas(pa: Any, series: Any, name: str) -> Any:
@@ -32,6 +33,10 @@ def _from_pandas(pa: Any, series: Any, name: str) -> Any:
         # By default Arrow would take each NaN inside a list for a null.
         return pa.array(rows, mask=series.isna().to_numpy(), from_pandas=False)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        null = sys.modules["pandas"].NA
+        for i, row in enumerate(series):
+            if np.iterable(row) and any(x is null for x in row):
+                raise columns.null_element(name, i) from None
         raise TypeError(
             f"{name} does not convert to Arrow: {error}.\nGive every row the same type. For rows "
             "that are arrays with feature axes, use Ragged.from_rows."
@@ -66,10 +71,15 @@ def _read(pa: Any, data: Any, name: str) -> Any:
 
 
 def _plain(pa: Any, array: Any) -> Any:
-    """Without extension types and dictionary encoding."""
+    """Without extension types and dictionary encoding, and with a map as a list of structs."""
     kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.bool8":
+        chunks, kind = [chunk.storage.cast(pa.bool_()) for chunk in array.chunks], pa.bool_()
+    elif isinstance(kind, pa.BaseExtensionType):
         chunks, kind = [chunk.storage for chunk in array.chunks], kind.storage_type
+    elif isinstance(kind, pa.MapType):
+        kind = pa.list_(pa.struct([("key", kind.key_type), ("value", kind.item_type)]))
+        chunks = [chunk.view(kind) for chunk in array.chunks]
     elif isinstance(kind, pa.DictionaryType) and not pa.types.is_string_view(kind.value_type):
         chunks, kind = [chunk.dictionary_decode() for chunk in array.chunks], kind.value_type
     else:
@@ -115,27 +125,45 @@ def _offsets(pa: Any, array: Any) -> HostOffsets:
     return columns.offsets_from_lengths(found)
 
 
+def _to_numpy(array: Any) -> np.ndarray:
+    return array.chunk(0).to_numpy(False) if array.num_chunks == 1 else array.to_numpy()
+
+
+def _times(pa: Any, array: Any) -> np.ndarray:
+    """Counts of the type's own unit. Those that may not fit in int32 stay marked as times."""
+    if array.type.bit_width == 32:
+        return _to_numpy(array.cast(pa.int32()))
+    unit = getattr(array.type, "unit", "ms")  # date64 has none to choose.
+    return _to_numpy(array.cast(pa.int64())).view(f"timedelta64[{unit}]")
+
+
 def _elements(pa: Any, array: Any, offsets: HostOffsets, name: str) -> PyTree[np.ndarray]:
     given, array = array.type, _plain(pa, array)
     kind, types = array.type, pa.types
-    if array.null_count:
+    is_number = types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)
+    is_time = types.is_temporal(kind) and not types.is_interval(kind)
+    # The type comes first: filling its nulls would not help.
+    if _has_offsets(pa, kind) or _has_sizes(pa, kind):
+        raise columns.nested(name, kind, "cast them to a fixed-size list")
+    others = types.is_null, types.is_struct, types.is_fixed_size_list
+    if not (is_number or is_time or any(test(kind) for test in others)):
+        raise columns.not_numbers(name, kind)
+    if array.null_count and not types.is_struct(kind):  # Its fields have its nulls.
         columns.refuse_null_elements(array.is_null().to_numpy(), offsets, name)
-    if types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind):
-        return array.chunk(0).to_numpy(False) if array.num_chunks == 1 else array.to_numpy()
+    if is_number:
+        return _to_numpy(array)
+    if is_time:
+        return _times(pa, array)
     if types.is_null(kind):  # The type of empty lists, which Python's share.
         return np.zeros(0)
     if types.is_struct(kind):
         columns.check_field_names([field.name for field in kind], name)
         return {key: _elements(pa, x, offsets, f"{name}[{key!r}]") for key, x in _fields(array)}
-    if types.is_fixed_size_list(kind):
-        flat = _elements(pa, _flatten(pa, array), np.int64(kind.list_size) * offsets, name)
-        if not isinstance(given, pa.FixedShapeTensorType):
-            return columns.with_features(flat, len(array), [kind.list_size])
-        order = given.permutation or range(len(given.shape))
-        return flat.reshape(len(array), *given.shape).transpose(0, *(i + 1 for i in order))
-    if _has_offsets(pa, kind) or _has_sizes(pa, kind):
-        raise columns.nested(name, kind, "cast them to a fixed-size list")
-    raise columns.not_numbers(name, kind)
+    flat = _elements(pa, _flatten(pa, array), np.int64(kind.list_size) * offsets, name)
+    if not isinstance(given, pa.FixedShapeTensorType):
+        return columns.with_features(flat, len(array), [kind.list_size])
+    order = given.permutation or range(len(given.shape))
+    return flat.reshape(len(array), *given.shape).transpose(0, *(i + 1 for i in order))
 
 
 def _column(pa: Any, data: Any, name: str, nulls: str) -> Column:
@@ -154,11 +182,12 @@ def _column(pa: Any, data: Any, name: str, nulls: str) -> Column:
     kind = array.type
     if not (_has_offsets(pa, kind) or _has_sizes(pa, kind) or pa.types.is_fixed_size_list(kind)):
         raise columns.not_rows(name, kind)
-    if array.null_count and nulls == "error":
-        columns.refuse_null_rows(array.is_null().to_numpy(), name)
     offsets = _offsets(pa, array)
     columns.check_offsets(offsets, name)
-    return Column(name, _elements(pa, _flatten(pa, array), offsets, name), offsets)
+    elements = _elements(pa, _flatten(pa, array), offsets, name)
+    if array.null_count and nulls == "error":
+        columns.refuse_null_rows(array.is_null().to_numpy(), name)
+    return Column(name, elements, offsets)
 
 
 def from_arrow(
@@ -171,6 +200,7 @@ def from_arrow(
     """Read a list column, or a table of them, from Arrow, Polars or pandas.
 
     Structs and tables become records, and fixed-size lists inside the rows become features.
+    A map is a record of `key` and `value`. Times and dates become integers in their own unit.
     A null row raises, or with `nulls="empty"` is empty. A null element always raises.
     `capacity` is static, and defaults to the total.
 
@@ -196,14 +226,20 @@ def _to_elements(pa: Any, values: PyTree[np.ndarray]) -> Any:
     return array
 
 
-def to_arrow(self: Ragged) -> Any:
+def to_arrow(self: Ragged, fields: Sequence[str] | None = None) -> Any:
     """A `pyarrow.ListArray` of the rows, without the padding. Host only.
 
-    A record gives lists of structs, and each feature axis a fixed-size list.
+    A record gives lists of structs, and each feature axis a fixed-size list. `fields` chooses a
+    record's fields and their order. Without it, those of a dict are sorted by name.
 
     >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_arrow().to_pylist()
     [[1, 2], [], [3]]
     """
     pa = columns.require("pyarrow", "arrow", "to_arrow")
-    values, offsets = columns.to_host(self, "to_arrow", "biuf")
+    values, offsets = columns.to_host(self, "to_arrow", "biuf", fields)
     return pa.ListArray.from_arrays(offsets, _to_elements(pa, values))
+
+
+def arrow_c_array(self: Ragged, requested_schema: Any = None) -> tuple[Any, Any]:
+    """Arrow's PyCapsule interface, through which `pa.array(r)` and `pl.Series(r)` read the rows."""
+    return to_arrow(self).__arrow_c_array__(requested_schema)

@@ -1,6 +1,6 @@
 """To and from Awkward Array."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -36,16 +36,17 @@ def _map_fields(read: Callable[[Any, str], Any], array: Any, name: str) -> Any:
 
 
 def _elements(ak: Any, array: Any, offsets: HostOffsets, name: str) -> PyTree[np.ndarray]:
-    columns.refuse_null_elements(_missing(ak, array), offsets, name)
     kind = _type(ak, array)
+    # The type comes first: filling its nulls would not help.
+    if _is_text(kind) or isinstance(kind, ak.types.UnionType):
+        raise columns.not_numbers(name, kind)
+    columns.refuse_null_elements(_missing(ak, array), offsets, name)
     if isinstance(kind, ak.types.UnknownType):  # The type of empty lists.
         return np.zeros(0)
     if isinstance(kind, ak.types.NumpyType):
         return ak.to_numpy(array, allow_missing=False)
     if isinstance(kind, ak.types.RecordType):
         return _map_fields(lambda x, field: _elements(ak, x, offsets, field), array, name)
-    if _is_text(kind) or isinstance(kind, ak.types.UnionType):
-        raise columns.not_numbers(name, kind)
     if isinstance(kind, ak.types.RegularType):
         flat = _elements(ak, ak.flatten(array, axis=1), kind.size * offsets, name)
         return columns.with_features(flat, len(array), [kind.size])
@@ -60,13 +61,15 @@ def _column(ak: Any, array: Any, name: str, nulls: str) -> Column:
     is_list = isinstance(kind, ak.types.ListType | ak.types.RegularType) and not _is_text(kind)
     if not (is_list or isinstance(kind, ak.types.UnknownType)):
         raise columns.not_rows(name, kind)
+    if is_list:
+        lengths = ak.to_numpy(ak.fill_none(ak.num(array, axis=1), 0))
+        columns.check_offsets(offsets := columns.offsets_from_lengths(lengths), name)
+        elements = _elements(ak, ak.flatten(array, axis=1), offsets, name)
+    else:  # No row says what the type is.
+        elements, offsets = np.zeros(0), np.zeros(len(array) + 1, np.int64)
     if nulls == "error":
         columns.refuse_null_rows(_missing(ak, array), name)
-    if not is_list:  # No row says what the type is.
-        return Column(name, np.zeros(0), np.zeros(len(array) + 1, np.int64))
-    offsets = columns.offsets_from_lengths(ak.to_numpy(ak.fill_none(ak.num(array, axis=1), 0)))
-    columns.check_offsets(offsets, name)
-    return Column(name, _elements(ak, ak.flatten(array, axis=1), offsets, name), offsets)
+    return Column(name, elements, offsets)
 
 
 def from_awkward(
@@ -103,13 +106,16 @@ def _to_content(ak: Any, values: PyTree[np.ndarray]) -> Any:
     return ak.contents.RecordArray([_to_content(ak, x) for x in fields.values()], names)
 
 
-def to_awkward(self: Ragged) -> Any:
+def to_awkward(self: Ragged, fields: Sequence[str] | None = None) -> Any:
     """An `awkward.Array` of the rows, without the padding. Host only.
+
+    `fields` chooses a record's fields and their order. Without it, those of a dict are sorted by
+    name.
 
     >>> print(Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_awkward())
     [[1, 2], [], [3]]
     """
     ak = columns.require("awkward", "awkward", "to_awkward")
-    values, offsets = columns.to_host(self, "to_awkward", "biufc")
+    values, offsets = columns.to_host(self, "to_awkward", "biufc", fields)
     index = ak.index.Index64(offsets.astype(np.int64))
     return ak.Array(ak.contents.ListOffsetArray(index, _to_content(ak, values)))

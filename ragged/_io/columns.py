@@ -1,5 +1,6 @@
 """What the conversions to and from other libraries share, their errors above all."""
 
+import collections
 import importlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Int32, PyTree
 
 from .._core.arguments import as_array, as_size, field_name, private_copy
-from .._core.base import Ragged, build
+from .._core.base import Ragged, build, is_record
 from .._core.checks import Checks
 from .._core.construct import assemble
 from .._core.offsets import check_fits, check_order
@@ -68,13 +69,16 @@ def refuse_null_rows(missing: Bool[np.ndarray, " rows"], name: str) -> None:
     )
 
 
+def null_element(name: str, row: int) -> ValueError:
+    return ValueError(
+        f"{name} has a null element in row {row}, and a Ragged has no missing values.\n"
+        "Drop such elements first, or replace them with a number such as NaN."
+    )
+
+
 def refuse_null_elements(missing: Bool[np.ndarray, " n"], offsets: HostOffsets, name: str) -> None:
     if missing.any():
-        row = np.searchsorted(offsets, missing.argmax(), side="right") - 1
-        raise ValueError(
-            f"{name} has a null element in row {row}, and a Ragged has no missing values.\n"
-            "Drop such elements first, or replace them with a number such as NaN."
-        )
+        raise null_element(name, int(np.searchsorted(offsets, missing.argmax(), side="right")) - 1)
 
 
 def not_rows(name: str, found: object) -> TypeError:
@@ -95,7 +99,7 @@ def nested(name: str, found: object, remedy: str) -> TypeError:
 def not_numbers(name: str, found: object) -> TypeError:
     return TypeError(
         f"{name} has elements of type {found}, but JAX arrays hold numbers only.\n"
-        "Leave it out, or convert it first: encode strings as integers, and cast the rest."
+        "Leave it out, or convert it first: encode strings as integers, and decimals as floats."
     )
 
 
@@ -132,13 +136,13 @@ def with_features(values: PyTree[np.ndarray], count: int, shape: Sequence[int]) 
 
 def from_column(cls: type[Ragged], column: Column, capacity: int | None) -> Ragged:
     name, values, offsets = column
-    values = jax.tree.map_with_path(lambda path, x: as_array(x, field_name(name, path)), values)
+    values = jax.tree.map_with_path(
+        lambda path, x: as_array(x, field_name(name, path), times=True), values
+    )
     offsets = offsets.astype(np.int32, copy=False)
     if capacity is None:
-        # Arrow's buffers are immutable, so a CPU device may share them.
-        fields = jax.tree.map(
-            lambda x: private_copy(x) if x.flags.writeable else x, (values, offsets)
-        )
+        # Even a read-only buffer of Arrow may be a view of a NumPy array that the user writes to.
+        fields = jax.tree.map(private_copy, (values, offsets))
         with jax.core.eval_context():  # As `on_device`, in one call: on a CPU it is all the cost.
             return build(cls, *jax.device_put(fields))
     capacity = as_size(capacity, "capacity")
@@ -146,11 +150,26 @@ def from_column(cls: type[Ragged], column: Column, capacity: int | None) -> Ragg
     return assemble(cls, values, offsets, capacity, Checks())
 
 
+def _choose_fields(values: PyTree, fields: Sequence[str], what: str) -> Any:
+    """A record of these fields, which keeps their order where a dict would not."""
+    if not is_record(values):
+        raise TypeError(f"{what} got fields=, but this Ragged is not a record. Leave it out.")
+    if isinstance(fields, str):
+        raise TypeError(f"fields must be a list of names, not one. Pass fields=[{fields!r}].")
+    found, names = named_fields(values), list(fields)
+    check_field_names(names, f"The result of {what}")
+    if missing := [name for name in names if name not in found]:
+        raise KeyError(f"There is no field {missing[0]!r}. Choose from {list(found)}.")
+    return collections.OrderedDict((name, found[name]) for name in names)
+
+
 def to_host(
-    r: Ragged, what: str, kinds: str
+    r: Ragged, what: str, kinds: str, fields: Sequence[str] | None = None
 ) -> tuple[PyTree[np.ndarray], Int32[np.ndarray, " boundaries"]]:
     """The elements and the offsets, for a library that takes these kinds of NumPy dtype."""
     values, offsets = concrete_fields(r, what)
+    if fields is not None:
+        values = _choose_fields(values, fields, what)
 
     def elements(path: Any, x: Any) -> np.ndarray:
         # The narrow floats of ml_dtypes are not built in, and one of them claims the kind "f".

@@ -11,10 +11,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Int32, PyTree
 
 from .._core.arguments import (
+    as_array,
     as_integers,
     as_numbers,
     as_size,
-    cast_on_host,
     field_name,
     is_array_data,
     on_host_if_possible,
@@ -22,10 +22,15 @@ from .._core.arguments import (
 from .._core.base import ArrayOrRecord, Ragged, is_ragged, is_record, offsets_of
 from .._core.checks import Checks
 from .._core.construct import assemble
+from .._core.convert import convert
 from .._core.fields import cut_at, fields_of, map_fields, values_of
+from .._core.host_data import count_time, is_time
+from .._core.join import common_dtype
 from .._core.offsets import check_fits, checked_offsets
 from .._core.stack import unstack
-from .._kernels import AnyArray, is_traced
+from .._kernels import AnyArray, is_key, is_traced
+
+_ADVICE = "Pass a dtype= that holds it. To round or wrap on purpose, call .astype on the result."
 
 
 def _is_row(x: Any) -> bool:
@@ -34,7 +39,7 @@ def _is_row(x: Any) -> bool:
 
 
 def _as_row(row: Any, name: str) -> AnyArray:
-    row = on_host_if_possible(as_numbers(row, name))
+    row = on_host_if_possible(as_numbers(row, name, times=True))
     if row.ndim == 0:
         raise ValueError(
             f"{name} is a scalar, but each row must be a list or an array.\n"
@@ -77,21 +82,38 @@ def _join_any(rows: list[AnyArray], field: str, dtype: DTypeLike | None) -> AnyA
                 f"{features} and rows[{i}]{field} has {row.shape[1:]}.\n"
                 "Only a row's first axis may vary: pad or flatten the others."
             )
+    kinds = {row.dtype.kind if is_time(row) else "" for _, row in filled}
+    if len(kinds) > 1:
+        raise TypeError(
+            f"rows{field} mixes dates, durations and plain numbers.\nGive every row the same type."
+        )
     if all(isinstance(row, np.ndarray) for _, row in filled):
         dtypes = {row.dtype for _, row in filled}
         if np.dtype("uint64") in dtypes and all(x.kind in "biu" for x in dtypes):
             # NumPy would join these with signed integers as floats.
             filled = [
-                (i, cast_on_host(np.asarray(x), "uint64", f"rows[{i}]{field}")) for i, x in filled
+                (i, convert(x, "uint64", f"rows[{i}]{field}", "Give every row the same dtype."))
+                for i, x in filled
             ]
         return np.concatenate([row for _, row in filled])
-    return jnp.concatenate([_cast(row, dtype, f"rows[{i}]{field}") for i, row in filled])
+    names = [f"rows[{i}]{field}" for i, _ in filled]
+    parts = [_cast(row, dtype, name) for (_, row), name in zip(filled, names, strict=True)]
+    if len({x.dtype for x in parts}) > 1 and not is_key(common := common_dtype(parts, "from_rows")):
+        parts = [convert(x, common, name, _ADVICE) for x, name in zip(parts, names, strict=True)]
+    return jnp.concatenate(parts)
 
 
 def _cast(x: AnyArray, dtype: DTypeLike | None, name: str) -> AnyArray:
-    if isinstance(x, jax.Array):
-        return x if dtype is None else x.astype(dtype)
-    return cast_on_host(x, jax.dtypes.canonicalize_dtype(x.dtype if dtype is None else dtype), name)
+    if dtype is None or is_key(x.dtype):
+        return as_array(x, name, times=True)
+    if is_time(x):
+        x = count_time(np.asarray(x), name)
+    if np.dtype(dtype) == bool:  # It asks for truth values, which every number has.
+        return x.astype(bool)
+    if x.dtype == np.dtype(dtype) == np.float64 and isinstance(x, np.ndarray):
+        # If JAX narrows it, nobody asked for that rounding.
+        return as_array(x, name)
+    return convert(x, jax.dtypes.canonicalize_dtype(dtype), name, _ADVICE)
 
 
 def _join(
@@ -143,6 +165,8 @@ def from_rows(
     capacity: int | None = None,
 ) -> Ragged:
     """Join rows: lists, arrays, or records of them. Host rows cost one copy and one transfer.
+
+    A number that `dtype` would wrap or truncate raises.
 
     >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
     Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)

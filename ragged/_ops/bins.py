@@ -12,21 +12,28 @@ from jaxtyping import Array, ArrayLike, Bool, Int32, PyTree, Shaped
 
 from .. import _kernels as kernels
 from .._core import dtypes, layout
-from .._core.arguments import as_array, as_size
+from .._core.arguments import as_array, as_numbers, as_size
 from .._core.base import Ragged, build, is_ragged, offsets_of, require_ragged
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.fields import plain_values, values_of
+from .._core.compare import Split, compare, split_on_host
+from .._core.convert import can_lose, convert
+from .._core.fields import num_slots, plain_values, values_of
 from .._core.layout import repeat_per_row
 from .._core.offsets import one_shorter
-from .._kernels import Offsets, Slots, SlotTree, look_up
+from .._kernels import AnyArray, Offsets, Slots, SlotTree, look_up
 from .select import require_same_num_rows
 
 _Side = Literal["left", "right"]
 
 
-def _before(a: Any, b: Any) -> Any:
-    """`a < b`, in the order that puts NaN last."""
+def _less(a: Any, b: Any) -> Any:
     return (a < b) | ((a == a) & (b != b))
+
+
+def _before(a: Any, b: Any) -> Any:
+    """`a < b` without rounding, in the order that puts NaN last."""
+    alike = not isinstance(a, Split) and not isinstance(b, Split) and a.dtype == b.dtype
+    return _less(a, b) if alike else compare(_less, a, b)
 
 
 def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
@@ -55,8 +62,13 @@ def _check_edges(edges: Ragged, checks: Checks) -> None:
     )
 
 
-def _comparable(edges: Array, x: Array) -> tuple[Array, Array]:
-    """Both in one dtype. No result has that dtype, so strict promotion has nothing to guard."""
+def _comparable(edges: Array, x: Any) -> tuple[Array, Any]:
+    """Both in one dtype, unless it would round the integers. No result has that dtype, so strict
+    promotion has nothing to guard.
+    """
+    edges, x = lax.optimization_barrier(lax.stop_gradient((edges, x)))
+    if isinstance(x, Split):
+        return edges, x
     kinds = [kernels.wide_dtype(dtypes.of_max(a.dtype)) for a in (edges, x)]
     with jax.numpy_dtype_promotion("standard"):
         dtype = jnp.result_type(*kinds)
@@ -66,16 +78,21 @@ def _comparable(edges: Array, x: Array) -> tuple[Array, Array]:
             f"The edges are {edges.dtype} and the values are {x.dtype}, and no integer dtype "
             "holds both.\nConvert one of them with .astype."
         )
-    edges, x = lax.optimization_barrier(lax.stop_gradient((edges, x)))
+    if any(can_lose(d, dtype, True) for d in kinds):
+        return edges, x
     return edges.astype(dtype), x.astype(dtype)
 
 
 def _bisect(
-    edges: Array, starts: Int32[Array, " n"], lengths: Int32[Array, " n"], x: Array, right: bool
+    edges: Array,
+    starts: Int32[Array, " n"],
+    lengths: Int32[Array, " n"],
+    x: Array | Split,
+    right: bool,
 ) -> Int32[Array, "n ..."]:
     """How many of `edges[starts[i]:][:lengths[i]]` come before `x[i]`, found bit by bit."""
-    longest = jnp.max(lengths, initial=1)
-    starts, lengths = (kernels.expand(a, x.ndim) for a in (starts, lengths))
+    longest, shape = jnp.max(lengths, initial=1), jax.tree.leaves(x)[0].shape
+    starts, lengths = (kernels.expand(a, len(shape)) for a in (starts, lengths))
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         count, bit = state
@@ -84,28 +101,33 @@ def _bisect(
         return jnp.where(passes & (count + bit <= lengths), count + bit, count), bit >> 1
 
     # The first step is outside the loop, so that in shard_map the state varies as all inputs do.
-    state = step((jnp.zeros(x.shape, jnp.int32), 1 << (31 - lax.clz(longest))))
+    state = step((jnp.zeros(shape, jnp.int32), 1 << (31 - lax.clz(longest))))
     return lax.while_loop(lambda state: state[1] > 0, step, state)[0]
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _search(edges: Ragged, x: Array, offsets: Offsets | None, right: bool) -> Int32[Array, "..."]:
+def _search(
+    edges: Ragged, x: Array | Split, offsets: Offsets | None, right: bool
+) -> Int32[Array, "..."]:
     """`x` has one entry for each slot of `offsets`, or without them one for each row."""
     bounds = lax.optimization_barrier(edges.offsets)
     runs = bounds[:-1], jnp.diff(bounds)
     if offsets is not None:
-        runs = [kernels.broadcast(offsets, a, len(x)) for a in runs]
+        runs = [kernels.broadcast(offsets, a, num_slots(x)) for a in runs]
     values, x = _comparable(values_of(edges), x)
     return _bisect(values, runs[0], runs[1], x, right)
 
 
-def _weakly_typed(x: Any, dtype: Any) -> Any:
-    """A Python number takes the edges' dtype if it can, as in `jnp.searchsorted`."""
+def _as_sought(x: Any, dtype: Any) -> AnyArray | Split:
+    """A Python number of the edges' kind takes their dtype if it can, as in `jnp.searchsorted`."""
     if dtype.kind in "iu":
         fits = type(x) is int and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
     else:
-        fits = type(x) in (int, float) and jnp.issubdtype(dtype, jnp.floating)
-    return np.asarray(x, dtype) if fits else x
+        fits = type(x) is float and jnp.issubdtype(dtype, jnp.floating)
+    if fits:
+        return convert(np.asarray(x), dtype, "x", "Convert the edges to a wider dtype.")
+    x = x if type(x) is int else as_numbers(x, "x")
+    return split_on_host(x, dtype) or as_array(x, "x")
 
 
 @overload
@@ -117,6 +139,7 @@ def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
 
     `x` is a `Ragged` with as many rows, an array with one entry a row, or one scalar for all
     rows. The result has its form. An empty row gives 0, and NaN goes last. `side` is static.
+    Integers and floats are compared exactly.
 
     >>> edges = Ragged.from_rows([[0.0, 1.0, 2.0], [5.0]])
     >>> edges.searchsorted(Ragged.from_rows([[1.0, 1.5], [9.0]])).to_list()
@@ -130,13 +153,13 @@ def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
         require_same_num_rows(self, x, "The edges and the values")
         found = _search(self, plain_values(x, "searchsorted"), x.offsets, side == "right")
         return checks.guard_rows(x, found)
-    x = as_array(_weakly_typed(x, self.dtype), "x")
-    if x.shape[:1] not in ((), (rows,)):
+    x = _as_sought(x, self.dtype)
+    if (shape := jax.tree.leaves(x)[0].shape)[:1] not in ((), (rows,)):
         raise ValueError(
-            f"x must have one value a row, so a first axis of {rows}, but its shape is {x.shape}."
+            f"x must have one value a row, so a first axis of {rows}, but its shape is {shape}."
             "\nFor another number of values in each row, pass a Ragged."
         )
-    x = x if x.ndim else jnp.broadcast_to(x, rows)
+    x = x if shape else jax.tree.map(lambda part: jnp.broadcast_to(part, rows), x)
     return checks.guard(_search(self, x, None, side == "right"))
 
 

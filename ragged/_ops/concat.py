@@ -4,19 +4,20 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from .. import _kernels as kernels
 from .._core import layout
 from .._core.arguments import as_size, on_device
 from .._core.base import Ragged, build, require_alike
 from .._core.checks import numpy_if_concrete
 from .._core.fields import copy_runs, values_of
+from .._core.join import concatenate
 from .._core.offsets import to_offsets
 
 
 def concat(parts: Iterable[Ragged], axis: int = 0) -> Ragged:
     """Append rows (`axis=0`), or join the parts row by row (`axis=1`). Capacities add.
+
+    Dtypes are promoted as in `jnp.concatenate`, but an integer that would wrap or round raises.
 
     >>> a, b = Ragged.from_rows([[1, 2], []]), Ragged.from_rows([[3], [4]])
     >>> ragged.concat([a, b]).to_list()
@@ -50,7 +51,6 @@ def concat(parts: Iterable[Ragged], axis: int = 0) -> Ragged:
 
     runs = to_offsets(in_order([xp.diff(offsets) for offsets in all_offsets]))
     offsets = on_device(runs if axis == 0 else runs[:: len(parts)].copy())
-    joined = jax.tree.map(
-        lambda *xs: jnp.concatenate([kernels.hide_constant(x) for x in xs]), *map(values_of, parts)
-    )
+    bounds = [r.offsets for r in parts]
+    joined = jax.tree.map(lambda *xs: concatenate(bounds, xs, "concat"), *map(values_of, parts))
     return build(type(parts[0]), copy_runs(runs, joined, in_order(starts), capacity), offsets)

@@ -1,6 +1,7 @@
 """Operations on the steps between neighbouring elements."""
 
 import math
+import operator
 from typing import Any
 
 import jax
@@ -14,6 +15,8 @@ from .._core import dtypes
 from .._core.arguments import as_array
 from .._core.base import Ragged, build, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.compare import compare
+from .._core.convert import convert
 from .._core.fields import map_fields
 from .._core.offsets import one_shorter
 from .._kernels import Offsets, Slots, masked
@@ -66,14 +69,11 @@ def _unwrapped_dtype(dtype: Any, period: Any) -> np.dtype:
 def _unwrap(offsets: Offsets, x: Slots, period: Array, discont: Array | None) -> Slots:
     dtype = _unwrapped_dtype(x.dtype, period.dtype)
     real = kernels.valid(offsets, len(x))
-    x, period = (
-        masked(real, x).astype(kernels.wide_dtype(dtype)),
-        period.astype(kernels.wide_dtype(dtype)),
-    )
+    x = masked(real, x).astype(period.dtype)
     steps = lax.stop_gradient(x - jnp.roll(x, 1, axis=0))
     turns = jnp.sign(steps) * _turns(abs(steps), lax.stop_gradient(period))
     if discont is not None:
-        turns = masked(~(abs(steps).astype(float) < discont.astype(float)), turns)
+        turns = masked(~compare(operator.lt, abs(steps), discont), turns)
     # Whole turns add up exactly, where NumPy's sum of corrections drifts.
     turns = kernels.scan(offsets, turns.at[offsets].set(0, mode="drop"))
     return (x - period * masked(real, turns)).astype(dtype)
@@ -100,5 +100,9 @@ def unwrap(
     positive = numpy_if_concrete(size)[1] > 0
     checks.fail_if(~positive, ValueError, "period must be positive.\nPass the length of one turn.")
     least = None if discont is None else _as_scalar(discont, "discont")
-    values = map_fields(lambda x: _unwrap(offsets, x, size, least), self)
-    return checks.guard_rows(self, values)
+
+    def on_field(x: Slots) -> Slots:
+        dtype = kernels.wide_dtype(_unwrapped_dtype(x.dtype, size.dtype))
+        return _unwrap(offsets, x, convert(size, dtype, "period", "Pass it as a float."), least)
+
+    return checks.guard_rows(self, map_fields(on_field, self))

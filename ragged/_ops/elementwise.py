@@ -8,18 +8,24 @@ from typing import Any, Literal, NoReturn
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 from .. import _kernels as kernels
 from .._core import layout
-from .._core.arguments import PYTHON_SCALARS, as_array, cast_on_host, for_each_field
+from .._core.arguments import as_array, as_numbers, for_each_field
 from .._core.base import Ragged, is_ragged, is_record, same_rows
 from .._core.checks import Checks
+from .._core.compare import Split, compare, promotion_can_lose, split_on_host
+from .._core.convert import can_lose, convert, convert_elements
 from .._core.fields import fields_of, plain_values, values_of
+from .._core.host_data import PYTHON_SCALARS
 from .._kernels import Offsets, Slots
 
 _Kind = Literal["slots", "rows", "shared", "scalar"]
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+# These keep a pattern of bits whatever its sign, or convert each operand to a float.
+_NEVER_WRAP = (operator.and_, operator.or_, operator.xor, operator.truediv)
+_ADVICE = "First convert the values to a dtype that holds it, as with .astype(float)."
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -65,6 +71,37 @@ def _line_up(x: Any, rows: int, like: Slots) -> tuple[_Kind, Any]:
     return "rows", x.reshape(rows, *shape[2:])
 
 
+@dataclasses.dataclass(frozen=True)
+class _Exactly:
+    """A comparison that rounds neither side. The second may come as the two parts of a `Split`."""
+
+    op: Callable[[Any, Any], Any]
+
+    def __call__(self, a: Array, *b: Array) -> Array:
+        return compare(self.op, a, Split(*b) if len(b) == 2 else b[0])
+
+
+def _without_wrapping(offsets: Offsets, kinds: tuple[_Kind, ...], pair: list[Any]) -> list[Any]:
+    """Two operands, such that promoting them wraps no integer.
+
+    JAX would wrap a uint32 beside an int32, and a weakly typed integer beside a narrower one.
+    """
+    if "scalar" in kinds or pair[0].dtype == pair[1].dtype:
+        return pair
+    if not all(jnp.issubdtype(x.dtype, jnp.integer) for x in pair):
+        return pair
+    dtype = jnp.result_type(*pair)
+
+    def checked(kind: _Kind, x: Any) -> Any:
+        if not can_lose(x.dtype, dtype):
+            return x
+        if kind == "slots":
+            return convert_elements(offsets, x, dtype, "The operand", _ADVICE)
+        return convert(x, dtype, "The operand", _ADVICE)
+
+    return list(map(checked, kinds, pair))
+
+
 def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
     first, checks = next(filter(is_ragged, operands)), Checks()
     like, rows = plain_values(first, "An operator"), layout.num_rows(first)
@@ -88,6 +125,12 @@ def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
             "For one value a row, use x[:, None], keepdims=True or r.broadcast(x)."
         ) from None
     kinds, arrays = zip(*lined_up, strict=True)
+    if function in _COMPARISONS:
+        if "scalar" not in kinds and promotion_can_lose(*arrays):
+            function = _Exactly(function)
+    elif len(arrays) > 1 and function not in _NEVER_WRAP and not isinstance(function, _Exactly):
+        # The condition of `where` comes first, and is not promoted.
+        arrays = *arrays[:-2], *_without_wrapping(first.offsets, kinds[-2:], list(arrays[-2:]))
     return checks.guard_rows(first, _compute(function, kinds, first.offsets, *arrays))
 
 
@@ -99,7 +142,7 @@ def _like(x: Any, r: Any) -> Any:
     if jnp.issubdtype(dtype, jnp.inexact):
         return float(x)
     if jnp.issubdtype(dtype, jnp.integer):
-        return cast_on_host(np.asarray(x), dtype, "The operand")
+        return convert(as_numbers(x, "The operand"), dtype, "The operand", _ADVICE)
     return x
 
 
@@ -111,6 +154,16 @@ class _IntegerPower:
 
     def __call__(self, x: Array) -> Array:
         return x**self.exponent
+
+
+def _split_operand(x: Any, r: Ragged) -> Split | None:
+    """For a comparison, host numbers that might round, or round the elements of `r`."""
+    dtype = plain_values(r, "An operator").dtype
+    # Every float dtype of 16 bits or more holds these, and keeps larger integers apart from them.
+    small = type(x) in (int, float) and abs(x) < 64 and 2 * x == int(2 * x)
+    if small or is_ragged(x):
+        return None
+    return split_on_host(x if type(x) is int else as_numbers(x, "The operand"), dtype)
 
 
 def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
@@ -126,6 +179,8 @@ def binary(
     def method(self: Ragged, other: Any) -> Ragged:
         if function in (operator.eq, operator.ne) and (other is None or isinstance(other, str)):
             return NotImplemented
+        if function in _COMPARISONS and (parts := _split_operand(other, self)):
+            return _apply(_Exactly(function), self, *parts)
         if type(other) is int and function is operator.pow and not reflected:
             return _apply(_IntegerPower(other), self)
         if function is not operator.truediv:  # Division converts to float first.

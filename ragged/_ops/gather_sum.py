@@ -14,6 +14,7 @@ from .._core.arguments import as_integers, as_values
 from .._core.base import ArrayOrRecord, Ragged, require_ragged
 from .._core.checks import Checks
 from .._core.fields import num_slots, plain_values
+from .._core.positions import as_integer_ragged
 from .._kernels import Indices, Offsets, Table
 
 # Their features broadcast against the table's, and so do those of the result.
@@ -107,12 +108,8 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
     [110.0, 0.0, 1.0]
     """
     offsets, checks = require_ragged(indices, "indices").offsets, Checks()
-    slots, table = plain_values(indices, "indices"), as_values(table, "table")
-    if slots.size and not jnp.issubdtype(slots.dtype, jnp.integer):
-        raise TypeError(
-            f"indices must be integers, but the dtype is {slots.dtype}.\n"
-            "If they are whole numbers, convert them with .astype(int)."
-        )
+    slots = plain_values(as_integer_ragged(indices, "indices", checks), "indices")
+    table = as_values(table, "table")
     if slots.ndim > 1:
         raise ValueError(
             f"indices needs one integer an element, but it has feature shape {slots.shape[1:]}.\n"

@@ -8,7 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32
 
 from .. import _kernels as kernels
-from .._core.arguments import as_array, as_fills, as_size, as_values, as_vector, on_device
+from .._core.arguments import (
+    as_array,
+    as_fills,
+    as_numbers,
+    as_size,
+    as_values,
+    as_vector,
+    on_device,
+)
 from .._core.base import ArrayOrRecord, Ragged, build, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import copy_runs, fields_of, gather, record_like, values_of
@@ -26,6 +34,14 @@ def _as_mask(mask: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _as_lengths(lengths: Any, rows: int, width: int, checks: Checks) -> Any:
+    lengths = as_numbers(lengths, "lengths")
+    if lengths.shape == (rows, width):
+        error = TypeError if lengths.dtype == bool else ValueError
+        raise error(
+            f"The second argument of from_padded is lengths, one integer per row, but it got "
+            f"{lengths.dtype}{list(lengths.shape)}, the shape of a mask.\n"
+            "Pass a boolean mask by name: Ragged.from_padded(padded, mask=mask)."
+        )
     lengths = as_vector(lengths, "lengths")
     if len(lengths) != rows:
         raise ValueError(f"There are {len(lengths)} lengths for {rows} rows. Pass one a row.")
@@ -77,7 +93,8 @@ def from_padded(
     if capacity < size:
         check_fits(offsets[-1], capacity, checks)
     offsets = on_device(offsets)
-    flat = jax.tree.map(lambda x: x.reshape(size, *x.shape[2:]), padded)
+    # JAX may read a NumPy argument after the call has returned.
+    flat = jax.tree.map(lambda x: on_device(x.reshape(size, *x.shape[2:])), padded)
     if mask is None:
         values = copy_runs(offsets, flat, width * jnp.arange(rows, dtype=jnp.int32), capacity)
     else:

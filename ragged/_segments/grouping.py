@@ -16,7 +16,7 @@ from .._core.base import build
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import map_fields
 from .._core.offsets import to_offsets
-from .._kernels import AnyArray, Slots, SlotTree, is_traced, masked
+from .._kernels import AnyArray, Slots, SlotTree, is_traced, masked, with_wide_gradient
 from .._ragged import Ragged
 from . import unsorted
 
@@ -44,17 +44,19 @@ def _count(ids: Int32[AnyArray, "..."], num_segments: int | None) -> int:
 
 
 def _flatten(data: Any, ids: Int32[AnyArray, "..."]) -> SlotTree:
-    """One element for each id. A scalar stands for equal elements, as in `jax.ops`."""
+    """One element for each id. A scalar, or an axis of length 1, is repeated as in `jax.ops`."""
 
     def flatten(x: AnyArray) -> AnyArray:
-        if x.ndim == 0:
-            return jnp.broadcast_to(x, (ids.size,))
-        if x.shape[: ids.ndim] != ids.shape:
+        leading, features = x.shape[: ids.ndim], x.shape[ids.ndim :]
+        if leading != ids.shape and all(n == 1 for n in leading):
+            shape = (ids.size, *features)
+            return with_wide_gradient(lambda x: jnp.broadcast_to(x, shape), x.reshape(features))
+        if leading != ids.shape:
             raise ValueError(
                 f"segment_ids has shape {ids.shape}, but data has shape {x.shape}.\n"
                 "Pass one id for each entry along the first axis of data."
             )
-        return x.reshape(ids.size, *x.shape[ids.ndim :])
+        return x.reshape(ids.size, *features)
 
     return jax.tree.map(flatten, as_values(data, "data", ndim=0, derived=True))
 
@@ -120,7 +122,7 @@ def _read(
     checks: Checks,
 ) -> tuple[tuple[SlotTree, Any, int, bool], tuple[int, ...]]:
     """The arguments of `_rows_after_negatives`, and the shape that the ids came in."""
-    given = as_integers(segment_ids, "segment_ids")
+    given = as_integers(segment_ids, "segment_ids", saturate=True)
     values, segments = _flatten(data, given), _count(given, num_segments)
     as_size(segments + given.size + 1, "The number of segments and elements")
     xp, ids = numpy_if_concrete(given.ravel())
@@ -148,7 +150,7 @@ def by_segment(
 ) -> PyTree[Array]:
     """What the method of `Ragged` with this name gives for each segment."""
     if out_sharding is not None:
-        segments = _count(as_integers(ids, "segment_ids"), num_segments)
+        segments = _count(as_integers(ids, "segment_ids", saturate=True), num_segments)
         run: Any = jax.sharding.auto_axes(
             lambda data, ids: by_segment(name, data, ids, segments, promised, mode, None),
             out_sharding=out_sharding,

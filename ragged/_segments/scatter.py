@@ -23,13 +23,12 @@ from .._ragged import Ragged
 def _as_index(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice):
         return item
-    item = as_numbers(item, "indices")
+    # As with `.at`, a Python int beyond int32 raises, and one in an array is just out of range.
+    saturate, item = hasattr(item, "dtype"), as_numbers(item, "indices")
+    if item.dtype == bool:
+        return item
     # XLA would check the bounds of closed-over indices while it compiles, very slowly.
-    return (
-        item
-        if item.dtype == bool
-        else kernels.hide_constant(on_device(as_integers(item, "indices")))
-    )
+    return kernels.hide_constant(on_device(as_integers(item, "indices", saturate)))
 
 
 def _axes_indexed(index: tuple[Any, ...], ndim: int) -> int:

@@ -163,7 +163,7 @@ REFUSED_ARROW = [
     (pa.array([["a"]]), TypeError, "string"),
     (pl.Series([["a"]]), TypeError, "string"),
     (pa.array(["a"]), TypeError, "one list a row.*string"),
-    (pa.array([[1]], pa.list_(pa.timestamp("s"))), TypeError, "timestamp"),
+    (pa.array([[1]], pa.list_(pa.decimal128(3))), TypeError, "decimal"),
     (pa.array([[[1], [2, 3]]]), TypeError, "nested lists"),
     (pa.table({"a": ROWS, "id": [1, 2, 3]}), TypeError, r"data\['id'\] must hold one list"),
     (pa.table({"a": [[1], [2]], "b": [[1], []]}), ValueError, "row 1 has length 1 .* and 0 in"),

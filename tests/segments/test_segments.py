@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
 
-from ragged import NO_ROW, ops
+from ragged import NO_ROW, Ragged, ops
 
 from ..harness import raises_at_run_time
 from ..operations.rows import compose
@@ -188,3 +188,16 @@ def test_bad_input_is_refused(call, error, message):
 def test_ties_at_minus_infinity_share_the_whole_gradient():
     slope = jax.grad(lambda x: ops.segment_max(x, np.array([1, 1, 0]), 2).sum())
     assert slope(jnp.full(3, -INF)).tolist() == [0.5, 0.5, 1]
+
+
+@pytest.mark.parametrize("ids", [np.uint32([1, 2**32 - 1, 0]), np.int64([1, -(2**32), 0])])
+def test_an_id_beyond_int32_is_out_of_range(ids):
+    x = np.int32([1, 20, 3])
+    assert ops.segment_sum(x, ids, 2).tolist() == [3, 1]
+    assert Ragged.from_row_ids(x, ids, 2).to_list() == [[3], [1]]
+    assert ops.scatter_reduce(jnp.add, np.int32([0, 0]), ids, x).tolist() == [3, 1]
+
+
+def test_data_of_length_one_is_repeated():
+    x, ids = np.float32([[1, 2]]), np.array([1, 0, 1])
+    np.testing.assert_array_equal(ops.segment_sum(x, ids), jax.ops.segment_sum(x, ids))

@@ -1,0 +1,93 @@
+"""What `np.asarray` hides in other libraries' data: nulls, times, and why it is not numbers."""
+
+import sys
+from typing import Any
+
+import jax
+import numpy as np
+
+from .convert import convert
+
+PYTHON_SCALARS = (bool, int, float, complex)
+
+
+def _loses_pandas_nulls(column: Any) -> bool:
+    """Integers with a null would become floats. A null float is NaN already."""
+    dtype = getattr(column.dtype, "categories", column).dtype
+    return dtype.kind in "iub" and bool(np.any(column.isna()))
+
+
+def has_missing(x: Any) -> bool:
+    """Whether `np.asarray` would drop a mask, or turn a null of another library into NaN."""
+    if isinstance(x, list | tuple):
+        plain = {*PYTHON_SCALARS, np.ndarray}.issuperset(map(type, x))
+        return not plain and any(map(has_missing, x))
+    if isinstance(x, np.ndarray | np.generic):
+        return isinstance(x, np.ma.MaskedArray) and not x.dtype.names and np.ma.is_masked(x)
+    if hasattr(type(x), "isna"):  # pandas
+        columns = [column for _, column in x.items()] if x.ndim == 2 else [x]
+        return any(map(_loses_pandas_nulls, columns))
+    if hasattr(type(x), "itercolumns"):  # A table of Arrow.
+        return any(c.null_count and _holds_integers(c.drop_null()) for c in x.itercolumns())
+    if hasattr(type(x), "iter_columns"):  # A table of Polars.
+        return any(c.null_count() and _holds_integers(c.drop_nulls()) for c in x.iter_columns())
+    nulls = getattr(x, "null_count", 0)
+    nulls = nulls() if callable(nulls) else nulls
+    return (isinstance(nulls, int) and nulls > 0) or np.ma.is_masked(x)
+
+
+def _holds_integers(column: Any) -> bool:
+    return np.asarray(column).dtype.kind in "iub"
+
+
+def holds_strings(array: np.ndarray) -> bool:
+    items = array.flat if array.dtype == object else ()
+    return array.dtype.kind in "SUT" or any(isinstance(x, str | bytes) for x in items)
+
+
+def not_numbers(array: np.ndarray, name: str) -> Exception:
+    """The error for an array whose dtype JAX does not have."""
+    if holds_strings(array):
+        return TypeError(
+            f"{name} is or holds a string, but JAX arrays hold numbers only.\n"
+            "Encode strings as integers first."
+        )
+    items = array.ravel().tolist() if array.dtype == object else []
+    pandas = sys.modules.get("pandas")
+    for null, called in [(None, "None"), *([(pandas.NA, "pd.NA")] if pandas else [])]:
+        if any(x is null for x in items):
+            return TypeError(
+                f"{name} is or holds {called}, a null, and a Ragged has no missing values.\n"
+                "Use [] for an empty row, and drop a missing element or replace it with NaN."
+            )
+    if any(isinstance(x, int) and x.bit_length() > 63 for x in items):
+        return OverflowError(f"{name} holds an integer beyond 64 bits. Convert it to a float.")
+    others = [type(x).__name__ for x in items if not isinstance(x, (*PYTHON_SCALARS, np.number))]
+    if items and not others:
+        return TypeError(
+            f"{name} must hold numbers of one dtype, but its dtype is object.\n"
+            "Convert it with .astype(float) or .astype(int)."
+        )
+    return TypeError(
+        f"{name} must hold numbers, but it holds {others[0] if others else array.dtype}.\n"
+        "Pass an array of numbers, or for a record one such array for each field."
+    )
+
+
+def is_time(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind in "mM"
+
+
+def count_time(x: np.ndarray, name: str) -> np.ndarray:
+    """Dates, times or durations as integers in their own unit."""
+    if np.isnat(x).any():
+        raise ValueError(
+            f"{name} holds NaT, a null, and a Ragged has no missing values.\n"
+            "Drop such elements first, or replace them with a time."
+        )
+    advice = (
+        f"It counts time in the unit {np.datetime_data(x.dtype)[0]!r}. Subtract an origin first, "
+        "and choose a coarser unit if that is not enough. Or enable x64, with jax_enable_x64."
+    )
+    counts = x.astype(np.int64)
+    return np.asarray(convert(counts, jax.dtypes.canonicalize_dtype(np.int64), name, advice))

@@ -1,0 +1,68 @@
+"""Putting the same field of several `Ragged` into one array."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._kernels import AnyArray, hide_constant, is_key, is_traced
+from .arguments import aligned_empty
+from .convert import can_lose, convert_elements
+
+_ADVICE = (
+    "Give the parts one dtype with .astype first. Rows that are all empty are float by default: "
+    "give an empty part its dtype, as in Ragged.from_rows([[]], dtype=int)."
+)
+# On the device, each size costs a compilation. More sizes than this are joined on the host.
+_FEW_SIZES = 4
+
+
+def common_dtype(items: Sequence[Any], what: str) -> Any:
+    """The dtype that JAX promotes these arrays or dtypes to."""
+    try:
+        return jnp.result_type(*items)
+    except jax.dtypes.TypePromotionError as error:
+        found = ", ".join(sorted({str(jnp.result_type(x)) for x in items}))
+        raise type(error)(
+            f"{what} got the dtypes {found}, which JAX's dtype promotion does not join.\n{_ADVICE}"
+        ) from None
+
+
+def without_loss(
+    offsets: Sequence[AnyArray], fields: Sequence[AnyArray], dtype: Any, what: str
+) -> list[AnyArray]:
+    """The fields, such that promoting them to `dtype` changes no integer."""
+    return [
+        convert_elements(bounds, x, dtype, f"Item {i} given to {what}", _ADVICE)
+        if can_lose(x.dtype, dtype, True)
+        else x
+        for i, (bounds, x) in enumerate(zip(offsets, fields, strict=True))
+    ]
+
+
+def _join_concrete(fields: list[AnyArray], dtype: Any) -> list[AnyArray]:
+    """One array, or the fields as they are if the device is the better place to join them."""
+    if is_key(dtype) or len(set(map(len, fields))) <= _FEW_SIZES:
+        return fields
+    places = {x.sharding for x in fields if isinstance(x, jax.Array) and x.committed}
+    if len(places) > 1 or any(len(place.device_set) > 1 for place in places):
+        return fields
+    out = aligned_empty((sum(map(len, fields)), *fields[0].shape[1:]), dtype)
+    np.concatenate([np.asarray(x, dtype) for x in fields], out=out)
+    with jax.core.eval_context():
+        return [jax.device_put(out, *places)]
+
+
+def concatenate(offsets: Sequence[AnyArray], fields: Sequence[AnyArray], what: str) -> Array:
+    """The buffers end to end, with their padding."""
+    dtype = common_dtype(fields, what)
+    pieces = []
+    for traced, run in itertools.groupby(without_loss(offsets, fields, dtype, what), is_traced):
+        parts = list(run)
+        pieces += parts if traced else map(hide_constant, _join_concrete(parts, dtype))
+    return jnp.concatenate(pieces)
