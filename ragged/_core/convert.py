@@ -9,18 +9,21 @@ import numpy as np
 from jaxtyping import Shaped
 
 from .. import _kernels as kernels
-from .._kernels import AnyArray, is_traced
-from .checks import Checks, numpy_if_concrete
+from .._kernels import AnyArray, Offsets, Slots, is_traced
+from .checks import Checks
 
 
+@functools.cache
 def _is_whole(dtype: Any) -> bool:
     return not jnp.issubdtype(dtype, jnp.inexact)
 
 
+@functools.cache
 def _is_complex(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jnp.complexfloating)
 
 
+@functools.cache
 def _limits(dtype: Any) -> tuple[int, int]:
     return (0, 1) if dtype == np.bool_ else (int(jnp.iinfo(dtype).min), int(jnp.iinfo(dtype).max))
 
@@ -61,16 +64,18 @@ def _would_round(xp: Any, x: Any, dtype: Any) -> Any:
 
 def _refuse_losses(x: Any, dtype: Any, name: str, advice: str, checks: Checks) -> None:
     """`x` is a vector, in a dtype that `can_lose`."""
-    xp, x = numpy_if_concrete(x)
+    xp = jnp if is_traced(x) else np
 
     def fail_if(bad: Any, numbers: Any, error: type[Exception], problem: str) -> None:
+        if xp is np and not bad.any():  # Most calls pass, and naming a dtype is slow.
+            return
         # A run-time check can report only what int32 holds.
         shown = xp is np or not can_lose(numbers.dtype, np.dtype(np.int32))
-        message = f"{{name}} holds {{number}}, which {problem}.\n{{advice}}"
+        message = f"{{name}} holds {{number}}, which {problem.format(dtype)}.\n{{advice}}"
         number = numbers if shown else "a number"
         checks.fail_if(bad, error, message, name=name, number=number, advice=advice)
 
-    cannot_hold = f"{dtype} values cannot hold"
+    cannot_hold = "{} values cannot hold"
     if _is_complex(x.dtype):
         fail_if(x.imag != 0, x, ValueError, cannot_hold)
         x = x.real
@@ -88,7 +93,7 @@ def _refuse_losses(x: Any, dtype: Any, name: str, advice: str, checks: Checks) -
     if dtype == np.bool_:
         fail_if(bad, x, ValueError, cannot_hold)
     else:
-        fail_if(bad, x, OverflowError, f"does not fit in {dtype}")
+        fail_if(bad, x, OverflowError, "does not fit in {}")
 
 
 def _round_on_host(x: np.ndarray, dtype: Any, name: str, advice: str) -> np.ndarray:
@@ -120,22 +125,20 @@ def convert(
         x = x if is_traced(x) else np.asarray(x)
         if kernels.is_static(*x.shape) and x.size:  # Only jax.export has symbolic sizes.
             _refuse_losses(x.ravel(), dtype, name, advice, checks)
-        x = x.real if _is_complex(x.dtype) else x
+        x = (jnp if is_traced(x) else np).real(x) if _is_complex(x.dtype) else x
     if isinstance(x, np.ndarray) and not _is_whole(dtype):
         return _round_on_host(x, dtype, name, advice)
     return checks.guard(x.astype(dtype))
 
 
-def convert_elements(
-    offsets: AnyArray, x: AnyArray, dtype: Any, name: str, advice: str
-) -> AnyArray:
+def convert_elements(offsets: Offsets, x: Slots, dtype: Any, name: str, advice: str) -> Any:
     """An exact `convert` of the values of a `Ragged`, whose padding may hold anything."""
     if is_traced(offsets, x):
-        x = kernels.masked(kernels.valid(offsets, len(x)), x)
+        elements = kernels.masked(kernels.valid(offsets, len(x)), x)
     else:
-        x = np.array(x)
-        x[np.asarray(offsets)[-1] :] = 0
-    return convert(x, dtype, name, advice, exact=True)
+        elements = np.array(x)
+        elements[np.asarray(offsets)[-1] :] = 0
+    return convert(elements, dtype, name, advice, exact=True)
 
 
 def _all_whole(x: np.ndarray) -> bool:

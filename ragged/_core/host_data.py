@@ -54,7 +54,8 @@ def not_numbers(array: np.ndarray, name: str) -> Exception:
         )
     items = array.ravel().tolist() if array.dtype == object else []
     pandas = sys.modules.get("pandas")
-    for null, called in [(None, "None"), *([(pandas.NA, "pd.NA")] if pandas else [])]:
+    nulls = {"None": None} | ({"pd.NA": pandas.NA, "pd.NaT": pandas.NaT} if pandas else {})
+    for called, null in nulls.items():
         if any(x is null for x in items):
             return TypeError(
                 f"{name} is or holds {called}, a null, and a Ragged has no missing values.\n"

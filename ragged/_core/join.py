@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._kernels import AnyArray, hide_constant, is_key, is_traced
+from .._kernels import Offsets, hide_constant, is_key, is_traced
 from .arguments import aligned_empty
 from .convert import can_lose, convert_elements
 
@@ -34,8 +34,8 @@ def common_dtype(items: Sequence[Any], what: str) -> Any:
 
 
 def without_loss(
-    offsets: Sequence[AnyArray], fields: Sequence[AnyArray], dtype: Any, what: str
-) -> list[AnyArray]:
+    offsets: Sequence[Offsets], fields: Sequence[Any], dtype: Any, what: str
+) -> list[Any]:
     """The fields, such that promoting them to `dtype` changes no integer."""
     return [
         convert_elements(bounds, x, dtype, f"Item {i} given to {what}", _ADVICE)
@@ -45,7 +45,7 @@ def without_loss(
     ]
 
 
-def _join_concrete(fields: list[AnyArray], dtype: Any) -> list[AnyArray]:
+def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
     """One array, or the fields as they are if the device is the better place to join them."""
     if is_key(dtype) or len(set(map(len, fields))) <= _FEW_SIZES:
         return fields
@@ -55,10 +55,13 @@ def _join_concrete(fields: list[AnyArray], dtype: Any) -> list[AnyArray]:
     out = aligned_empty((sum(map(len, fields)), *fields[0].shape[1:]), dtype)
     np.concatenate([np.asarray(x, dtype) for x in fields], out=out)
     with jax.core.eval_context():
-        return [jax.device_put(out, *places)]
+        joined = jax.device_put(out, *places)
+        if all(getattr(x, "weak_type", False) for x in fields):  # NumPy has no weak types.
+            joined = jnp.full_like(fields[0], 0, shape=out.shape).at[:].set(joined)
+    return [joined]
 
 
-def concatenate(offsets: Sequence[AnyArray], fields: Sequence[AnyArray], what: str) -> Array:
+def concatenate(offsets: Sequence[Offsets], fields: Sequence[Any], what: str) -> Array:
     """The buffers end to end, with their padding."""
     dtype = common_dtype(fields, what)
     pieces = []

@@ -1,24 +1,20 @@
 """Reading a `Ragged` that must hold integers, such as positions or indices."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from .._kernels import checks_enabled, is_traced
 from .arguments import on_device
 from .base import Ragged, same_rows
 from .checks import Checks, numpy_if_concrete
-from .fields import plain_values
+from .fields import values_of
 
 
-def as_integer_ragged(r: Ragged, name: str, checks: Checks) -> Ragged:
-    """`r`, which must hold integers. Rows that are all empty are float by default, and pass."""
-    x = plain_values(r, name)
-    if jnp.issubdtype(x.dtype, jnp.integer):
-        return r
-    message = (
-        f"{name} must be integers, but the dtype is {x.dtype}.\n"
-        "If they are whole numbers, convert them with .astype(int)."
-    )
+def empty_as_integers(r: Ragged, message: str, checks: Checks) -> Ragged:
+    """Integers in place of another dtype, if `r` has no elements. If it has, fails with `message`.
+
+    Rows that are all empty are float by default, and must still serve as indices.
+    """
+    x = values_of(r)
     if x.size:
         # Only a default dtype is worth putting the error off until run time.
         can_wait = checks_enabled() and x.dtype in (np.float32, np.float64)

@@ -36,6 +36,8 @@ def _from_pandas(pa: Any, series: Any, name: str) -> Any:
         null = sys.modules["pandas"].NA
         for i, row in enumerate(series):
             if np.iterable(row) and any(x is null for x in row):
+                if any(isinstance(x, str) for x in row):
+                    raise columns.not_numbers(name, "string") from None
                 raise columns.null_element(name, i) from None
         raise TypeError(
             f"{name} does not convert to Arrow: {error}.\nGive every row the same type. For rows "

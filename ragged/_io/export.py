@@ -1,6 +1,7 @@
-"""Lets `jax.export` serialise a function that takes or returns one of the public types."""
+"""Lets JAX serialise a function that takes or returns one of the public types."""
 
 import contextlib
+import copyreg
 import json
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from .._core.base import Ragged, build
 
 
 def _register(
-    cls: type, name: str, describe: Callable[[Any], Any], rebuild: Callable[[Any, Any], Any]
+    cls: type, name: str, describe: Callable[[Any], Any], rebuild: Callable[..., Any]
 ) -> None:
     """`describe` gives a node's static data for JSON. `rebuild` takes that and the children."""
 
@@ -30,6 +31,18 @@ def _register(
             deserialize_auxdata=lambda data: json.loads(data) if data else None,
             from_children=rebuild,
         )
+
+
+def _let_structure_be_pickled(cls: type[Ragged]) -> None:
+    """`serialize_executable` leaves the structures of a function's arguments to `pickle`.
+
+    Equinox keeps a sentinel in them, and would not recognise a copy. The sentinel is a pytree with
+    no leaves, and unflattening it gives the original.
+    """
+    node: Any = jax.tree.structure(build(cls, 0, 0)).node_data()
+    for item in node[1] if isinstance(node[1], tuple) else ():
+        if type(item).__module__.startswith("equinox.") and not jax.tree.leaves(item):
+            copyreg.pickle(type(item), lambda x: (jax.tree.unflatten, (jax.tree.structure(x), ())))
 
 
 def register(cls: type[Ragged]) -> None:
@@ -49,6 +62,7 @@ def register(cls: type[Ragged]) -> None:
         vars(view).update(buckets=buckets, _offsets=offsets, _capacity=capacity, _type=cls)
         return view
 
+    _let_structure_be_pickled(cls)
     # Saved files hold these names: never change them.
     _register(cls, "ragged.Ragged", lambda _: None, lambda _, fields: build(cls, *fields))
     _register(Bucket, "ragged.Bucket", lambda _: None, lambda _, fields: Bucket._make(fields))

@@ -156,14 +156,30 @@ class _IntegerPower:
         return x**self.exponent
 
 
+def _compares_exactly(x: int | float, dtype: Any) -> bool:
+    """Whether JAX's own comparison is exact for this Python number, as it is for most."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return type(x) is float or abs(x) <= 2 ** jnp.finfo(dtype).nmant
+    # In float32, a small fraction stays between the same two integers, unless it is close to one.
+    return type(x) is int or (abs(x) < 2**16 and (x % 1 == 0 or 0.01 < x % 1 < 0.99))
+
+
 def _split_operand(x: Any, r: Ragged) -> Split | None:
     """For a comparison, host numbers that might round, or round the elements of `r`."""
+    if is_ragged(x):
+        return None
     dtype = plain_values(r, "An operator").dtype
-    # Every float dtype of 16 bits or more holds these, and keeps larger integers apart from them.
-    small = type(x) in (int, float) and abs(x) < 64 and 2 * x == int(2 * x)
-    if small or is_ragged(x):
+    if type(x) in (int, float) and _compares_exactly(x, dtype):
         return None
     return split_on_host(x if type(x) is int else as_numbers(x, "The operand"), dtype)
+
+
+def _compare(op: Callable[[Any, Any], Any], r: Ragged, x: Any) -> Ragged:
+    if parts := _split_operand(x, r):
+        return _apply(_Exactly(op), r, *parts)
+    # The result is exact and boolean, so strict promotion has nothing to guard.
+    with jax.numpy_dtype_promotion("standard"):
+        return _apply(op, r, _like(x, r))
 
 
 def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
@@ -179,8 +195,8 @@ def binary(
     def method(self: Ragged, other: Any) -> Ragged:
         if function in (operator.eq, operator.ne) and (other is None or isinstance(other, str)):
             return NotImplemented
-        if function in _COMPARISONS and (parts := _split_operand(other, self)):
-            return _apply(_Exactly(function), self, *parts)
+        if function in _COMPARISONS:
+            return _compare(function, self, other)
         if type(other) is int and function is operator.pow and not reflected:
             return _apply(_IntegerPower(other), self)
         if function is not operator.truediv:  # Division converts to float first.

@@ -13,8 +13,8 @@ from .._core import dtypes, layout
 from .._core.arguments import as_integers, as_values
 from .._core.base import ArrayOrRecord, Ragged, require_ragged
 from .._core.checks import Checks
-from .._core.fields import num_slots, plain_values
-from .._core.positions import as_integer_ragged
+from .._core.fields import num_slots, plain_values, values_of
+from .._core.positions import empty_as_integers
 from .._kernels import Indices, Offsets, Table
 
 # Their features broadcast against the table's, and so do those of the result.
@@ -108,7 +108,13 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
     [110.0, 0.0, 1.0]
     """
     offsets, checks = require_ragged(indices, "indices").offsets, Checks()
-    slots = plain_values(as_integer_ragged(indices, "indices", checks), "indices")
+    slots = plain_values(indices, "indices")
+    if not jnp.issubdtype(slots.dtype, jnp.integer):
+        message = (
+            f"indices must be integers, but the dtype is {slots.dtype}.\n"
+            "If they are whole numbers, convert them with .astype(int)."
+        )
+        slots = values_of(empty_as_integers(indices, message, checks))
     table = as_values(table, "table")
     if slots.ndim > 1:
         raise ValueError(

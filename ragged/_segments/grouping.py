@@ -46,7 +46,7 @@ def _count(ids: Int32[AnyArray, "..."], num_segments: int | None) -> int:
 def _flatten(data: Any, ids: Int32[AnyArray, "..."]) -> SlotTree:
     """One element for each id. A scalar, or an axis of length 1, is repeated as in `jax.ops`."""
 
-    def flatten(x: AnyArray) -> AnyArray:
+    def flatten(x: Any) -> AnyArray:
         leading, features = x.shape[: ids.ndim], x.shape[ids.ndim :]
         if leading != ids.shape and all(n == 1 for n in leading):
             shape = (ids.size, *features)

@@ -13,7 +13,7 @@ import ragged
 from ragged import Ragged, ops
 from ragged._core.convert import convert
 
-from ..harness import raises_at_run_time
+from ..harness import portable_in_sweep, raises_at_run_time
 
 R = Ragged.from_rows
 T = 1_700_000_000
@@ -110,6 +110,7 @@ def test_the_advice_for_a_fill_works():
         ("uint32", "float16", [2048, 65504], [2049, 65536]),
     ],
 )
+@pytest.mark.slow
 def test_the_limits_are_exact(source, target, good, bad):
     def run(x):
         return convert(x, target, "x", "", exact=True)
@@ -123,6 +124,7 @@ def test_the_limits_are_exact(source, target, good, bad):
                 jax.block_until_ready(f(np.array([x], source)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("join", [ragged.concat, ragged.stack])
 def test_joining_changes_no_integer(join):
     big, empty = R([[20000001]], dtype="int32"), R([[]], dtype="float32")
@@ -168,6 +170,8 @@ def test_concat_of_many_capacities_compiles_no_more_than_a_few(caplog):
         return ragged.concat([*parts[:15], parts[2].with_values(x), *parts[15:]]).sum()[15]
 
     assert jax.jit(jax.grad(loss))(parts[2].values).tolist() == [1, 1, 0]
+    weak = [Ragged.from_lengths(jnp.full(n, 1.0), [n]) for n in range(5)]
+    assert ragged.concat(weak).values.weak_type
     second = jax.devices("cpu")[1]
     assert ragged.concat(jax.device_put(parts[:6], second)).values.devices() == {second}
 
@@ -210,10 +214,14 @@ def test_operators_compare_mixed_dtypes_as_python_does(others, dtype):
     assert np.array(found).tolist() == [[op(*pair) for pair in pairs] for op in COMPARISONS]
 
 
-@pytest.mark.parametrize("op", [operator.le, operator.eq])
+@pytest.mark.parametrize("op", [operator.le, pytest.param(operator.eq, marks=pytest.mark.slow)])
 def test_operators_compare_with_scalars_as_python_does(op):
     for row, dtype, scalars in [
-        (INTEGERS, "int32", [T + 0.5, T + 1.0, T + 1 + 2**-20, 1e300, -1e-300, np.inf, np.nan]),
+        (
+            INTEGERS,
+            "int32",
+            [T + 0.5, T + 1.0, T + 1 + 2**-20, 1e300, -1e-300, -0.3, np.inf, np.nan],
+        ),
         (FLOATS, "float32", [T - 1, T, T + 1, 2**70, np.int64(T + 1)]),
     ]:
         r = R([row], dtype=dtype)
@@ -224,6 +232,7 @@ def test_operators_compare_with_scalars_as_python_does(op):
 
 
 @pytest.mark.optimised
+@portable_in_sweep
 def test_bins_compare_integers_with_floats_exactly(backend):
     integers, floats = R([INTEGERS], dtype="int32"), R([FLOATS[:-1]], dtype="float32")
 
@@ -240,6 +249,7 @@ def test_bins_compare_integers_with_floats_exactly(backend):
         assert [r.to_list()[0] for r in found] == [e.tolist() for e in expected]
 
 
+@pytest.mark.slow
 def test_searchsorted_does_not_round_a_host_number():
     for row, dtype, sought in [
         (INTEGERS, "int32", [T + 0.5, T + 1.0, T + 100.5, np.nan, 1e300]),

@@ -82,6 +82,7 @@ def test_a_null_float_stays_nan_and_other_nulls_can_be_filled():
         (lambda: Ragged.from_arrow(pa.array([["a", None], None])), "type string"),
         (lambda: Ragged.from_arrow(pa.array([[{"a": "x"}, None]])), "type string"),
         (lambda: Ragged.from_awkward(ak.Array([["a", None], None])), "type string"),
+        (lambda: Ragged.from_arrow(pd.Series([["a", pd.NA]])), "type string"),
         (lambda: R([[1, pd.NA]]), r"pd\.NA, a null"),
         (lambda: Ragged.from_arrow(pd.Series([[1], [2, pd.NA]])), "null element in row 1"),
         (lambda: R([np.array([1, 2], object)]), "dtype is object"),
@@ -164,6 +165,7 @@ def test_arrow_and_polars_read_a_ragged():
     assert pa.array(r, wanted) == pa.array(rows, wanted)
 
 
+@pytest.mark.slow
 def test_buckets_and_plans_can_be_exported():
     r, plan = R([[1, 2, 3], [], [4]], capacity=6), BucketPlan([1, 4], [2, 1])
 
