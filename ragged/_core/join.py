@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._kernels import Offsets, hide_constant, is_key, is_traced
+from .._kernels import hide_constant, is_key, is_traced
 from .arguments import aligned_empty
 from .convert import can_lose, convert_elements
 
@@ -33,9 +33,7 @@ def common_dtype(items: Sequence[Any], what: str) -> Any:
         ) from None
 
 
-def without_loss(
-    offsets: Sequence[Offsets], fields: Sequence[Any], dtype: Any, what: str
-) -> list[Any]:
+def without_loss(offsets: Sequence[Any], fields: Sequence[Any], dtype: Any, what: str) -> list[Any]:
     """The fields, such that promoting them to `dtype` changes no integer."""
     return [
         convert_elements(bounds, x, dtype, f"Item {i} given to {what}", _ADVICE)
@@ -61,7 +59,7 @@ def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
     return [joined]
 
 
-def concatenate(offsets: Sequence[Offsets], fields: Sequence[Any], what: str) -> Array:
+def concatenate(offsets: Sequence[Any], fields: Sequence[Any], what: str) -> Array:
     """The buffers end to end, with their padding."""
     dtype = common_dtype(fields, what)
     pieces = []
