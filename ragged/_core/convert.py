@@ -62,6 +62,14 @@ def _would_round(xp: Any, x: Any, dtype: Any) -> Any:
     return (size > largest) | ((size != 0) & (size >> (info.nmant + 1) >= lowest_bit))
 
 
+def _in_range(x: AnyArray, dtype: Any) -> bool:
+    """A quick test for the usual case: host integers that fit."""
+    if not (isinstance(x, np.ndarray) and _is_whole(x.dtype) and _is_whole(dtype)):
+        return False
+    low, high = _limits(dtype)
+    return low <= x.item() <= high if x.size == 1 else low <= int(x.min()) and int(x.max()) <= high
+
+
 def _refuse_losses(x: Any, dtype: Any, name: str, advice: str, checks: Checks) -> None:
     """`x` is a vector, in a dtype that `can_lose`."""
     xp = jnp if is_traced(x) else np
@@ -123,7 +131,8 @@ def convert(
     checks = Checks(exportable=True)
     if can_lose(x.dtype, dtype, exact):
         x = x if is_traced(x) else np.asarray(x)
-        if kernels.is_static(*x.shape) and x.size:  # Only jax.export has symbolic sizes.
+        # Only jax.export has symbolic sizes.
+        if kernels.is_static(*x.shape) and x.size and not _in_range(x, dtype):
             _refuse_losses(x.ravel(), dtype, name, advice, checks)
         x = (jnp if is_traced(x) else np).real(x) if _is_complex(x.dtype) else x
     if isinstance(x, np.ndarray) and not _is_whole(dtype):

@@ -119,11 +119,12 @@ def _search(
 
 
 def _as_sought(x: Any, dtype: Any) -> AnyArray | Split:
-    """A Python number of the edges' kind takes their dtype if it can, as in `jnp.searchsorted`."""
+    """A Python number takes the edges' dtype, as in `jnp.searchsorted`, but no integer rounds."""
     if dtype.kind in "iu":
         fits = type(x) is int and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
     else:
-        fits = type(x) is float and jnp.issubdtype(dtype, jnp.floating)
+        fits = type(x) in (int, float) and jnp.issubdtype(dtype, jnp.floating)
+        fits = fits and (type(x) is float or abs(x) <= 2 ** jnp.finfo(dtype).nmant)
     if fits:
         return convert(np.asarray(x), dtype, "x", "Convert the edges to a wider dtype.")
     x = x if type(x) is int else as_numbers(x, "x")
