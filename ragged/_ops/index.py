@@ -50,7 +50,8 @@ def _read_slice(cut: slice, advice: str | None) -> slice:
         if x is not None and not _is_integer(x):
             raise TypeError(
                 f"A slice takes single integers or None, but this one holds {_describe(x)}.\n"
-                "For other bounds in each row, filter on r.with_values(r.positions)."
+                "For a bound that differs between rows, compare it with the positions, as in "
+                "r.filter(r.with_values(r.positions) < stops[:, None])."
             )
     if is_traced(cut.step):
         raise TypeError("The step of a slice must be static, but it is traced. Pass a Python int.")
@@ -62,13 +63,26 @@ def _read_slice(cut: slice, advice: str | None) -> slice:
 
 
 def _read_features(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    advice = "For any other index into each element, use r.map(lambda x: x[index])."
+    advice = (
+        "Index each element on its own: r.map(lambda x: x[..., k]) for its last axis, or "
+        "r.map(lambda x: x[k]) for its first."
+    )
 
     def read(x: Any) -> Any:
         if x is None or x is ...:
             return x
         if isinstance(x, slice):
-            return _read_slice(x, advice)
+            return _read_slice(
+                x,
+                "For a static number of features on the last axis, use "
+                "r.map(lambda x: x[..., start + jnp.arange(count)]).",
+            )
+        if is_traced(x) and x.dtype == bool:
+            raise TypeError(
+                "A mask of features sets the shape of the result, so it must be static.\n"
+                "To set the other features of the last axis to zero instead, use "
+                "r.map(lambda x: jnp.where(mask, x, 0))."
+            )
         if is_traced(*jax.tree.leaves(x)) or not (_is_integer(x) or _is_sequence(x)):
             raise TypeError(f"A feature index must be static, not {_describe(x)}.\n{advice}")
         if _is_integer(x):
@@ -90,7 +104,7 @@ def _by_features(r: Ragged, index: tuple[Any, ...]) -> Ragged:
         except IndexError as error:
             raise IndexError(
                 f"The index does not fit the feature shape {x.shape[1:]}: {error}.\n"
-                "For one element a row, use r[:, i] or r.pick."
+                "For one element per row, use r[:, i] or r.pick."
             ) from None
         return hide_constant(x)[:, *index]
 
@@ -105,8 +119,8 @@ def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
         return select.filter(r, index)
     if x.ndim != 1 or (x.size and not jnp.issubdtype(x.dtype, jnp.integer)):
         raise TypeError(
-            "A Ragged index holds one flag or one integer position an element, but this one has "
-            f"dtype {x.dtype} and shape {index.shape}.\nPass a comparison such as r > 0, or "
+            "A Ragged index holds one flag or one integer position per element, but this one "
+            f"has dtype {x.dtype} and shape {index.shape}.\nPass a comparison such as r > 0, or "
             "convert positions with .astype(int)."
         )
     return select.take_positions(r, index)
@@ -114,7 +128,11 @@ def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
 
 def _by_rows(r: Ragged, rows: Any) -> Ragged:
     if isinstance(rows, slice):
-        advice = "Use r.take_rows(start + jnp.arange(count), capacity=...)."
+        advice = (
+            "For a static number of rows, use r.take_rows(start + jnp.arange(count), "
+            "capacity=...). To empty the other rows instead, use r.filter(r.broadcast(mask)), "
+            "with one flag per row."
+        )
         return select.slice_rows(r, _read_slice(rows, advice))
     names = isinstance(rows, list) and any(isinstance(x, str) for x in rows[:1])
     if names or not _is_sequence(rows):
@@ -125,17 +143,17 @@ def _by_rows(r: Ragged, rows: Any) -> Ragged:
         )
     rows = as_numbers(rows, "rows")
     if rows.dtype != bool:
-        _require_concrete("r[rows]", "rows", r.offsets, rows)
-    else:
-        _require_concrete("r[mask]", "jnp.flatnonzero(mask, size=...)", r.offsets)
+        _require_concrete("r[rows]", "r.take_rows(rows, capacity=...)", r.offsets, rows)
+    elif not is_traced(rows):  # take_rows refuses a traced mask, and says what to use instead.
+        _require_concrete("r[mask]", "r.take_rows(mask, capacity=...)", r.offsets)
     return select.take_rows(r, rows)
 
 
-def _require_concrete(form: str, rows: str, *arrays: Any) -> None:
+def _require_concrete(form: str, instead: str, *arrays: Any) -> None:
     if is_traced(*arrays):
         raise TypeError(
             f"{form} needs concrete offsets and a concrete index, because they set the shape of "
-            f"its result.\nCall it outside jit, or use r.take_rows({rows}, capacity=...)."
+            f"its result.\nCall it outside jit, or use {instead}."
         )
 
 
@@ -146,13 +164,29 @@ def _by_positions(r: Ragged, positions: Any) -> Any:
     return select.slice_each_row(r, cut.start, cut.stop, cut.step or 1)
 
 
+def _require_concrete_row(r: Ragged, row: Any, positions: Any) -> None:
+    if not isinstance(positions, slice):
+        if is_traced(r.offsets, row, positions):
+            raise TypeError(
+                "r[i, j] needs concrete offsets and concrete indices.\n"
+                "Call it outside jit, or use r.take_rows([i], capacity=...)[:, j], which gives "
+                "an array of that one element."
+            )
+    elif all(x is None for x in (positions.start, positions.stop, positions.step)):
+        instead = "r.take_rows([i], capacity=...), which gives a Ragged of that one row"
+        _require_concrete("r[i]", instead, r.offsets, row)
+    else:
+        instead = "r.take_rows([i], capacity=...)[:, a:b], which gives a Ragged of that one row"
+        _require_concrete("r[i, a:b]", instead, r.offsets, row, positions.start, positions.stop)
+
+
 def _in_one_row(r: Ragged, row: Any, positions: Any) -> Any:
-    _require_concrete("r[i]", "[i]", r.offsets, row, positions)
+    _require_concrete_row(r, row, positions)
     row = operator.index(row)
     select.check_rows(row, len(r), Checks())
     start, end = np.asarray(r.offsets)[row % len(r) :][:2].tolist()
     if isinstance(positions, slice):
-        positions = _read_slice(positions, "Use r[:, start:stop] first.")
+        positions = _read_slice(positions, None)
     elif not start - end <= (positions := operator.index(positions)) < end - start:
         raise IndexError(
             f"Position {positions} is out of range for row {row}, which has length {end - start}."
@@ -177,8 +211,8 @@ def _split(items: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
     if not isinstance(positions, slice) and not _is_integer(positions):
         raise TypeError(
             f"The ragged axis takes one integer or a slice, but got {_describe(positions)}.\n"
-            "For one position a row, use r.pick. For several, index with an integer Ragged. To "
-            "add a feature axis, use r[..., None]."
+            "For one position per row, use r.pick. For several, index with an integer Ragged. "
+            "To add a feature axis, use r[..., None]."
         )
     return rows, positions, _read_features(items[count:])
 
