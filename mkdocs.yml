@@ -45,6 +45,7 @@ nav:
   - sort.md
   - data.md
   - contract.md
+  - surprises.md
   - migrating.md
   - reference.md
   - performance.md
