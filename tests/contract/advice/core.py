@@ -1,0 +1,191 @@
+"""Advice from `_core/` and `_kernels/`."""
+
+from .entry import ROWS, SUMS, Advice
+
+DOUBLED = [[200], [], [2, 4], [6]]
+SLOTS = [[5], [], [6, 7], [8]]
+
+ADVICE = [
+    # arguments.py
+    Advice(
+        "r.take_rows(x)",
+        {
+            "r.take_rows(`x.flatten()`)": [[1, 2], [3]],
+            "x.with_values(`x.values`)": [[2], [3]],
+            "`ragged.zip`(a=x, b=x)['b']": [[2], [3]],
+        },
+        x="Ragged.from_rows([[2], [3]], capacity=4)",
+        xfail=True,
+    ),
+    Advice(
+        "Ragged.from_padded(x)",
+        {
+            "Ragged.from_padded(x`.filled(value)`)": [[100, 0], [1, 2]],
+            "`Ragged.from_padded(x.data, mask=~x.mask)`": [[100], [1, 2]],
+        },
+        x="np.ma.masked_equal([[100, -1], [1, 2]], -1)",
+        value="0",
+        xfail=True,
+    ),
+    Advice("Ragged.from_lengths(ROWS, lengths)", {"`Ragged.from_rows`(ROWS)": ROWS}),
+    Advice("Ragged.from_rows([[100], None])", {"Ragged.from_rows([[100], `[]`])": [[100], []]}),
+    Advice(
+        "Ragged.from_lengths([flat, flat], [2])",
+        {
+            "Ragged.from_lengths(`jnp.stack`([flat, flat]), [2])": [[[100, 1, 2, 3]] * 2],
+            "Ragged.from_lengths(`np.stack`([host, host]), [2])": [[[100, 1, 2, 3]] * 2],
+            "`Ragged.from_rows`([flat, flat])": [[100, 1, 2, 3]] * 2,
+        },
+        host="flat",
+        traced="flat",
+        xfail=True,
+    ),
+    Advice(
+        "Ragged.from_lengths((flat[:1], flat[1:]), [1, 3])",
+        {"`Ragged.from_rows`((flat[:1], flat[1:]))": [[100], [1, 2, 3]]},
+    ),
+    Advice(
+        "r.map(jnp.add, x)",
+        {"r.map(jnp.add, `r.with_values(x)`)": [[105], [], [7, 9], [11]]},
+        x="per_slot",
+    ),
+    Advice(
+        "Ragged.from_lengths(flat, n)",
+        {"Ragged.from_lengths(flat, n`.astype(int)`)": ROWS},
+        n="lengths * 1.0",
+    ),
+    Advice(
+        "Ragged.from_lengths(x, n)",
+        {"`jax.vmap`(Ragged.from_lengths)(x, n)": [ROWS, [[100], [1, 2], [], [3]]]},
+        x="np.stack([flat, flat])",
+        n="np.stack([lengths, lengths[::-1]])",
+    ),
+    Advice("ints.first(fill=0.5)", {"ints`.astype(float)`.first(fill=0.5)": [100, 0.5, 1, 3]}),
+    # base.py
+    Advice(
+        "gradient.sum()",
+        {"`original.with_values(gradient.values)`": [[1], [], [1, 1], [1]]},
+        original="r",
+        gradient="eqx.filter_grad(lambda r: r.sum(axis=None))(r)",
+    ),
+    Advice(
+        "nested.sum()",
+        {"`r.with_values`(inner.sum()).sum()": [5, 0, 13, 8]},
+        inner="Ragged.from_lengths(per_slot, [1] * 6)",
+        nested="eqx.tree_at(lambda r: r.values, r, inner)",
+    ),
+    Advice(
+        "jax.vmap(Ragged.sum)(Ragged.from_rows(ROWS, capacity=5))",
+        {
+            "jax.vmap(Ragged.sum)(`ragged.stack([`r, r]))": [SUMS, SUMS],
+            "`r.map(f)`": DOUBLED,
+            "jax.vmap(lambda r: r.sum(), `in_axes=None`, axis_size=2)(r)": [SUMS, SUMS],
+        },
+        f="lambda x: 2 * x",
+    ),
+    Advice(
+        "new.sum()",
+        {"`original.with_values(new.values)`": DOUBLED},
+        original="r",
+        new="jax.tree.map(lambda x: 2 * x.astype(float), r)",
+    ),
+    Advice(
+        "stack.sum()",
+        {
+            "`jax.vmap`(Ragged.sum)(stack)": [SUMS, SUMS],
+            "`ragged.unstack`(stack)[1].sum()": SUMS,
+        },
+        stack="ragged.stack([r, r])",
+    ),
+    Advice(
+        "ragged.zip(a=r, b=flat)",
+        {
+            "ragged.zip(a=r, b=`Ragged.from_rows`(ROWS))['b']": ROWS,
+            "ragged.zip(a=r, b=`Ragged.from_lengths`(flat, lengths))['b']": ROWS,
+            "ragged.zip(a=r, b=`r.with_values`(per_slot))['b']": SLOTS,
+        },
+    ),
+    Advice("ragged.concat(r)", {"ragged.`concat([a, b])`": ROWS + ROWS}, a="r", b="r"),
+    Advice(
+        "ragged.concat([r, ragged.zip(a=r)])",
+        {"ragged.concat([`r.map`(lambda x: {'a': x}), ragged.zip(a=r)])['a']": ROWS + ROWS},
+    ),
+    # construct.py
+    Advice(
+        "Ragged(pairs.values, np.stack([r.offsets] * 2))",
+        {"`ragged.stack`([Ragged(pairs.values, r.offsets)] * 2).lengths": [[1, 0, 2, 1]] * 2},
+    ),
+    Advice(
+        "r.with_values(per_row)",
+        {
+            "r.`with_capacity`(4).with_values(per_row)": [[10], [], [20, 30], [40]],
+            "`r.broadcast`(per_row)": [[10], [], [30, 30], [40]],
+        },
+    ),
+    # dtypes.py and fields.py
+    Advice(
+        "r.sum()",
+        {"`r.map`(jax.random.key_data).sum()[:, 1]": SUMS},
+        r="ints.map(jax.random.key)",
+    ),
+    Advice(
+        "r.max()",
+        {
+            "`abs(r)`.max(initial=0)": [100, 0, 2, 3],
+            "`r.map(jnp.real)`.max(initial=-200)": [-100, -200, -1, -3],
+        },
+        r="(-r).astype(complex)",
+    ),
+    Advice(
+        "r * 2",
+        {"`r['name']` * 2": DOUBLED, "`r.map`(lambda x: x['name'] + x['other'])": DOUBLED},
+        r="ragged.zip(name=r, other=r)",
+    ),
+    # layout.py
+    Advice(
+        "r + other",
+        {"r + `r.with_values`(other.values)": [[105], [], [7, 9], [11]]},
+        other="Ragged(per_slot, [0, 4])",
+    ),
+    # offsets.py
+    Advice(
+        "Ragged.from_offsets(flat, [])",
+        {"Ragged.from_offsets(flat[:0], `[0]`)": []},
+    ),
+    Advice("Ragged.from_offsets(flat, lengths)", {"`Ragged.from_lengths`(flat, lengths)": ROWS}),
+    Advice(
+        "Ragged.from_offsets(values, offsets)",
+        {"Ragged.from_offsets(`values[1:3]`, `offsets - 1`)": [[], [1, 2]]},
+        values="flat",
+        offsets="np.array([1, 1, 3])",
+        xfail=True,
+    ),
+    Advice(
+        "Ragged.from_offsets(flat, [0, 3, 1])",
+        {"`Ragged.from_lengths`(flat, [0, 3, 1])": [[], [100, 1, 2], [3]]},
+    ),
+    Advice("Ragged.from_rows(ROWS, capacity=1)", {"Ragged.from_rows(ROWS, `capacity=4`)": ROWS}),
+    Advice(
+        "Ragged.from_lengths(per_slot, lengths)",
+        {"Ragged.from_lengths(per_slot, lengths, `capacity=6`)": SLOTS},
+        traced="lengths",
+    ),
+    # records.py, result_size.py and stack.py
+    Advice("ragged.zip()", {"`ragged.zip(pt=a, eta=b)`['eta']": DOUBLED}, a="r", b="2 * r"),
+    Advice("r.take_rows([2, 3])", {"r.take_rows([2, 3], `capacity=`6)": [[1, 2], [3]]}, traced="r"),
+    Advice(
+        "r.take_rows([2, 2], capacity=1)", {"r.take_rows([2, 2], `capacity=4`)": [[1, 2], [1, 2]]}
+    ),
+    Advice(
+        "ragged.stack([r, r[:1]])",
+        {"ragged.stack([r, r[:1]], `num_rows=4`)": [ROWS, [[100], [], [], []]]},
+    ),
+    Advice("ragged.stack([r], num_rows=1)", {"ragged.stack([r], `num_rows=4`)": [ROWS]}),
+    Advice("ragged.unstack(r)", {"`list(r)`": ROWS}),
+    # _kernels/rules/check.py
+    Advice(
+        "export().call(r)",
+        {"`ragged.options(checks=False)`(export)().call(r)[0]": [[100, 0], [0, 0], [1, 2], [3, 0]]},
+        export="lambda: jax.export.export(jax.jit(lambda r: r.to_padded(2)))(r)",
+    ),
+]

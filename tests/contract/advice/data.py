@@ -1,0 +1,124 @@
+"""Advice from `_io/` and `_feed/`."""
+
+from .entry import ROWS, Advice
+
+ARROW = "__import__('pyarrow')"
+BCSR = "__import__('jax.experimental.sparse').experimental.sparse.BCSR"
+MESH = "jax.make_mesh((1,), ('d',))"
+DENSE = "np.float32([[100, 0], [0, 0], [1, 2], [0, 3]])"
+
+ADVICE = [
+    # arrow.py, awkward.py and columns.py
+    Advice(
+        "Ragged.from_arrow(series)",
+        {"`Ragged.from_rows`(series)": [[[100, 10]], [[1, 20], [2, 30]]]},
+        series="__import__('pandas').Series([np.asarray(pairs[0]), np.asarray(pairs[2])])",
+    ),
+    Advice(
+        "Ragged.from_arrow(ROWS)",
+        {
+            "`Ragged.from_rows`(ROWS)": ROWS,
+            "Ragged.from_arrow(`pyarrow.parquet.read_table`(file))['x']": ROWS,
+        },
+        pyarrow="__import__('pyarrow.parquet')",
+        file="__import__('io').BytesIO()",
+        _="pyarrow.parquet.write_table(pyarrow.table({'x': ROWS}), file)",
+    ),
+    Advice(
+        "Ragged.from_awkward(ROWS)",
+        {"`Ragged.from_rows`(ROWS)": ROWS, "`Ragged.from_arrow`(pa.array(ROWS))": ROWS},
+        pa=ARROW,
+    ),
+    Advice(
+        "Ragged.from_awkward(x)",
+        {"Ragged.from_awkward(`ak.to_regular`(x, axis=2))": [[[100, 10]], [], [[1, 20], [2, 30]]]},
+        ak="__import__('awkward')",
+        x="ak.Array([[[100, 10]], [], [[1, 20], [2, 30]]])",
+    ),
+    Advice(
+        "Ragged.from_arrow(x)",
+        {"Ragged.from_arrow(x, `nulls='empty'`)": ROWS},
+        x=ARROW + ".array([[100], None, [1, 2], [3]])",
+    ),
+    Advice(
+        "r.to_arrow()",
+        {
+            "`r.astype`(float).to_arrow().to_pylist()": ROWS,
+            "`r.map`(jnp.float32).to_arrow().to_pylist()": ROWS,
+        },
+        r="r.astype(jnp.bfloat16)",
+    ),
+    # csr.py
+    Advice(
+        "Ragged.from_csr(matrices)",
+        {"`jax.vmap`(lambda m: Ragged.from_csr(m)['value'])(matrices)": [ROWS, ROWS]},
+        parts="[np.stack([x, x]) for x in (flat, np.int32([0, 0, 1, 1]), r.offsets)]",
+        matrices=BCSR + "(parts, shape=(2, 4, 2))",
+    ),
+    Advice("Ragged.from_csr(x)", {"`Ragged.from_padded`(x, `mask`=x != 0)": ROWS}, x=DENSE),
+    Advice(
+        "r.to_csr(2)",
+        {
+            "`ragged.zip(column=`r.with_values(r.positions)`, value=`r).to_csr(2).toarray()": [
+                [100, 0],
+                [0, 0],
+                [1, 2],
+                [3, 0],
+            ]
+        },
+    ),
+    # lists.py
+    Advice("Ragged.from_rows(flat)", {"`Ragged.from_lengths`(flat, lengths)": ROWS}),
+    Advice("Ragged.from_rows([{}])", {"Ragged.from_rows([`[]`])": [[]]}),
+    Advice(
+        "Ragged.from_rows({'a': ROWS})",
+        {"`ragged.zip`(a=Ragged.from_rows(ROWS))": dict(a=ROWS)},
+    ),
+    Advice(
+        "r.flatten().sum()",
+        {"`r.to_padded(width)`[0].sum()": 106, "`r.values`.sum(where=`r.valid`)": 106},
+        width="2",
+        traced="r",
+    ),
+    # batches.py
+    Advice(
+        "read(r, key=seed)",
+        {"sorted(read(r, key=`jax.random.key(seed)`))": sorted(ROWS), "read(r, key=`None`)": ROWS},
+        read="lambda r, key: next(ragged.batches(r, num_rows=4, capacity=6, key=key))[0].to_list()",
+        seed="0",
+    ),
+    Advice(
+        "read(source)",
+        {"read(`map(Ragged.from_arrow, source)`)": ROWS},
+        read="lambda source: next(ragged.batches(source, num_rows=4, capacity=6))[0]",
+        source="[ints[:2].to_arrow(), ints[2:].to_arrow()]",
+    ),
+    Advice(
+        "list(ragged.batches(r, num_rows=1, capacity=0))",
+        {"[x.to_list()[0] for x, _ in ragged.batches(r, num_rows=1, `capacity=2`)]": ROWS},
+    ),
+    Advice(
+        "read([r, other])",
+        {
+            "read([`r.astype`(float), other])": ROWS * 2,
+            "read([`r.map`(jnp.float32), other])": ROWS * 2,
+        },
+        read="lambda source: next(ragged.batches(source, num_rows=8, capacity=8))[0]",
+        other="r",
+        r="ints",
+    ),
+    # shard.py
+    Advice(
+        "ragged.shard(r, mesh, 'd', capacity=1)",
+        {"sorted(ragged.shard(r, mesh, 'd', `capacity=4`)[0].to_list()[0])": sorted(ROWS)},
+        mesh=MESH,
+    ),
+    Advice(
+        "ragged.shard(r, None, 'd')",
+        {
+            "sorted(ragged.shard(r, `jax.make_mesh`((1,), ('d',)), 'd')[0].to_list()[0])": sorted(
+                ROWS
+            )
+        },
+    ),
+]
