@@ -50,6 +50,15 @@ CALL_START = re.compile(
 )
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _compile_quickly():
+    # Even in the sweep. The tables compile hundreds of small programs, and test none for speed.
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 def plain(x):
     """Nested Python lists, in a dict for a record."""
     if isinstance(x, Ragged):
