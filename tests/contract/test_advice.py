@@ -59,6 +59,12 @@ def _compile_quickly():
     jax.config.update("jax_disable_most_optimizations", before)
 
 
+@pytest.fixture(autouse=True)
+def _with_32_bits():
+    with jax.enable_x64(False):  # With 64, some of the bad calls are good.
+        yield
+
+
 def plain(x):
     """Nested Python lists, in a dict for a record."""
     if isinstance(x, Ragged):
