@@ -59,15 +59,16 @@ def as_numbers(x: Any, name: str, times: bool = False) -> AnyArray:
     if is_ragged(x):
         raise TypeError(
             f"{name} is a Ragged, where an array is needed. A Ragged cannot hold another.\n"
-            "Pass its `.values`, or join several into a record with ragged.zip."
+            "Pass x.flatten() for its elements, or x.values for its slots, padding included. To "
+            "join several into a record, use ragged.zip."
         )
     if has_missing(x):
         if not isinstance(x, list | tuple) and holds_strings(array := np.asarray(x)):
             raise not_numbers(array, name)
         raise ValueError(
             f"{name} is or holds a masked array, or one with nulls, and its mask would be lost.\n"
-            "Fill it first, as with .filled(value), .fillna(value) or .fill_null(value), or pass "
-            "the mask to Ragged.from_padded."
+            "Fill it first, as with .filled(value), .fillna(value) or .fill_null(value), or leave "
+            "the masked entries out with Ragged.from_padded(x.data, mask=~x.mask)."
         )
     try:
         array = np.asarray(x)
@@ -125,7 +126,8 @@ def as_values(values: Any, name: str = "values", ndim: int = 1, derived: bool = 
     if type(values) is list and not is_array_data(values) and not derived:
         raise TypeError(
             f"{name} is a list of arrays or records, which has more than one meaning.\n"
-            "For one array, use np.stack. For a record, use a dict or a tuple of arrays. For "
+            "For one array, use np.stack, or jnp.stack if they are traced. "
+            "For a record, use a dict or a tuple of arrays. For "
             "unequal rows, use Ragged.from_rows."
         )
     values = jax.tree.map_with_path(

@@ -7,6 +7,8 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, PyTree
 
+from .copies import offsets_for
+
 INT32_MAX = 2**31 - 1
 # The index of a filler row. A scatter drops it, where -1 would overwrite the last row.
 NO_ROW = INT32_MAX
@@ -49,8 +51,8 @@ def build(cls: type[Ragged], values: Any, offsets: Any) -> Ragged:
 
 
 def same_rows(r: Ragged, values: PyTree[Array]) -> Ragged:
-    """Shares the offsets object, so that it stays concrete and needs no comparing."""
-    return build(type(r), values, r.offsets)
+    """Other values in the rows of `r`, whose offsets stay concrete and need no comparing."""
+    return build(type(r), values, offsets_for(values, r.offsets))
 
 
 def offsets_of(r: Ragged, *, stack_ok: bool = False) -> Any:

@@ -1,6 +1,5 @@
 """Checks that raise at once on concrete data, and at run time on traced data."""
 
-import weakref
 from typing import Any, TypeVar
 
 import jax
@@ -11,12 +10,11 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 
 from .._kernels import checks_enabled, find, hide_constant, is_traced, masked, runtime_check
 from .base import Ragged, same_rows
+from .copies import note_copy
 
 _Tree = TypeVar("_Tree")
 # From this many flags on, the search kernel is quicker than XLA's minimum.
 _MANY = 1024
-# By the id of each guarded copy of offsets that is alive.
-_originals: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
@@ -47,13 +45,6 @@ def _first_bad(
 @jax.jit
 def _guard(ok: Bool[Array, ""], leaves: list[Array]) -> list[Array]:
     return [masked(ok, x) for x in leaves]
-
-
-def unguarded(offsets: Any) -> Any:
-    """The offsets that these are a guarded copy of, or else these. If two `Ragged`s have the
-    same object here, their rows need no comparing.
-    """
-    return _originals.get(id(offsets), offsets)
 
 
 class Checks:
@@ -101,7 +92,6 @@ class Checks:
     def guard_rows(self, r: Ragged, values: Any) -> Ragged:
         """`guard`, for a result that has these values in the rows of `r`."""
         out = self.guard(same_rows(r, values))
-        if out.offsets is not r.offsets:
-            _originals[id(out.offsets)] = unguarded(r.offsets)
-            weakref.finalize(out.offsets, _originals.pop, id(out.offsets), None)
+        if self._ok is not True:
+            note_copy(out.offsets, r.offsets)
         return out

@@ -15,6 +15,7 @@ from . import layout
 from .arguments import as_integers, as_size, as_values, as_vector, on_device
 from .base import Ragged, build, offsets_of, same_rows
 from .checks import Checks, numpy_if_concrete
+from .copies import offsets_for
 from .fields import gather, map_fields, num_slots
 from .offsets import check_count, check_fits, check_order, checked_offsets, to_offsets
 
@@ -153,7 +154,7 @@ def with_capacity(self: Ragged, capacity: int) -> Ragged:
     capacity = as_size(capacity, "capacity")
     if capacity < layout.capacity(self):
         check_fits(numpy_if_concrete(offsets)[1][-1], capacity, checks)
-    return assemble(type(self), self.values, offsets, capacity, checks)
+    return assemble(type(self), self.values, offsets_for(self.values, offsets), capacity, checks)
 
 
 _cast = jax.jit(kernels.cast, static_argnums=2)

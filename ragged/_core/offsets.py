@@ -54,8 +54,9 @@ def check_order(offsets: AnyOffsets, checks: Checks) -> None:
         ValueError,
         "offsets must start at 0, but they start at {start}.\n"
         "If they are lengths, use Ragged.from_lengths. If they index a larger buffer, pass "
-        "values[{start}:] and offsets - {start}.",
+        "values[{start}:{end}] and offsets - {start}.",
         start=offsets[0],
+        end=offsets[-1],
     )
     checks.fail_if(
         offsets[1:] < offsets[:-1],

@@ -54,7 +54,7 @@ def register(cls: type[Ragged]) -> None:
         )
         view = node.unflatten([0, 0])
         if view._type is not cls:
-            raise TypeError(f"jax.export cannot serialise the buckets of a {view._type.__name__}.")
+            raise TypeError(f"The buckets of a {view._type.__name__} cannot be serialised.")
         return view._capacity
 
     def bucketed(capacity: int, children: Any) -> Bucketed:

@@ -30,7 +30,7 @@ from .._core.offsets import check_fits, checked_offsets
 from .._core.stack import unstack
 from .._kernels import AnyArray, is_key, is_traced
 
-_ADVICE = "Pass a dtype= that holds it. To round or wrap on purpose, call .astype on the result."
+_ADVICE = "Pass a dtype= that holds it. To wrap on purpose, call .astype on the result."
 
 
 def _is_row(x: Any) -> bool:
@@ -113,6 +113,8 @@ def _cast(x: AnyArray, dtype: DTypeLike | None, name: str) -> AnyArray:
     if x.dtype == np.dtype(dtype) == np.float64 and isinstance(x, np.ndarray):
         # If JAX narrows it, nobody asked for that rounding.
         return as_array(x, name)
+    if jnp.issubdtype(x.dtype, jnp.floating) and jnp.issubdtype(dtype, jnp.integer):
+        x = (jnp if is_traced(x) else np).trunc(x)  # It asks for whole numbers, as in np.array.
     return convert(x, jax.dtypes.canonicalize_dtype(dtype), name, _ADVICE)
 
 

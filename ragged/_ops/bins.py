@@ -212,7 +212,7 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
         raise TypeError(
             f"edges must be a Ragged with one row for each row, but it has type "
             f"{type(edges).__name__}.\nTo share one vector of edges, pass "
-            "Ragged.from_padded(np.tile(edges, (len(x), 1)))."
+            "Ragged.from_padded(jnp.tile(jnp.asarray(edges), (len(x), 1)))."
         )
     require_same_num_rows(self, edges, "The values and the edges")
     _scalars(self, "The values of a histogram")

@@ -122,7 +122,7 @@ def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
     except ValueError:
         raise ValueError(
             f"The operands' feature shapes {features} do not broadcast together.\n"
-            "For one value a row, use x[:, None], keepdims=True or r.broadcast(x)."
+            f"For one number per row, use x.reshape{(rows, *[1] * like.ndim)}."
         ) from None
     kinds, arrays = zip(*lined_up, strict=True)
     if function in _COMPARISONS:

@@ -13,6 +13,7 @@ from .._core.arguments import as_integers, as_numbers
 from .._core.base import INT32_MAX, ArrayOrRecord, Ragged, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.fields import cut_at, map_fields, plain_values
+from .._core.positions import empty_as_integers
 from .._kernels import hide_constant, is_traced
 from . import select
 from .pick import take_position
@@ -117,13 +118,17 @@ def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
     x = plain_values(index, "An index")
     if x.dtype == bool:
         return select.filter(r, index)
-    if x.ndim != 1 or (x.size and not jnp.issubdtype(x.dtype, jnp.integer)):
-        raise TypeError(
-            "A Ragged index holds one flag or one integer position per element, but this one "
-            f"has dtype {x.dtype} and shape {index.shape}.\nPass a comparison such as r > 0, or "
-            "convert positions with .astype(int)."
-        )
-    return select.take_positions(r, index)
+    if x.ndim == 1 and jnp.issubdtype(x.dtype, jnp.integer):
+        return select.take_positions(r, index)
+    message = (
+        "A Ragged index holds one flag or one integer position per element, but this one has "
+        f"dtype {x.dtype} and shape {index.shape}.\nPass a comparison such as r > 0, or "
+        "convert positions with .astype(int)."
+    )
+    if x.ndim != 1:
+        raise TypeError(message)
+    checks = Checks()
+    return checks.guard(select.take_positions(r, empty_as_integers(index, message, checks)))
 
 
 def _by_rows(r: Ragged, rows: Any) -> Ragged:

@@ -60,7 +60,8 @@ def take_position(r: Ragged, position: Any) -> ArrayOrRecord:
         (position < -lengths) | (position >= lengths),
         IndexError,
         "Position {position} is out of range for row {index}, which has length {length}.\n"
-        "To give such rows a value, pass fill= to r.first, r.last or r.pick.",
+        "To give such rows a value, pass fill= to r.first, r.last or r.pick. The last of these "
+        "does not count from the end: for position -2, use r.pick(r.lengths - 2, fill=...).",
         position=position,
         length=lengths,
     )

@@ -117,7 +117,7 @@ def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
     checks.fail_if(
         k < 0,
         ValueError,
-        "k must not be negative, but it is {k}.\nFor the smallest elements, pass by=-r.",
+        "k must not be negative, but it is {k}.\nFor the k smallest, use r.sort()[:, :k].",
         k=k,
     )
     xp, bounds, k = numpy_if_concrete(offsets, k)

@@ -31,8 +31,8 @@ EXEMPT = {
     "Set RAGGED_BACKEND=portable": "tests/kernels/test_backends.py runs it in a new process.",
     "pass local=True": "tests/feed/distributed_worker.py runs it in two processes.",
 }
-# These files format arrays and sharding rules, and hold no message.
-NO_MESSAGES = {"_core/repr.py", "_kernels/partition.py", "_old_paths.py"}
+# These files hold formats or lists of names, and no message.
+NO_MESSAGES = {"_core/repr.py", "_kernels/harmless.py", "_kernels/partition.py", "_old_paths.py"}
 
 FIELD = "§"  # Stands for a formatted field, as in "capacity={total}".
 # A name such as `take_rows` is no English word, so it is a call even without `r.` before it.
@@ -85,18 +85,13 @@ def follow(advice):
         assert plain(advice.run(code)) == answer, code
 
 
-CASES = [
-    pytest.param(x, id=repr(x), marks=[pytest.mark.xfail(strict=True)] * x.xfail) for x in ADVICE
-]
-
-
-@pytest.mark.parametrize("advice", CASES)
+@pytest.mark.parametrize("advice", ADVICE, ids=repr)
 @pytest.mark.slow
 def test_advice_gives_the_right_answer(advice):
     follow(advice)
 
 
-@pytest.mark.parametrize("advice", CASES)
+@pytest.mark.parametrize("advice", ADVICE, ids=repr)
 @pytest.mark.sweep
 def test_advice_gives_the_right_answer_on_the_portable_backend(advice):
     with ragged.options(backend="portable"):
@@ -161,8 +156,6 @@ def calls_not_run(text, table):
     if not (calls := list(recommended_calls(text))):
         return []
     entries = [x for x in table if pattern(text.strip(FIELD)).search(x.message)]
-    if any(x.xfail for x in entries):
-        return []
     code = [unquoted(fix) for x in entries for fix in x.fixes]
     return [call for call in calls if not any(map(pattern(call).search, code))]
 

@@ -67,7 +67,7 @@ def test_a_concrete_number_that_does_not_fit_raises(name):
         ) as e:
             ARGUMENTS[name](small(), number)
         assert "offsets" not in str(e.value)
-    if name not in OPERANDS:
+    if name not in (*OPERANDS, "from_rows"):
         with pytest.raises(ValueError, match=r"0\.5, which uint8 values cannot hold"):
             ARGUMENTS[name](small(), 0.5)
 
@@ -95,7 +95,7 @@ def test_a_traced_fill_is_checked_only_if_it_could_wrap(backend):
 
 def test_the_advice_for_a_fill_works():
     assert small().astype(float).first(fill=-1).tolist() == [1, -1]
-    assert R([[1.5, 2.5]]).astype(int).to_list() == [[1, 2]]
+    assert R([[1.5, 2.5]]).astype(int).to_list() == R([[1.5, 2.5]], dtype=int).to_list() == [[1, 2]]
     assert R([[2, 0]], dtype=bool).to_list() == [[True, False]]
 
 
@@ -269,6 +269,7 @@ def test_64_bit_integers_compare_exactly_with_floats(x64):
 @pytest.mark.parametrize("run", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_indices_that_are_all_empty_need_no_dtype(run):
     total = run(lambda ids: ragged.gather_sum(np.ones((3, 2), "f4"), ids))
+    assert run(operator.getitem)(small(), R([[], []], capacity=4)).to_list() == [[], []]
     assert total(R([[], []], capacity=4)).tolist() == [[0, 0], [0, 0]]
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError, TypeError), match="be integers"):
         jax.block_until_ready(total(R([[1.0], []], capacity=4)))

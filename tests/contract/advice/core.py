@@ -15,7 +15,6 @@ ADVICE = [
             "`ragged.zip`(a=x, b=x)['b']": [[2], [3]],
         },
         x="Ragged.from_rows([[2], [3]], capacity=4)",
-        xfail=True,
     ),
     Advice(
         "Ragged.from_padded(x)",
@@ -25,7 +24,63 @@ ADVICE = [
         },
         x="np.ma.masked_equal([[100, -1], [1, 2]], -1)",
         value="0",
-        xfail=True,
+    ),
+    Advice(
+        "Ragged.from_lengths(x, [2])",
+        {"Ragged.from_lengths(x`.fillna(value)`, [2])": [[100, 0]]},
+        x="__import__('pandas').Series([100, None], dtype='Int64')",
+        value="0",
+    ),
+    Advice(
+        "Ragged.from_lengths(x, [2])",
+        {"Ragged.from_lengths(x`.fill_null(value)`, [2])": [[100, 0]]},
+        x="__import__('polars').Series([100, None])",
+        value="0",
+    ),
+    Advice(
+        "Ragged.from_lengths(x, [2])",
+        {
+            "Ragged.from_lengths(x`.astype(np.float32)`, [2])": [[20000000, 20000004]],
+            "Ragged.from_lengths(x`.astype(`int), [2])": [[20000001, 20000003]],
+        },
+        x="np.array([20000001.0, 20000003.0])",
+    ),
+    Advice(
+        "Ragged.from_lengths(x, [2])",
+        {
+            "Ragged.from_lengths(x`.astype(float)`, [2])": [[100, 1]],
+            "Ragged.from_lengths(x`.astype(int)`, [2])": [[100, 1]],
+        },
+        x="np.array([100, 1], object)",
+    ),
+    Advice(
+        "ragged.concat([big, Ragged.from_rows([[]])])",
+        {
+            "ragged.concat([big, `Ragged.from_rows([[]], dtype=int)`])": [[20000001], []],
+            "ragged.concat([big, Ragged.from_rows([[]])`.astype`(int)])": [[20000001], []],
+        },
+        big="Ragged.from_rows([[20000001]])",
+    ),
+    Advice(
+        "Ragged.from_rows([[300]], dtype='uint8')",
+        {
+            "Ragged.from_rows([[300]], `dtype=`'int16')": [[300]],
+            "Ragged.from_rows([[300]])`.astype`('uint8')": [[44]],
+        },
+    ),
+    Advice(
+        "ints.astype('int8') + 300",
+        {"ints.astype('int8')`.astype(float)` + 300": [[400], [], [301, 302], [303]]},
+    ),
+    Advice(
+        "Ragged.from_padded(padded, mask)",
+        {"`Ragged.from_padded(padded, mask=mask)`": ROWS},
+        padded="r.to_padded()[0]",
+        mask="r.to_padded()[1]",
+    ),
+    Advice(
+        "ragged.zip(a=r, b=-r).to_arrow(fields='a')",
+        {"len(ragged.zip(a=r, b=-r).to_arrow(`fields=['a']`).type.value_type)": 1},
     ),
     Advice("Ragged.from_lengths(ROWS, lengths)", {"`Ragged.from_rows`(ROWS)": ROWS}),
     Advice("Ragged.from_rows([[100], None])", {"Ragged.from_rows([[100], `[]`])": [[100], []]}),
@@ -38,7 +93,6 @@ ADVICE = [
         },
         host="flat",
         traced="flat",
-        xfail=True,
     ),
     Advice(
         "Ragged.from_lengths((flat[:1], flat[1:]), [1, 3])",
@@ -158,7 +212,6 @@ ADVICE = [
         {"Ragged.from_offsets(`values[1:3]`, `offsets - 1`)": [[], [1, 2]]},
         values="flat",
         offsets="np.array([1, 1, 3])",
-        xfail=True,
     ),
     Advice(
         "Ragged.from_offsets(flat, [0, 3, 1])",

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 
 import equinox as eqx
 import jax
@@ -54,9 +55,8 @@ class Advice:
         names: Code for each further name, in order. It may replace a shared name.
     """
 
-    def __init__(self, bad, fixes, /, *, traced="", xfail=False, **names):
+    def __init__(self, bad, fixes, /, *, traced="", **names):
         self.bad, self.fixes, self.traced, self.names = bad, fixes, traced.split(), names
-        self.xfail = xfail
 
     def __repr__(self):
         return self.bad + (f" with traced {', '.join(self.traced)}" if self.traced else "")
@@ -78,7 +78,8 @@ class Advice:
     @functools.cached_property
     def message(self):
         try:
-            self.run(self.bad)
+            with warnings.catch_warnings(action="error"):
+                self.run(self.bad)
         except Exception as error:
             return "\n".join([*map(str, error.args), *getattr(error, "__notes__", [])])
         raise AssertionError(f"{self} did not raise.")

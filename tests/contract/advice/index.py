@@ -78,7 +78,6 @@ ADVICE = [
             "`r.pick`(1, `fill=`0)": [0, 0, 2, 0],
             "`r.pick(r.lengths - 2, fill=`0)": [0, 0, 1, 0],
         },
-        xfail=True,
     ),
     Advice("r.pick(r.argmax())", {"r.pick(r.argmax(), `fill=`0)": [100, 0, 2, 3]}),
     Advice(

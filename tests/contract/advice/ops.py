@@ -64,7 +64,6 @@ ADVICE = [
         x="r",
         edges="np.float32([0, 50, 100])",
         traced="edges",
-        xfail=True,
     ),
     # concat.py and differences.py
     Advice(
@@ -105,7 +104,6 @@ ADVICE = [
         "pairs + x",
         {"(pairs + `x.reshape(4, 1, 1)`)[..., 0]": PLUS_PER_ROW},
         x="per_row",
-        xfail=True,
     ),
     Advice("ragged.where(flat > 2, flat, 0)", {"`jnp.where`(flat > 2, flat, 0)": [100, 0, 0, 3]}),
     Advice(
@@ -238,7 +236,6 @@ ADVICE = [
         {"`r.sort()[:, :k]`": [[0, 1], []]},
         r="Ragged.from_rows([[5, 0, 1], []], dtype='uint8')",  # -r would put the 0 last.
         k="2",
-        xfail=True,
     ),
     Advice(
         "r.unique()",
