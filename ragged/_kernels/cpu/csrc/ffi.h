@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #endif
 
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -92,14 +93,18 @@ inline Layout layout_of(Offsets offsets, Buffer slots, std::initializer_list<Buf
 }
 
 // XLA maps large buffers afresh for each call, and faulting them in page by page costs more
-// than filling them. NumPy gives the same hint for its arrays.
+// than filling them. NumPy gives the same hint for its arrays. RAGGED_HUGE_PAGES=0 turns it off.
 inline void prefer_huge_pages([[maybe_unused]] const Buffer& out) {
 #ifdef MADV_HUGEPAGE
+  static const bool wanted = [] {
+    const char* setting = std::getenv("RAGGED_HUGE_PAGES");
+    return !setting || std::string_view(setting) != "0";
+  }();
   constexpr uintptr_t kHuge = 2 << 20;
-  if (out.size_bytes() < 2 * kHuge) return;
-  // Rounded outwards, as XLA packs its buffers into one mapping. The hint changes no contents.
+  if (!wanted || out.size_bytes() < 2 * kHuge) return;
+  // Rounded inwards, because the memory on either side is not ours. The hint changes no contents.
   const auto start = reinterpret_cast<uintptr_t>(out.untyped_data());
-  const uintptr_t low = start & -kHuge, high = (start + out.size_bytes() + kHuge - 1) & -kHuge;
+  const uintptr_t low = (start + kHuge - 1) & -kHuge, high = (start + out.size_bytes()) & -kHuge;
   madvise(reinterpret_cast<void*>(low), high - low, MADV_HUGEPAGE);
 #endif
 }
