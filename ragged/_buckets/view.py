@@ -14,7 +14,7 @@ from .. import _kernels as kernels
 from .._core import layout
 from .._core.base import NO_ROW, Ragged, build, offsets_of
 from .._core.checks import Checks
-from .._core.fields import copy_runs, values_of
+from .._core.fields import FEW_READS, copy_runs, values_of
 from .._kernels import Offsets, Slots, SlotTree, masked, take
 from .plan import BucketPlan, buckets_of, check_plan, plan_buckets
 
@@ -56,10 +56,12 @@ def read_rows(
     values: SlotTree,
     rows: Int32[Array, "..."],
     positions: Int32[Array, "..."],
+    width: int | None = None,
 ) -> tuple[PyTree[Array], Bool[Array, "..."]]:
     """The elements at these positions of these rows, and whether there is one.
 
-    Past its end a row repeats its last element. An empty row, or `NO_ROW`, gives zeros.
+    Past its end a row repeats its last element. An empty row, or `NO_ROW`, gives zeros. No
+    position reaches `width`, which defaults to the size of their last axis.
     """
     starts = take(offsets, rows)
     lengths = take(offsets[1:], rows) - starts
@@ -68,7 +70,13 @@ def read_rows(
     def read(x: Slots) -> Array:
         # The copies' gradients add up, which needs the wide dtype.
         wide = kernels.cast(offsets, x, kernels.wide_dtype(x.dtype))
-        return masked(lengths > 0, take(wide, sources)).astype(x.dtype)
+        if (width or positions.shape[-1]) <= FEW_READS:
+            out = take(wide, sources)
+        elif rows.shape[-1] == 1:  # The gradient of a broadcast is a sum that does not drift.
+            out = masked(positions < lengths, take(wide, sources), take(wide, starts + lengths - 1))
+        else:
+            out = kernels.look_up(wide, sources, repeats=True)
+        return masked(lengths > 0, out).astype(x.dtype)
 
     return jax.tree.map(read, values), positions < lengths
 

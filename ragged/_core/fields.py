@@ -18,6 +18,9 @@ from .._kernels import AnyArray, Offsets, SlotTree
 from .arguments import as_size, on_device, on_host_if_possible
 from .base import Ragged, is_record, offsets_of
 
+# The gradient of an element that is read this many times needs no care to stay accurate.
+FEW_READS = 64
+
 
 def values_of(r: Ragged) -> Any:
     """The array, or the record of arrays, that a single `Ragged` holds."""
@@ -55,21 +58,34 @@ def num_slots(values: PyTree[AnyArray], axis: int = 0) -> int:
     return as_size(jax.tree.leaves(values)[0].shape[axis], "The number of values")
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.partial(jax.jit, static_argnames=("which", "repeats"))
 def gather(
-    offsets: Offsets, values: PyTree, sources: Int32[Array, "*lists capacity"], which: int = 0
+    offsets: Offsets,
+    values: PyTree,
+    sources: Int32[Array, "*lists capacity"],
+    which: int = 0,
+    repeats: bool = False,
 ) -> SlotTree:
-    """The elements of `values` at `sources`, or at `sources[which]`, as the slots of `offsets`."""
-    return jax.tree.map(lambda x: kernels.copy_slots(offsets, x, sources, which), values)
+    """The elements of `values` at `sources`, or at `sources[which]`, as the slots of `offsets`.
+
+    Pass `repeats` if one element may be read many times, or its gradient will drift.
+    """
+    return jax.tree.map(lambda x: kernels.copy_slots(offsets, x, sources, which, repeats), values)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@functools.partial(jax.jit, static_argnames=("capacity", "step", "repeats"))
 def copy_runs(
-    offsets: Offsets, values: PyTree, starts: Int32[Array, " rows"], capacity: int, step: int = 1
+    offsets: Offsets,
+    values: PyTree,
+    starts: Int32[Array, " rows"],
+    capacity: int,
+    step: int = 1,
+    repeats: bool = False,
 ) -> SlotTree:
     """As `gather`, where row `i` copies the slots `starts[i]`, `starts[i] + step` and so on."""
     offsets, starts = lax.optimization_barrier((offsets, starts))
-    return gather(offsets, values, kernels.run_sources(offsets, starts, capacity, step))
+    sources = kernels.run_sources(offsets, starts, capacity, step)
+    return gather(offsets, values, sources, repeats=repeats)
 
 
 def cut_at(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:

@@ -13,6 +13,16 @@ from jaxtyping import Array
 
 from . import config, partition, primitives, provenance
 from .arrays import Operand
+from .members import (
+    Unknown,
+    def_batch_instead,
+    for_each_member,
+    map_in_steps,
+    members_per_step,
+    num_bytes,
+    on_one_device,
+    sum_in_steps,
+)
 from .primitives import TunedForm
 
 # What the main axis of an array runs over. Slots and rows are those of the first argument.
@@ -27,7 +37,8 @@ class Argument:
         along: What its main axis runs over. No result may depend on the padding among slots.
         axis: Which axis of one member that is.
         shared: What happens when `vmap` does not map it. A shared argument is passed once, with
-            size 1 on that batch axis. Any other is copied for each member.
+            size 1 on that batch axis. Any other is copied for each member, or if it is large,
+            the members run a few at a time.
     """
 
     along: Along
@@ -66,29 +77,6 @@ class Result:
             raise TypeError("A result states its padding if, and only if, it runs along slots.")
         if self.like is None and self.type is None:
             raise TypeError("A result needs like= or type=.")
-
-
-@dataclasses.dataclass(frozen=True)
-class Unknown:
-    """Stands for an argument whose cotangent a transpose rule must give."""
-
-    shape: tuple[int, ...]
-
-
-def _for_each_member(function: Callable[..., Any], batch_rank: int, *operands: Any) -> Any:
-    """Maps `function` over the batch axes. An operand is an array, None or an `Unknown`."""
-    if batch_rank == 0:
-        return function(*operands)
-    arrays = {i: x for i, x in enumerate(operands) if not isinstance(x, Unknown | None)}
-    size = next((x.shape[0] for x in arrays.values() if x.shape[0] != 1), 1)
-    mapped = {i: x for i, x in arrays.items() if x.shape[0] == size}
-    shared = {i: x[0] for i, x in arrays.items() if i not in mapped}
-
-    def on_member(own: dict[int, Array]) -> Any:
-        found = dict(enumerate(operands)) | shared | own
-        return _for_each_member(function, batch_rank - 1, *found.values())
-
-    return jax.vmap(on_member)(mapped)
 
 
 class Kernel:
@@ -141,6 +129,7 @@ class Kernel:
             provenance.LEAVE_ZEROS.update(form.symbol for form in self.tuned.values())
         shared = [argument.shared for argument in arguments.values()]
         self._primitive = primitives.new_primitive(self.name, self._result_types, shared)
+        def_batch_instead(self._primitive, self._batch_in_steps)
         lower = functools.partial(self._lower, self.portable)
         instead = shortcut and functools.partial(self._lower_shortcut, shortcut)
         primitives.def_lowerings(
@@ -194,15 +183,44 @@ class Kernel:
 
         return [result_type(result) for result in self.results]
 
+    def _batch_in_steps(
+        self, size: Any, operands: Sequence[Any], dims: Sequence[int | None], /, **params: Any
+    ) -> Sequence[Array] | None:
+        """The results under `vmap`, if copying the unmapped arguments would take too much."""
+        unmapped = zip(operands, dims, self.arguments.values(), strict=True)
+        copied = num_bytes(
+            x for x, dim, argument in unmapped if dim is None and not argument.shared
+        )
+        needed = num_bytes(operands)
+        if members_per_step(size, copied, needed) is None or not on_one_device(operands):
+            return None
+        pairs = enumerate(zip(operands, dims, strict=True))
+        mapped = {i: jnp.moveaxis(x, dim, 0) for i, (x, dim) in pairs if dim is not None}
+
+        def on_member(own: dict[int, Array]) -> Sequence[Array]:
+            found = dict(enumerate(operands)) | own
+            return primitives.bind(self._primitive, *found.values(), **params)
+
+        needed += num_bytes(jax.eval_shape(lambda xs: map_in_steps(on_member, xs, 1), mapped))
+        step = members_per_step(size, copied, needed)
+        return None if step is None else map_in_steps(on_member, mapped, step)
+
     def _lower(self, form: Callable[..., Any], ctx: Any, /, *operands: Any, **params: Any) -> Any:
         form = functools.partial(form, **params)
+        # Plain JAX looks entries up in place, but computes on slots and rows for each member.
+        copies = [i for i, x in enumerate(self.arguments.values()) if x.along in ("slots", "rows")]
+        each = functools.partial(
+            for_each_member,
+            copies=copies if partition.automatic_devices(ctx) == 1 else (),
+            needed=num_bytes([*ctx.avals_in, *ctx.avals_out]),
+        )
 
         def run(*arrays: Array) -> list[Array]:
             if all(x.size == 0 for x in ctx.avals_out):
                 return [jnp.zeros(x.shape, x.dtype) for x in ctx.avals_out]
             # XLA folds a scatter of constants very slowly.
             hidden = map(lax.optimization_barrier, arrays)
-            return self._as_list(_for_each_member(form, arrays[0].ndim - 1, *hidden))
+            return self._as_list(each(form, arrays[0].ndim - 1, *hidden))
 
         return primitives.lower_function(run, ctx, *operands)
 
@@ -214,7 +232,7 @@ class Kernel:
             return None
         form, rank = functools.partial(form, **params), ctx.avals_in[0].ndim - 1
         return primitives.lower_function(
-            lambda *arrays: self._as_list(_for_each_member(form, rank, *arrays)), ctx, *operands
+            lambda *arrays: self._as_list(for_each_member(form, rank, *arrays)), ctx, *operands
         )
 
     def _by_tangent(
@@ -226,14 +244,14 @@ class Kernel:
         if rule is None:
             raise NotImplementedError(f"The kernel {self.name} declares no derivative.")
         rule, rank = functools.partial(rule, **params), operands[0].ndim - 1
-        found = _for_each_member(rule, rank, *results, *operands, *tangents[1:])
+        found = for_each_member(rule, rank, *results, *operands, *tangents[1:])
         return results, self._as_list(found)
 
     def _by_jvp(
         self, rule: Callable[..., Any], operands: Any, tangents: Any, /, **params: Any
     ) -> tuple[list[Array], list[Array | None]]:
         rule, rank = functools.partial(rule, **params), operands[0].ndim - 1
-        results, found = _for_each_member(rule, rank, *operands, *tangents[1:])
+        results, found = for_each_member(rule, rank, *operands, *tangents[1:])
         return self._as_list(results), self._as_list(found)
 
     def _cotangents(
@@ -253,11 +271,24 @@ class Kernel:
             axes = [i for i in range(rank) if x.shape[i] != shape[i]]
             return x.sum(axes, keepdims=True) if axes else x
 
+        def at_once(arrays: list[Any]) -> dict[str, Array]:
+            found = for_each_member(functools.partial(rule, **params), rank, *arrays)
+            return {name: sum_if_shared(found[name], x.shape) for name, x in wanted.items()}
+
         def by_member() -> dict[str, Array]:
             pairs = zip(operands, linear, strict=True)
             known = [Unknown(x.shape[rank:]) if unknown else x for x, unknown in pairs]
-            found = _for_each_member(functools.partial(rule, **params), rank, *cotangents, *known)
-            return {name: sum_if_shared(found[name], x.shape) for name, x in wanted.items()}
+            given = [x for x in (*cotangents, *known) if not isinstance(x, Unknown | None)]
+            copied = num_bytes(wanted.values())
+            for axis, size in enumerate(given[0].shape[:rank]):
+                step = members_per_step(size, copied, copied + num_bytes(given))
+                if (
+                    step
+                    and all(x.shape[axis] == 1 for x in wanted.values())
+                    and on_one_device(given)
+                ):
+                    return sum_in_steps(at_once, [*cotangents, *known], axis, step)
+            return at_once([*cotangents, *known])
 
         found = (
             batch_rule(by_member, *cotangents, *operands, **params) if batch_rule else by_member()

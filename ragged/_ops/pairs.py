@@ -14,7 +14,7 @@ from .._core.arguments import as_size, on_device
 from .._core.base import INT32_MAX, Ragged, build, offsets_of, require_ragged
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import copy_runs, gather, values_of
-from .._core.layout import repeat_per_row
+from .._core.layout import repeat_per_row, slot_positions
 from .._core.offsets import to_offsets
 from .._core.result_size import TOO_MANY, size_result
 from .._kernels import AnyArray, Offsets, SlotTree, combination_slots
@@ -36,7 +36,7 @@ def _choose(lengths: Int32[AnyArray, " rows"], n: int) -> Int32[AnyArray, " rows
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _combine(r: Ragged, offsets: Offsets, n: int, capacity: int) -> list[SlotTree]:
     sources = combination_slots(offsets, r.offsets, size=(n, capacity))
-    return [gather(offsets, values_of(r), sources, k) for k in range(n)]
+    return [gather(offsets, values_of(r), sources, k, repeats=n > 1) for k in range(n)]
 
 
 def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[Ragged, ...]:
@@ -67,7 +67,19 @@ def _pair(a: Ragged, b: Ragged, capacity: int) -> tuple[SlotTree, SlotTree, Int3
     starts = kernels.broadcast(a.offsets, theirs[:-1], a.capacity)
     values = lax.optimization_barrier(values_of(a))
     left = jax.tree.map(lambda x: kernels.broadcast(runs, x, capacity), values)
-    return left, copy_runs(runs, values_of(b), starts, capacity), runs
+    return left, copy_runs(runs, values_of(b), starts, capacity, repeats=True), runs
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _few_pairs(a: Ragged, b: Ragged, offsets: Offsets, capacity: int) -> tuple[SlotTree, SlotTree]:
+    """The two members, with no work for each slot of `a`."""
+    offsets, ours, theirs = lax.optimization_barrier((offsets, a.offsets, b.offsets))
+    first, second, lengths = (
+        kernels.broadcast(offsets, x, capacity) for x in (ours[:-1], theirs[:-1], jnp.diff(theirs))
+    )
+    i, j = jnp.divmod(slot_positions(offsets, capacity), jnp.maximum(lengths, 1))
+    left = gather(offsets, values_of(a), first + i, repeats=True)
+    return left, gather(offsets, values_of(b), second + j, repeats=True)
 
 
 def cartesian(
@@ -89,7 +101,10 @@ def cartesian(
     m, n, checks = xp.diff(ours), xp.diff(theirs), Checks()
     counts = xp.where(m > INT32_MAX // xp.maximum(n, 1), TOO_MANY, m * n)
     offsets, size = size_result("cartesian", counts, capacity, checks)
-    *columns, runs = _pair(a, b, size)
+    if 4 * size < a.capacity and not per_element:
+        columns, runs = _few_pairs(a, b, offsets, size), offsets
+    else:
+        *columns, runs = _pair(a, b, size)
     if per_element and xp is not jnp and kernels.is_traced(runs):
         runs = on_device(to_offsets(repeat_per_row(ours, n, a.capacity)))
     # Guarded once, so that the members share their offsets and need no comparing.

@@ -13,7 +13,7 @@ from .._core import layout
 from .._core.arguments import as_integers, as_numbers, on_device
 from .._core.base import INT32_MAX, Ragged, build, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.fields import copy_runs, gather, num_slots, plain_values, values_of
+from .._core.fields import FEW_READS, copy_runs, gather, num_slots, plain_values, values_of
 from .._core.layout import repeat_per_row
 from .._core.offsets import to_offsets
 from .._core.result_size import size_result
@@ -85,7 +85,7 @@ def take_rows(self: Ragged, rows: Any, *, capacity: int | None = None) -> Ragged
     rows = xp.clip(xp.where(rows < 0, rows + num_rows, rows), 0, num_rows)
     starts, ends = bounds[rows], bounds[xp.minimum(rows + 1, num_rows)]
     offsets, size = size_result("take_rows", ends - starts, capacity, checks)
-    values = copy_runs(offsets, values_of(self), starts, size)
+    values = copy_runs(offsets, values_of(self), starts, size, repeats=len(rows) > FEW_READS)
     return checks.guard(build(type(self), values, offsets))
 
 
@@ -172,7 +172,7 @@ def _take_positions(
 ) -> SlotTree:
     offsets, positions = lax.optimization_barrier((offsets, positions))
     starts = kernels.broadcast(wanted, offsets[:-1], len(positions))
-    return gather(wanted, values, starts + as_integers(positions, "positions"))
+    return gather(wanted, values, starts + as_integers(positions, "positions"), repeats=True)
 
 
 def take_positions(r: Ragged, positions: Ragged) -> Ragged:

@@ -225,7 +225,7 @@ def test_hostile_offsets_read_only_the_buffer(native):
 DIGEST = """
 import hashlib, os, sys
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
-import numpy as np, ragged
+import jax, numpy as np, ragged
 rng = np.random.default_rng(0)
 lengths = [300_000, *rng.integers(0, 100, 9000), *rng.poisson(2, 90_000), 70_000]
 r = ragged.Ragged.from_lengths(rng.normal(size=sum(lengths)).astype("f4"), lengths)
@@ -236,6 +236,8 @@ wide = r.with_values(rng.normal(size=(r.capacity, 9)).astype("f4"))
 squares, ids = ragged.outer_sum(wide, wide), rng.integers(0, 50_000, r.capacity)
 parts += squares, (wide @ squares).values, r.sum(where=r > 0)
 parts += tuple(ragged.ops.segment_sum(x.values, ids % n, n) for x in (r, wide) for n in (9, 50_000))
+reads = r.with_values(ids % 999)
+parts += jax.vjp(lambda t: ragged.gather_sum(t, reads), wide.values[:999])[1](wide.sum())
 print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in parts)).hexdigest())
 """
 

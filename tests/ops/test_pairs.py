@@ -61,6 +61,18 @@ def test_many_rows_and_a_long_one(native):
         assert_array_equal(ours.values, ak.flatten(theirs).to_numpy())
 
 
+@portable_in_sweep
+def test_few_pairs_from_a_large_left_side(backend):
+    a, b = [[1, 2], range(90), [], [3, 4, 5]], [[6, 7, 8], [], [9], [10, 11]]
+    left, right = jax.jit(ragged.cartesian, static_argnames="capacity")(
+        padded_with_nan(a), padded_with_nan(b), capacity=14
+    )
+    found = [
+        list(zip(*row, strict=True)) for row in zip(left.to_list(), right.to_list(), strict=True)
+    ]
+    assert found == [list(itertools.product(*rows)) for rows in zip(a, b, strict=True)]
+
+
 def test_members_share_their_offsets():
     @jax.jit
     def shared(r):

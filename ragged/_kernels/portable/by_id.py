@@ -4,15 +4,19 @@ A scatter adds the terms of a total one at a time, and drifts. So each total get
 sums, in proportion to its number of terms, and that row is then summed pairwise.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
-from ..arrays import Offsets, Operand, Slots, masked, running_totals, take, valid
-from .reduce import broadcast, reduce
+from ..arrays import Offsets, Operand, Slots, is_static, masked, running_totals, take, valid
+from .reduce import broadcast, reduce, reduce_by_ids
 
 Ids = Int32[Operand, " capacity"]
 
 _TERMS = 16  # In a partial sum, on average.
+_RUN = 64  # The same, where only the totals with more terms get partial sums.
 _GOLDEN = 2654435769  # 2**32 over the golden ratio, whose multiples spread evenly at any stride.
 
 
@@ -25,19 +29,66 @@ def _inside(offsets: Offsets, ids: Ids, size: int) -> Array:
     return valid(offsets, len(ids)) & (ids >= 0) & (ids < size)
 
 
+def _count(inside: Array, ids: Ids, size: int) -> Int32[Array, " {size}"]:
+    return jnp.zeros(size, jnp.int32).at[masked(inside, ids, size)].add(1, mode="drop")
+
+
+def _spread(positions: Ids, choices: Ids) -> Ids:
+    """For each position, a number below its `choices`. Each is about equally common."""
+    phases = (positions.astype(jnp.uint32) * jnp.uint32(_GOLDEN) >> 8).astype(jnp.float32)
+    choice = (phases * 2.0**-24 * choices.astype(jnp.float32)).astype(jnp.int32)
+    return jnp.minimum(choice, choices - 1)
+
+
 def sum_by_id(offsets: Offsets, ids: Ids, x: Slots, *, size: int) -> Shaped[Array, "{size} ..."]:
     inside, parts = _inside(offsets, ids, size), num_partial_sums(len(ids), size)
-    counts = jnp.zeros(size, jnp.int32).at[masked(inside, ids, size)].add(1, mode="drop")
-    bounds = running_totals(counts // _TERMS + 1)
+    bounds = running_totals(_count(inside, ids, size) // _TERMS + 1)
     first, end = take(bounds, ids), take(bounds, ids + 1)
     # A term's position chooses its partial sum, so other rows do not change its rounding.
-    starts = broadcast(offsets, offsets[:-1], size=len(ids))
-    phases = (jnp.arange(len(ids), dtype=jnp.int32) - starts).astype(jnp.uint32)
-    phases = (phases * jnp.uint32(_GOLDEN) >> 8).astype(jnp.float32) * 2.0**-24
-    choice = (phases * (end - first).astype(jnp.float32)).astype(jnp.int32)
-    places = masked(inside, jnp.minimum(first + choice, end - 1), parts)
+    positions = jnp.arange(len(ids), dtype=jnp.int32) - broadcast(
+        offsets, offsets[:-1], size=len(ids)
+    )
+    places = masked(inside, first + _spread(positions, end - first), parts)
     sums = jnp.zeros_like(x, shape=(parts, *x.shape[1:]))
     return reduce(bounds, sums.at[places].add(x, mode="drop"))
+
+
+def scatter_in_runs(
+    scatter: Callable[[Ids, int], Array], offsets: Offsets, ids: Ids, size: int
+) -> Shaped[Array, "{size} ..."]:
+    """The totals by id, from one `scatter(places, count)` that drops the places out of range.
+
+    A total takes its terms in place, unless it has many. It then spreads them over partial sums,
+    which lie after the totals.
+    """
+    inside, spare = _inside(offsets, ids, size), len(ids) // _RUN
+
+    def in_place() -> Array:
+        return scatter(masked(inside, ids, -1), size)
+
+    def in_runs() -> Array:
+        bounds = running_totals(_count(inside, ids, size) // _RUN)
+        first, end = take(bounds, ids), take(bounds, ids + 1)
+        choice = _spread(jnp.arange(len(ids), dtype=jnp.int32), end - first + 1)
+        places = jnp.where(choice == 0, ids, size + first + choice - 1)
+        sums = scatter(masked(inside, places, -1), size + spare)
+        owners = jnp.searchsorted(bounds[1:], jnp.arange(spare, dtype=jnp.int32), side="right")
+        return reduce_by_ids(sums[size:], owners.astype(jnp.int32), size, "sum", into=sums[:size])
+
+    if not is_static(size, spare) or len(ids) <= _RUN or not 0 < size < 2**31 - 1 - spare:
+        return in_place()
+    # Usually no total has many terms. Where totals outnumber the terms, several share a count.
+    counts = min(size, 2 ** len(ids).bit_length())
+    most = _count(inside, ids if counts == size else ids & (counts - 1), counts).max()
+    return lax.cond(most < _RUN, in_place, in_runs)
+
+
+def add_by_id(offsets: Offsets, ids: Ids, x: Slots, *, size: int) -> Shaped[Array, "{size} ..."]:
+    def scatter(places: Ids, count: int) -> Array:
+        sums = jnp.zeros_like(x, shape=(count, *x.shape[1:]))
+        return sums.at[places].add(x, mode="drop", wrap_negative_indices=False)
+
+    return scatter_in_runs(scatter, offsets, ids, size)
 
 
 def take_by_id(offsets: Offsets, ids: Ids, totals: Shaped[Operand, "_ *features"]) -> Slots:

@@ -4,6 +4,7 @@ They take the slots a chunk at a time, so that only a small part of the gathered
 at once. Empty weights stand for ones.
 """
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
 from ..arrays import Offsets, Operand, PerRow, Slots, ceil_div, expand, masked, resize, take, valid
+from .by_id import scatter_in_runs
 from .reduce import reduce, row_ids
 
 Indices = Int32[Operand, " capacity"]
@@ -78,7 +80,10 @@ def gather_dot(offsets: Offsets, indices: Indices, table: Table, per_row: PerRow
 def scatter_sum(
     offsets: Offsets, indices: Indices, weights: Weights, per_row: PerRow, *, size: int
 ) -> Table:
-    return _transfer(offsets, per_row, row_ids(offsets, len(indices)), weights, indices, size)
+    scatter = functools.partial(
+        _transfer, offsets, per_row, row_ids(offsets, len(indices)), weights
+    )
+    return scatter_in_runs(scatter, offsets, indices, size)
 
 
 def index_range(offsets: Offsets, indices: Indices) -> tuple[Int32[Array, ""], Int32[Array, ""]]:

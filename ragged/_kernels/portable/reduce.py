@@ -45,11 +45,13 @@ def zero_padding(offsets: Offsets, x: Slots) -> Slots:
     return masked(valid(offsets, len(x)), x)
 
 
-def reduce_by_ids(x: Slots, ids: Int32[Array, " capacity"], num_rows: int, op: Op) -> PerRow:
+def reduce_by_ids(
+    x: Slots, ids: Int32[Array, " capacity"], num_rows: int, op: Op, into: PerRow | None = None
+) -> PerRow:
     """A scatter alone would add a long row one element at a time, and drift.
 
     So each block that lies within one row is reduced pairwise and moves up a level. A row
-    then receives at most two blocks' worth of terms from each level.
+    then receives at most two blocks' worth of terms from each level. It starts from `into`.
     """
     empty = identity(op, x.dtype)
     levels = []
@@ -68,7 +70,7 @@ def reduce_by_ids(x: Slots, ids: Int32[Array, " capacity"], num_rows: int, op: O
             x = COMBINE[op](*pair)
         x = x[:, 0]
         ids = jnp.where(whole, first, num_rows)
-    out = jnp.full((num_rows, *x.shape[1:]), empty)
+    out = jnp.full((num_rows, *x.shape[1:]), empty) if into is None else into
     for terms, rows in [*levels, (x, ids)]:
         out = getattr(out.at[rows], _SCATTER[op])(terms, mode="drop")
     return out

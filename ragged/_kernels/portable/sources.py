@@ -41,6 +41,8 @@ def combination_slots(offsets: Offsets, bounds: Offsets, *, size: tuple[int, int
     return jnp.where(valid(offsets, capacity)[None], jnp.stack(members), 0)
 
 
-def copy_slots(offsets: Offsets, sources: Sources, x: Source, *, which: int) -> Slots:
+def copy_slots(
+    offsets: Offsets, sources: Sources, x: Source, *, which: int, repeats: bool
+) -> Slots:
     """Chooses among the lists itself, because XLA would copy a slice that it passes on."""
     return masked(valid(offsets, sources.shape[1]), take(x, sources[which]))

@@ -3,24 +3,39 @@
 An element whose id names no total is left out of the sums, and reads zero.
 """
 
+from collections.abc import Callable
+
+from jaxtyping import Array
+
 from ..cpu.loader import Handler, is_float
 from ..kernel import OFFSETS, SLOTS, Argument, Kernel, Result
 from ..portable import by_id as portable
 
-sum_by_id = Kernel(
-    portable.sum_by_id,
-    arguments=dict(offsets=OFFSETS, ids=SLOTS, x=SLOTS),
-    results=[
-        Result("other", like="x", type=lambda _, ids, x, size: ((size, *x.shape[1:]), x.dtype))
-    ],
-    tuned=dict(cpu=Handler("ragged_sum_by_id", x=is_float)),
-    tangent=lambda out, offsets, ids, x, _, dx, size: sum_by_id(offsets, ids, dx, size=size),
-    transpose=lambda cotangent, offsets, ids, x, size: dict(x=take_by_id(offsets, ids, cotangent)),
-)
+
+def _summing(form: Callable[..., Array], symbol: str) -> Kernel:
+    kernel = Kernel(
+        form,
+        arguments=dict(offsets=OFFSETS, ids=SLOTS, x=SLOTS),
+        results=[
+            Result("other", like="x", type=lambda _, ids, x, size: ((size, *x.shape[1:]), x.dtype))
+        ],
+        tuned=dict(cpu=Handler(symbol, x=is_float)),
+        tangent=lambda out, offsets, ids, x, _, dx, size: kernel(offsets, ids, dx, size=size),
+        transpose=lambda ct, offsets, ids, x, size: dict(x=take_by_id(offsets, ids, ct)),
+    )
+    return kernel
+
+
+sum_by_id = _summing(portable.sum_by_id, "ragged_sum_by_id")
+# The same sums, for the gradient of a gather: quicker where most totals get few terms. It adds up
+# to about 64 terms one by one.
+add_by_id = _summing(portable.add_by_id, "ragged_add_by_id")
 
 take_by_id = Kernel(
     portable.take_by_id,
-    arguments=dict(offsets=OFFSETS, ids=SLOTS, totals=Argument("other")),
+    arguments=dict(
+        offsets=OFFSETS, ids=Argument("slots", shared=True), totals=Argument("other", shared=True)
+    ),
     results=[
         Result(
             "slots",

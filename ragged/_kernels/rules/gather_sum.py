@@ -6,7 +6,6 @@ so the three kernels are one another's transposes.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +15,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .. import partition
 from ..arrays import Offsets, PerRow, bilinear_tangent, masked, valid, wide_dtype
 from ..cpu.loader import Handler, is_float, is_number
 from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
+from ..members import can_join, sum_joined
 from ..portable import gather_sum as portable
 from ..portable.gather_sum import Indices, Table, Weights
 
@@ -90,8 +89,10 @@ def _table_transpose(
         return by_member()
     rank, arrays = offsets.ndim - 1, (offsets, indices, weights, per_row)
     batch: Any = lax.broadcast_shapes(*(x.shape[:rank] for x in arrays))
-    if table.shape[:rank] != batch and _can_join(batch, offsets, indices):
-        out = _scatter_shared(batch, table.shape, *arrays)
+    if table.shape[:rank] != batch and can_join(batch, offsets, indices):
+        out = sum_joined(
+            functools.partial(_scatter_joined, table.shape[rank]), batch, table.shape, *arrays
+        )
     else:
         out = by_member()["table"]
     return dict(table=out.astype(table.dtype))
@@ -158,17 +159,10 @@ _scatter_sum = Kernel(
 # The lowest and the highest index. With no elements, the limits of int32 the other way round.
 index_range = Kernel(
     portable.index_range,
-    arguments=dict(offsets=OFFSETS, indices=Argument("slots")),
+    arguments=dict(offsets=OFFSETS, indices=_SLOTS),
     results=[Result("other", type=lambda offsets, indices: ((), jnp.int32))] * 2,
     tuned=dict(cpu=Handler("ragged_index_range")),
 )
-
-
-def _can_join(batch: tuple[int, ...], offsets: Array, indices: Array) -> bool:
-    mesh = partition.mesh_of([jax.typeof(offsets), jax.typeof(indices)])
-    if any(size > 1 for axis, size in mesh.shape.items() if axis not in mesh.manual_axes):
-        return False  # Joining the members would gather them on every device.
-    return 0 < math.prod(batch) * max(offsets.shape[-1], indices.shape[-1]) < 2**31
 
 
 def _scatter_joined(
@@ -181,18 +175,3 @@ def _scatter_joined(
     per_row = jnp.pad(per_row, [(0, 0), (0, 1), *[(0, 0)] * (per_row.ndim - 2)])
     per_row = lax.collapse(per_row, 0, 2)[:-1]
     return _scatter_sum(starts.ravel(), indices.ravel(), weights.ravel(), per_row, size=size)
-
-
-def _scatter_shared(batch: tuple[int, ...], shape: tuple[int, ...], *arrays: Array) -> Array:
-    """The gradient for tables of this shape, which has size 1 on the shared batch axes."""
-    rank = len(batch)
-    own = [axis for axis in range(rank) if shape[axis] != 1]
-    tables = math.prod(shape[:rank])
-
-    def by_table(x: Array) -> Array:
-        x = jnp.broadcast_to(x, batch + x.shape[rank:])
-        x = jnp.moveaxis(x, own, range(len(own)))
-        return x.reshape(tables, math.prod(batch) // tables, *x.shape[rank:])
-
-    scatter = jax.vmap(functools.partial(_scatter_joined, shape[rank]))
-    return scatter(*map(by_table, arrays)).reshape(shape)

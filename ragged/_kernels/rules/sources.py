@@ -1,16 +1,21 @@
 """Kernels that find the source of each slot of a result, and one that copies from there."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Int32
 
-from ..arrays import Offsets, Operand, Slots, through_key_data, valid, wide_dtype
+from ..arrays import Offsets, Operand, Slots, masked, through_key_data, valid, wide_dtype
 from ..cpu.loader import Handler, is_whole_bytes
 from ..kernel import OFFSETS, SLOTS, Argument, Kernel, Result, Unknown
+from ..members import can_join, sum_joined
 from ..portable import sources as portable
 from ..portable.sources import Source, Sources
+from .by_id import add_by_id
 from .reduce import broadcast
 
 # The slots of the elements that `keep` flags, in order, and then zeros.
@@ -41,46 +46,89 @@ def run_sources(
 
 
 def copy_slots(
-    offsets: Offsets, x: Source, sources: Int32[Operand, "*lists capacity"], which: int = 0
+    offsets: Offsets,
+    x: Source,
+    sources: Int32[Operand, "*lists capacity"],
+    which: int = 0,
+    repeats: bool = False,
 ) -> Slots:
-    """`x[sources]`, or `x[sources[which]]`. Sources may repeat."""
+    """`x[sources]`, or `x[sources[which]]`.
+
+    Pass `repeats` if one source may come many times. Its gradient is then a long sum, which takes
+    some more work to keep accurate.
+    """
     lists = jnp.atleast_2d(sources)
-    return through_key_data(lambda x: _copy_slots(offsets, lists, x, which=which), x)
+    return through_key_data(
+        lambda x: _copy_slots(offsets, lists, x, which=which, repeats=repeats), x
+    )
 
 
-def look_up(x: Source, indices: Int32[Array, "..."]) -> Array:
+def look_up(x: Source, indices: Int32[Array, "..."], repeats: bool = False) -> Array:
     """As `take`. On an explicit mesh, that refuses a shared `x` beside sharded indices."""
-    out = copy_slots(jnp.array([0, indices.size], jnp.int32), x, indices.ravel())
+    out = copy_slots(jnp.array([0, indices.size], jnp.int32), x, indices.ravel(), repeats=repeats)
     return out.reshape(indices.shape + x.shape[1:])
 
 
 def _copy_tangent(
-    out: Slots, offsets: Offsets, sources: Sources, x: Source, _: None, dx: Source, *, which: int
+    out: Slots, offsets: Offsets, sources: Sources, x: Source, _: None, dx: Source, **params: Any
 ) -> Slots:
-    return copy_slots(offsets, dx, sources, which)
+    return copy_slots(offsets, dx, sources, **params)
 
 
 def _copy_transpose(
-    cotangent: Slots, offsets: Offsets, sources: Sources, x: Unknown, *, which: int
+    cotangent: Slots, offsets: Offsets, sources: Sources, x: Unknown, *, which: int, repeats: bool
 ) -> dict[str, Source]:
-    targets = jnp.where(valid(offsets, len(cotangent)), sources[which], x.shape[0])
-    sums = jnp.zeros(x.shape, wide_dtype(cotangent.dtype))
-    sums = sums.at[targets].add(cotangent.astype(sums.dtype), mode="drop")
+    terms = cotangent.astype(wide_dtype(cotangent.dtype))
+    if repeats:
+        sums = add_by_id(offsets, sources[which], terms, size=x.shape[0])
+    else:
+        targets = jnp.where(valid(offsets, len(terms)), sources[which], x.shape[0])
+        sums = jnp.zeros(x.shape, terms.dtype).at[targets].add(terms, mode="drop")
     return dict(x=sums.astype(cotangent.dtype))
+
+
+def _copy_batch_transpose(
+    by_member: Callable[[], dict[str, Array]],
+    cotangent: Any,
+    offsets: Any,
+    sources: Any,
+    x: Any,
+    *,
+    which: int,
+    repeats: bool,
+) -> dict[str, Array]:
+    """Members that share `x` add into one gradient, as if they were one long list of sources."""
+    rank = offsets.ndim - 1
+    batch = cotangent.shape[:rank]
+    if x.shape[:rank] == batch or not can_join(batch, offsets, sources):
+        return by_member()
+
+    def add_up(offsets: Array, sources: Array, cotangent: Array) -> Array:
+        real = jax.vmap(valid, (0, None))(offsets, sources.shape[-1])
+        joined = masked(real, sources[:, which], -1).reshape(1, -1)
+        arrays = lax.collapse(cotangent, 0, 2), jnp.array([0, joined.size], jnp.int32), joined
+        return _copy_transpose(*arrays, Unknown(x.shape[rank:]), which=0, repeats=True)["x"]
+
+    return dict(x=sum_joined(add_up, batch, x.shape, offsets, sources, cotangent))
 
 
 _copy_slots = Kernel(
     portable.copy_slots,
-    arguments=dict(offsets=OFFSETS, sources=Argument("slots", axis=1), x=Argument("other")),
+    arguments=dict(
+        offsets=OFFSETS,
+        sources=Argument("slots", axis=1, shared=True),
+        x=Argument("other", shared=True),
+    ),
     results=[
         Result(
             "slots",
             padding=0,
             like="x",
-            type=lambda offsets, sources, x, which: ((sources.shape[1], *x.shape[1:]), x.dtype),
+            type=lambda offsets, sources, x, **_: ((sources.shape[1], *x.shape[1:]), x.dtype),
         )
     ],
     tuned=dict(cpu=Handler("ragged_copy_slots", ["which"], x=is_whole_bytes)),
     tangent=_copy_tangent,
     transpose=_copy_transpose,
+    batch_transpose=_copy_batch_transpose,
 )

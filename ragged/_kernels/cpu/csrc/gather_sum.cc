@@ -138,8 +138,6 @@ void gather_dot(Pool& pool, const Operands& in, Buffer table, Buffer per_row, Bu
   });
 }
 
-// Each thread reads all the indices, and owns a range of the table. So every entry receives
-// its terms in the order of their slots, however many threads there are.
 template <class T>
 void scatter_sum(Pool& pool, const Operands& in, Buffer weights, Buffer per_row, Buffer out) {
   const int64_t entries = in.length(out), width = in.width(out);
@@ -150,25 +148,16 @@ void scatter_sum(Pool& pool, const Operands& in, Buffer weights, Buffer per_row,
 
   prefer_huge_pages(out);
   const Layout layout = in.layout(width);
-  const int64_t members = rows.size();
-  const int64_t threads = members * (in.capacity + entries) * width / kGrain;
-  int64_t parts = std::min(threads, width / kLookupCost);  // Each part rereads the indices.
-  parts = parts > 1 ? std::clamp<int64_t>(pool.num_threads() / members, 1, parts) : 1;
-  parallel_for(pool, members * parts, threads, [&](int64_t job) {
-    const int64_t m = job / parts, part = job % parts;
-    const int64_t first = entries * part / parts, end = entries * (part + 1) / parts;
-    T* table = data<T>(out) + m * entries * width;
-    std::fill(table + first * width, table + end * width, T{});
-    Scatter<T> scatter(table, width, first, end);
+  auto for_each_term = [&](int64_t m, auto add) {
     const int32_t* indices = in.indices[m];
     const T *factor = factors[m], *features = rows[m];
-    visit_rows(layout, {m, 0, in.num_rows, 0, in.capacity}, [&](Row row) {
+    visit_rows(layout, {m, 0, in.num_rows, 0, in.capacity}, [=](Row row) {
       for (int64_t i = row.slot; i < row.slot + row.size; ++i) {
-        scatter.add(indices[i], factor ? factor[i] : T(1), features + row.index * width);
+        add(indices[i], factor ? factor[i] : T(1), features + row.index * width);
       }
     });
-    scatter.flush();
-  });
+  };
+  scatter_into(pool, data<T>(out), rows.size(), entries, width, in.capacity, for_each_term);
 }
 
 // Calls with a T for the output and an S for the table, which differ if it is half precision.

@@ -1,21 +1,13 @@
-// The loops of gather_sum and its two transposes, for the rows of one task.
+// The loops of gather_sum and its transpose for the weights, for the rows of one task.
 #pragma once
 
 #include <algorithm>
 
 #include "half_precision.h"
 #include "ops.h"
+#include "scatter.h"
 
 namespace ragged::gather {
-
-// How many slots ahead the entries of the table are fetched into the cache.
-constexpr int64_t kAhead = 24;
-
-template <class T>
-RAGGED_INLINE void prefetch(const T* from, int64_t count) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(from + i);
-}
 
 template <class T>
 RAGGED_INLINE T add_lanes(Vec<T> v) {
@@ -157,52 +149,5 @@ RAGGED_INLINE T dot(const S* a, const T* b, int64_t size) {
   if (size > 0) odd += read<T>(a, size) * load(b, size);
   return add_lanes<T>(even + odd);
 }
-
-// Adds weight * (a row's features) to the entries from `first` to `end` of a table, and skips
-// all other indices. The terms wait in a queue, so that skipping takes no branch.
-template <class T>
-class Scatter {
- public:
-  Scatter(T* table, int64_t width, int64_t first, int64_t end)
-      : table_(table), width_(width), first_(first), count_(end - first) {}
-
-  RAGGED_INLINE void add(int32_t index, T weight, const T* features) {
-    const bool inside = uint32_t(index) - first_ < count_;
-    if (width_ == 1) {
-      if (inside) table_[index] += weight * *features;
-      return;
-    }
-    queue_[waiting_] = {index, weight, features};
-    if ((waiting_ += inside) == kQueue) flush();
-  }
-
-  __attribute__((noinline)) void flush() {
-    const int64_t width = width_, size = std::exchange(waiting_, 0);
-    for (int64_t i = 0; i < size; ++i) {
-      prefetch(table_ + queue_[std::min(i + kAhead / 2, size - 1)].index * width, width);
-      const Vec<T> weight = splat(queue_[i].weight);
-      const T* from = queue_[i].features;
-      T* to = table_ + queue_[i].index * width;
-      int64_t left = width;
-      for (; left >= kLanes<T>; left -= kLanes<T>, from += kLanes<T>, to += kLanes<T>) {
-        store(to, load(to) + weight * load(from));
-      }
-      if (left > 0) store(to, load(to, left) + weight * load(from, left), left);
-    }
-  }
-
- private:
-  static constexpr int64_t kQueue = 512;
-  struct Term {
-    int32_t index;
-    T weight;
-    const T* features;
-  };
-  T* table_;
-  int64_t width_;
-  uint32_t first_, count_;
-  int64_t waiting_ = 0;
-  Term queue_[kQueue];
-};
 
 }  // namespace ragged::gather

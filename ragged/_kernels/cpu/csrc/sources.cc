@@ -117,7 +117,8 @@ void gather(const Slot* sources, int64_t count, const char* x, Slot last, Bytes 
 template <int64_t kSize>
 using Constant = std::integral_constant<int64_t, kSize>;
 
-// `sources` is [*batch, lists, capacity], and one of its lists is used.
+// `sources` is [*batch, lists, capacity], and one of its lists is used. The members may share it,
+// and they may share `x`.
 ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Output out,
                      int64_t which) {
   return guarded([&] {
@@ -127,9 +128,19 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
     const int64_t bytes = layout.width * ffi::ByteWidth(x.element_type());
     require(bytes > 0 && x.element_type() == out->element_type(), "dtype");
     require(sources.element_type() == ffi::S32, "dtype");
-    const int64_t size = x.size_bytes() / (members * bytes);
-    const int64_t lists = sources.element_count() / (members * capacity);
-    require(0 <= which && which < lists, "list");
+    const size_t rank = offsets.dimensions().size() - 1;
+    const Dimensions batch = out->dimensions(), listed = sources.dimensions();
+    require(listed.size() == rank + 2 && listed.back() == capacity, "shape");
+    require(0 <= which && which < listed[rank], "list");
+    require(x.dimensions().size() == batch.size(), "rank");
+    for (size_t d = rank + 1; d < batch.size(); ++d) {
+      require(x.dimensions()[d] == batch[d], "shape");
+    }
+    const int64_t size = x.dimensions()[rank];
+    std::vector<int64_t> in_bytes(x.dimensions().begin(), x.dimensions().end());
+    in_bytes.push_back(ffi::ByteWidth(x.element_type()));
+    const auto elements = member_starts(data<const char>(x), in_bytes, batch, rank);
+    const auto lists = member_starts(data<const Slot>(sources), listed, batch, rank);
     prefer_huge_pages(*out);
 
     const std::vector<int64_t> totals = totals_of(layout);
@@ -141,8 +152,8 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
       char* to = data<char>(*out) + slot * bytes;
       std::memset(to + count * bytes, 0, (slots - count) * bytes);
       auto copy = [&](auto element) {
-        gather(data<const Slot>(sources) + (member * lists + which) * capacity + start, count,
-               data<const char>(x) + member * size * bytes, size - 1, element, to);
+        gather(lists[member] + which * capacity + start, count, elements[member], size - 1, element,
+               to);
       };
       if (bytes == 1) return copy(Constant<1>{});
       if (bytes == 2) return copy(Constant<2>{});

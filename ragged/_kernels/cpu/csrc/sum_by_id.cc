@@ -3,33 +3,14 @@
 // Adding one term at a time would drift. So a total of floats is kept in a double, and a total of
 // doubles keeps its rounding errors in a second double. The elements are cut into parts for the
 // threads, each with totals of its own. The cuts depend on the shapes alone.
-#include <cmath>
-
+//
+// add_by_id is for totals too many to keep in doubles. It adds in place, as scatter.h describes.
 #include "ffi.h"
+#include "scatter.h"
+#include "totals.h"
 
 namespace ragged {
 namespace {
-
-struct WideTotal {
-  double sum;
-
-  void add(double x) { sum += x; }
-  void add(WideTotal other) { sum += other.sum; }
-  double value() const { return sum; }
-};
-
-// Knuth's two-sum finds the exact error of each addition.
-struct ExactTotal {
-  double sum, error;
-
-  void add(double x) {
-    const double next = sum + x, taken = next - sum;
-    error += (sum - (next - taken)) + (x - taken);
-    sum = next;
-  }
-  void add(ExactTotal other) { add(other.sum), error += other.error; }
-  double value() const { return std::isfinite(sum) ? sum + error : sum; }
-};
 
 // A part has this many elements per total, or more. Otherwise merging would cost too much.
 constexpr int64_t kTermsPerTotal = 8, kMostParts = 16;
@@ -37,7 +18,7 @@ constexpr int64_t kTermsPerTotal = 8, kMostParts = 16;
 template <class T>
 void sum_by_id(Pool& pool, const Layout& layout, const int32_t* ids, const T* x, int64_t size,
                T* out) {
-  using Total = std::conditional_t<sizeof(T) == 4, WideTotal, ExactTotal>;
+  using Total = TotalOf<T>;
   const int64_t width = layout.width, cells = size * width, capacity = layout.capacity;
   const std::vector<int64_t> counts = totals_of(layout);
   const int64_t members = counts.size(), threads = members * (capacity * width + cells) / kGrain;
@@ -79,7 +60,20 @@ void sum_by_id(Pool& pool, const Layout& layout, const int32_t* ids, const T* x,
   });
 }
 
+template <class T>
+void add_by_id(Pool& pool, const Layout& layout, const int32_t* ids, const T* x, int64_t size,
+               T* out) {
+  const int64_t width = layout.width, capacity = layout.capacity;
+  const std::vector<int64_t> counts = totals_of(layout);
+  scatter_into(pool, out, counts.size(), size, width, capacity, [&](int64_t member, auto add) {
+    for (int64_t i = member * capacity, end = i + counts[member]; i < end; ++i) {
+      add(ids[i], T(1), x + i * width);
+    }
+  });
+}
+
 // An id outside the result is dropped.
+template <bool kInPlace>
 ffi::Error SumById(Pool pool, Offsets offsets, Buffer ids, Buffer x, Output out) {
   return guarded([&] {
     if (out->element_count() == 0) return;
@@ -89,9 +83,11 @@ ffi::Error SumById(Pool pool, Offsets offsets, Buffer ids, Buffer x, Output out)
     require_shape(offsets, x, *out, size);
     require(size <= INT32_MAX && ids.element_count() * layout.width == x.element_count(), "shape");
     require(ids.element_type() == ffi::S32 && x.element_type() == out->element_type(), "dtype");
+    if (kInPlace) prefer_huge_pages(*out);
     with_float(x, [&](auto zero) {
       using T = decltype(zero);
-      sum_by_id(pool, layout, data<const int32_t>(ids), data<const T>(x), size, data<T>(*out));
+      const auto run = kInPlace ? add_by_id<T> : sum_by_id<T>;
+      run(pool, layout, data<const int32_t>(ids), data<const T>(x), size, data<T>(*out));
     });
   });
 }
@@ -100,7 +96,10 @@ ffi::Error SumById(Pool pool, Offsets offsets, Buffer ids, Buffer x, Output out)
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_sum_by_id, SumById, bind_rows().Arg<Buffer>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_sum_by_id, SumById<false>,
+                              bind_rows().Arg<Buffer>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_add_by_id, SumById<true>,
+                              bind_rows().Arg<Buffer>().Ret<Buffer>());
 
 #pragma GCC visibility pop
 

@@ -1,0 +1,145 @@
+"""Running the members of a batch, without a copy of a large shared array for each of them.
+
+Where such copies would dwarf the inputs and the results, a loop takes a few members at a time.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import batching
+from jaxtyping import Array, PyTree
+
+from . import partition
+from .arrays import is_static, zeros_like_result
+
+# Copies of this many bytes are harmless, and enough work to pay for one step of a loop.
+_SMALL = 2**21
+
+
+@dataclasses.dataclass(frozen=True)
+class Unknown:
+    """Stands for an argument whose cotangent a transpose rule must give."""
+
+    shape: tuple[int, ...]
+
+
+def num_bytes(arrays: Iterable[Any]) -> Any:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
+
+
+def on_one_device(arrays: Sequence[Any]) -> bool:
+    """Otherwise the members may lie on several, and a loop or a join would gather them."""
+    mesh = partition.mesh_of([jax.typeof(x) for x in arrays])
+    return all(size == 1 or axis in mesh.manual_axes for axis, size in mesh.shape.items())
+
+
+def members_per_step(members: Any, copied: Any, needed: Any) -> int | None:
+    """For members that each copy `copied` bytes, in a call whose inputs and results take
+    `needed`. None means all at once.
+    """
+    if not is_static(members, copied, needed) or members < 2:
+        return None
+    return max(1, _SMALL // copied) if members * copied > 2 * max(needed, _SMALL) else None
+
+
+def def_batch_instead(primitive: Primitive, rule: Callable[..., Sequence[Array] | None]) -> None:
+    """`rule(size, operands, dims, **params)` gives the results of a `vmap`, or else None."""
+    usual = batching.fancy_primitive_batchers[primitive]
+
+    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
+        mapped = any(dim is not None for dim in dims)
+        if mapped and (results := rule(axis.size, operands, dims, **params)):
+            return results, [0] * len(results)
+        return usual(axis, operands, dims, **params)
+
+    batching.fancy_primitive_batchers[primitive] = batch
+
+
+def map_in_steps(function: Callable[[Any], Any], mapped: PyTree, step: int | None) -> PyTree:
+    if step is None:
+        return jax.vmap(function)(mapped)
+    # Without the checkpoint, a gradient would keep the copies of every step.
+    function = jax.checkpoint(function, prevent_cse=False)
+    return lax.map(function, mapped, batch_size=step if step > 1 else None)
+
+
+def for_each_member(
+    function: Callable[..., Any],
+    batch_rank: int,
+    *operands: Any,
+    copies: Collection[int] = (),
+    needed: Any = 0,
+) -> Any:
+    """Maps `function` over the batch axes. An operand is an array, None or an `Unknown`.
+
+    `copies` names the operands of which `function` would make a copy for each member.
+    """
+    if batch_rank == 0:
+        return function(*operands)
+    arrays = {i: x for i, x in enumerate(operands) if not isinstance(x, Unknown | None)}
+    size = next((x.shape[0] for x in arrays.values() if x.shape[0] != 1), 1)
+    mapped = {i: x for i, x in arrays.items() if x.shape[0] == size}
+    shared = {i: x[0] for i, x in arrays.items() if i not in mapped}
+
+    def on_member(own: dict[int, Array]) -> Any:
+        found = (dict(enumerate(operands)) | shared | own).values()
+        return for_each_member(function, batch_rank - 1, *found, copies=copies, needed=needed)
+
+    copied = num_bytes(x for i, x in shared.items() if i in copies)
+    return map_in_steps(on_member, mapped, members_per_step(size, copied, needed))
+
+
+def sum_in_steps(
+    function: Callable[[list[Any]], PyTree], operands: list[Any], axis: int, step: int
+) -> PyTree:
+    """The sum of `function` on slices of the batch `axis`, each of up to `step` members."""
+    arrays = {i: x for i, x in enumerate(operands) if not isinstance(x, Unknown | None)}
+    mapped = {i: jnp.moveaxis(x, axis, 0) for i, x in arrays.items() if x.shape[axis] != 1}
+    steps, rest = divmod(len(next(iter(mapped.values()))), step)
+
+    def on_slice(own: dict[int, Array]) -> PyTree:
+        own = {i: jnp.moveaxis(x, 0, axis) for i, x in own.items()}
+        return function(list((dict(enumerate(operands)) | own).values()))
+
+    def add(total: PyTree, own: dict[int, Array]) -> tuple[PyTree, None]:
+        return jax.tree.map(jnp.add, total, on_slice(own)), None
+
+    start = on_slice if rest else functools.partial(zeros_like_result, on_slice)
+    total = start({i: x[: rest or step] for i, x in mapped.items()})
+    slices = {i: x[rest:].reshape(steps, step, *x.shape[1:]) for i, x in mapped.items()}
+    return lax.scan(add, total, slices)[0]
+
+
+def can_join(batch: tuple[int, ...], offsets: Array, indices: Array) -> bool:
+    """Whether the slots of all members can be laid end to end."""
+    slots = math.prod(batch) * max(offsets.shape[-1], indices.shape[-1])
+    return on_one_device([offsets, indices]) and is_static(slots) and 0 < slots < 2**31
+
+
+def sum_joined(
+    add_up: Callable[..., Array], batch: tuple[int, ...], shape: tuple[int, ...], *arrays: Array
+) -> Array:
+    """The gradient for an argument of this shape, which has size 1 on the shared batch axes.
+
+    `add_up(*arrays)` gives one gradient for the members along the first axis of its arrays.
+    """
+    rank = len(batch)
+    own = [axis for axis in range(rank) if shape[axis] != 1]
+    groups = math.prod(shape[:rank])
+
+    def by_group(x: Array) -> Array:
+        x = jnp.broadcast_to(x, batch + x.shape[rank:])
+        x = jnp.moveaxis(x, own, range(len(own)))
+        return x.reshape(groups, math.prod(batch) // groups, *x.shape[rank:])
+
+    grouped = [by_group(x) for x in arrays]
+    # A needless vmap would make a `cond` run both of its branches.
+    out = add_up(*(x[0] for x in grouped)) if groups == 1 else jax.vmap(add_up)(*grouped)
+    return out.reshape(shape)
