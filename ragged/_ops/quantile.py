@@ -1,14 +1,16 @@
 """Reductions that read a sorted row."""
 
-from typing import Any, Unpack, overload
+from typing import Any, NamedTuple, Unpack, overload
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int32
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int32, Shaped
 
 from .. import _kernels as kernels
 from .._core import dtypes
-from .._core.arguments import as_array
+from .._core.arguments import as_array, as_numbers
 from .._core.base import ArrayOrRecord, Ragged, is_ragged
 from .._core.checks import Checks, numpy_if_concrete
 from .._kernels import AnyArray, PerRow, Slots, expand, masked, resize, wide_dtype
@@ -36,28 +38,61 @@ def _interpolate(low: PerRow, high: PerRow, fraction: Float[Array, "rows ..."]) 
     return jnp.where(finite, out, unbounded)
 
 
+class _Level(NamedTuple):
+    """`q` is `value + rest`, which keeps the digits of a host number that float32 would lose."""
+
+    value: Shaped[AnyArray, "..."]
+    rest: Shaped[AnyArray, "..."] | None
+
+
+def _exact_product(
+    q: Float[Array, ""], rest: Float[Array, ""], last: Int32[Array, "rows ..."]
+) -> tuple[Int32[Array, "rows ..."], Float[Array, "rows ..."]]:
+    """`(q + rest) * last` as an integer plus a small number, with no 64-bit type."""
+    scaled = jnp.floor(q * 2.0**31)
+    a, b = scaled.astype(jnp.uint32), 2 * last.astype(jnp.uint32)
+    # a * b / 2**32, by long multiplication in halves of 16 bits.
+    middle = (a >> 16) * (b & 0xFFFF) + ((a & 0xFFFF) * (b & 0xFFFF) >> 16)
+    other = (a & 0xFFFF) * (b >> 16) + (middle & 0xFFFF)
+    whole = (a >> 16) * (b >> 16) + (middle >> 16) + (other >> 16) + (a * b >> 31)
+    small = lax.bitcast_convert_type(a * b, jnp.int32).astype(q.dtype) * 2.0**-32
+    return whole.astype(jnp.int32), small + (q - scaled * 2.0**-31 + rest) * last.astype(q.dtype)
+
+
 def _locate(
-    last: Int32[Array, "rows ..."], q: Float[Array, ""] | None, dtype: Any
+    last: Int32[Array, "rows ..."], q: _Level | None, dtype: Any
 ) -> tuple[Int32[Array, "rows ..."], Float[Array, "rows ..."]]:
     """`q * last` as a position before `last` and a fraction. `None` is an exact half."""
     if q is None:
         return last // 2, (last % 2).astype(dtype) / 2
-    exact = jnp.dtype(jax.dtypes.canonicalize_dtype(jnp.float64))
-    target = q.astype(exact) * last.astype(exact)
-    position = jnp.clip(target.astype(jnp.int32), 0, jnp.maximum(last - 1, 0))
-    # Beyond 2**24 elements, float32 cannot tell the last position from its neighbours.
-    position = jnp.where(q == 1, jnp.maximum(last - 1, 0), position)
-    fraction = target - position.astype(exact)
-    fraction += jax.lax.stop_gradient(jnp.where(q == 1, 1, jnp.clip(fraction, 0, 1)) - fraction)
-    return position, fraction.astype(dtype)
+    wide = jnp.dtype(jax.dtypes.canonicalize_dtype(jnp.float64))
+    value, size = jnp.asarray(q.value, wide), last.astype(wide)
+    fixed = lax.stop_gradient(value)
+    if wide == jnp.float64:
+        whole, small = 0, fixed * size
+    else:
+        whole, small = _exact_product(
+            fixed, jnp.asarray(0 if q.rest is None else q.rest, wide), last
+        )
+    nearest = jnp.round(small)
+    whole, small = whole + nearest.astype(jnp.int32), small - nearest
+    if q.value.dtype != jnp.float64:
+        # A q that misses an element only by its own rounding means that element. Otherwise the
+        # next one would get a tiny weight, which matters if it is huge.
+        rounding = 2.0**-24 if q.rest is None else 2.0**-46
+        exact = fixed * 2**10 % 1 == 0  # Such as 0.5, which was not rounded.
+        small = masked(exact | (jnp.abs(small) > rounding * fixed * size), small)
+    position = jnp.clip(whole - (small < 0).astype(jnp.int32), 0, jnp.maximum(last - 1, 0))
+    fraction = jnp.clip((whole - position).astype(wide) + small, 0, 1)
+    return position, (fraction + (value - fixed) * size).astype(dtype)
 
 
-def _quantile(groups: Groups, x: Slots, fill: Array, q: Array | None) -> PerRow:
+def _quantile(groups: Groups, x: Slots, fill: Array, q: _Level | None) -> PerRow:
     dtype = _result_dtype(x.dtype)
     x = groups.cast(x, wide_dtype(dtype))
     if groups.where is not None:
         x = masked(groups.members(), x, jnp.inf)  # After every number, and before NaN.
-    offsets = jax.lax.optimization_barrier(groups.offsets)
+    offsets = lax.optimization_barrier(groups.offsets)
     x = resize(kernels.sort(offsets, x), max(1, len(x)))
 
     def read(slots: Int32[Array, "rows ..."]) -> PerRow:
@@ -74,7 +109,7 @@ def _quantile(groups: Groups, x: Slots, fill: Array, q: Array | None) -> PerRow:
 
 
 def _reduce(
-    r: Ragged, q: AnyArray | None, axis: int | None, where: Ragged | None, keepdims: bool, fill: Any
+    r: Ragged, q: _Level | None, axis: int | None, where: Ragged | None, keepdims: bool, fill: Any
 ) -> Any:
     arguments = with_fill(r, fill, "fill", _result_dtype, q)
     return reduction(r, _quantile, axis, where, keepdims, arguments)
@@ -124,12 +159,14 @@ def quantile(
     """The quantile `q` of each row, interpolated linearly. An empty row gives `fill`.
 
     `q` lies in `[0, 1]`, and may be traced. A vector of them adds a first axis to the result,
-    as in NumPy, and the rows are sorted once.
+    as in NumPy, and the rows are sorted once. A float32 `q` that misses an element only by its
+    own rounding gives that element.
 
     >>> Ragged.from_rows([[0.0, 8.0, 4.0], [5.0]]).quantile([0.25, 1.0]).tolist()
     [[2.0, 5.0], [8.0, 5.0]]
     """
-    q, checks = as_array(q, "q"), Checks()
+    given, checks = as_numbers(q, "q"), Checks()
+    q = as_array(given, "q")
     if q.ndim > 1 or not any(jnp.issubdtype(q.dtype, t) for t in (jnp.floating, jnp.integer)):
         raise ValueError(
             f"q must be a real number or a vector of them, but it has shape {q.shape} and dtype "
@@ -142,9 +179,11 @@ def quantile(
         "q must lie in [0, 1], but {which} does not.\nFor a percentile, divide by 100.",
         which=str(levels) if xp is not jnp else "this traced q",
     )
+    narrowed = given.dtype == np.float64 and q.dtype == np.float32
+    level = _Level(q, np.asarray(given - q, np.float32) if narrowed else None)
     if q.ndim == 0:
-        return checks.guard(_reduce(self, q, axis, where, keepdims, fill))
-    out = jax.vmap(lambda level: _reduce(self, level, axis, where, keepdims, fill))(q)
+        return checks.guard(_reduce(self, level, axis, where, keepdims, fill))
+    out = jax.vmap(lambda level: _reduce(self, level, axis, where, keepdims, fill))(level)
     if is_ragged(out):
         raise ValueError(
             f"axis={axis} is a feature axis, so the result is a Ragged, which cannot have a first "

@@ -189,6 +189,26 @@ def test_quantiles_of_a_row_too_long_for_float32(native):
     assert (r.median()[0], r.quantile(1.0)[0]) == (1, 3)
 
 
+@pytest.mark.parametrize("wide", [False, pytest.param(True, marks=sweep)])
+def test_a_quantile_that_lands_on_an_element_ignores_a_huge_neighbour(native, wide):
+    # Row k has k as its element k, with -1e9 before it and 1e9 after it.
+    rows = np.where(np.arange(51) < np.arange(51)[:, None], -1e9, 1e9).astype("float32")
+    np.fill_diagonal(rows, np.arange(51))
+    levels = np.arange(51) / 50
+    with jax.enable_x64(wide):
+        r = Ragged.from_padded(rows)
+        for found in r.quantile(levels), jax.jit(r.quantile)(levels.astype("float32")):
+            assert_allclose(np.diag(found), np.arange(51), atol=1e-5)
+
+
+def test_a_quantile_keeps_all_digits_of_a_host_number(native):
+    rows = [np.float32(np.arange(n) > 0.3 * (n - 1)) for n in (52, 100_002, 300_004)]
+    rows.append(np.float32([*range(16), *[1e9] * 35]))
+    levels = [0.3, 0.3 + 1e-8]
+    expected = np.transpose([np.quantile(row.astype("float64"), levels) for row in rows])
+    assert_allclose(Ragged.from_rows(rows).quantile(levels), expected, rtol=1e-6)
+
+
 def test_hostile_offsets_sort_only_the_buffer(native):
     @jax.jit
     def run(offsets):
