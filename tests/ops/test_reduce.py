@@ -150,6 +150,20 @@ def test_where_on_a_dtype_with_no_infinity():
     assert narrow.softmax(where=keep).astype(float).to_list() == [[0, 0.5, 0.5]]
 
 
+@pytest.mark.parametrize("exclusive", [False, pytest.param(True, marks=pytest.mark.sweep)])
+def test_gradient_of_cumlogsumexp_at_extremes(exclusive):
+    inf = np.inf
+    rows = [[-inf, -inf, 0], [1e9, 1e9, 1e9], [0, inf, inf], [-inf] * 3, [-3e38, 3e38, 0]]
+    r = padded_with_nan([row + [0] * exclusive for row in rows])
+
+    def loss(x):
+        return r.with_values(x).cumlogsumexp(exclusive=exclusive).last().sum()
+
+    found = rows_of(r.with_values(jax.jit(jax.grad(loss))(r.values)))
+    expected = [[0, 0, 1], [1 / 3] * 3, [0, 0.5, 0.5], [0, 0, 0], [0, 1, 0]]
+    assert_allclose(found, np.pad(expected, [(0, 0), (0, int(exclusive))]), rtol=1e-6)
+
+
 def test_scans_take_the_ragged_axis_alone(unchecked_types):
     r = Ragged.from_rows([[1, 2]])
     assert r.cumsum(axis=-1).to_list() == r.cumsum(1).to_list() == [[1, 3]]

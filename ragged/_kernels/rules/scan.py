@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Int, Int32
 
 from ..arrays import Offsets, Op, Slots, add_all, cast, masked, valid, wide_dtype
@@ -26,6 +27,20 @@ def lengths_to_offsets(lengths: Int[Array, " rows"]) -> Int32[Array, " rows+1"]:
     return scan(one_row, jnp.pad(lengths.astype("int32"), (1, 0)))
 
 
+def _relative_weights(x: Slots, peak_before: Slots) -> tuple[Slots, Slots]:
+    """How much the earlier weights shrink at each element, and its own weight `exp(x - level)`.
+
+    The level is the peak so far, rounded down. So nearly every decay is exactly 1. Decays that were
+    just under 1 would each be rounded, and the errors of a long row would multiply.
+    """
+    old = jnp.floor(lax.stop_gradient(peak_before))
+    level = jnp.maximum(old, jnp.floor(lax.stop_gradient(x)))
+    finite = ~jnp.isinf(level)
+    gap = masked(finite, x) - masked(finite, level)
+    weights = masked(finite, jnp.exp(gap), (x == jnp.inf).astype(x.dtype))
+    return jnp.exp(masked(old != level, old - level)), weights
+
+
 def _scan_tangent(
     out: Slots, offsets: Offsets, x: Slots, dx: Slots, *, op: Op, reverse: bool, exclusive: bool
 ) -> Slots:
@@ -33,7 +48,10 @@ def _scan_tangent(
         return scan(offsets, dx, "sum", reverse, exclusive)
     real = valid(offsets, len(x))
     x, dx = masked(real, x), masked(real, dx)
-    before = out if exclusive else scan(offsets, x, op, reverse, exclusive=True)
+    if op == "logsumexp" or not exclusive:
+        before = scan(offsets, x, "max" if op == "logsumexp" else op, reverse, exclusive=True)
+    else:
+        before = out
 
     def accumulate(decay: Slots, inputs: Slots) -> Slots:
         state = _recurrence(offsets, decay, inputs, reverse=reverse)
@@ -41,10 +59,11 @@ def _scan_tangent(
 
     if op == "prod":
         return accumulate(x, before * dx)
-    if op == "logsumexp":
-        defined = jnp.isfinite(x) | (x != before)  # Equal infinities have no difference.
-        gap = masked(defined, x) - masked(defined, before)
-        return accumulate(jax.nn.sigmoid(-gap), masked(x != -jnp.inf, jax.nn.sigmoid(gap) * dx))
+    if op == "logsumexp":  # The mean tangent so far, weighted by exp(x).
+        decay, weights = _relative_weights(x, before)
+        total = accumulate(decay, weights)
+        changes = masked(x != -jnp.inf, weights * dx)
+        return accumulate(decay, changes) / masked(total != 0, total, 1)
     # The mean tangent of the elements that tie for the extreme so far.
     beats = x > before if op == "max" else x < before
     wins, keeps = beats | (x == before), (~beats).astype(x.dtype)
