@@ -23,6 +23,7 @@ from ragged._kernels.rules import (
     matmul,
     padding,
     reduce,
+    sample,
     scan,
     softmax,
     sort,
@@ -169,6 +170,10 @@ def _capacity(c):
     return c.capacity
 
 
+def _never(c):
+    return False
+
+
 slots, per_row, flag = Case.slots, Case.per_row, Case.flag
 KERNELS = {
     "reduce": (reduce._reduce, _reduce),
@@ -184,6 +189,11 @@ KERNELS = {
     "softmax": (softmax._softmax, _of(FLOATS, slots, log=flag)),
     "logsumexp_and_shares": (softmax._logsumexp_and_shares, _of(FLOATS, slots)),
     "log_softmax_and_shares": (softmax._log_softmax_and_shares, _of(FLOATS, slots)),
+    "draw_weights": (sample._draw_weights, _of(FLOATS, slots, log=_never)),
+    "running_weights": (
+        sample._running_weights,
+        _of(FLOATS, slots, op=lambda c: "sum", reverse=_never, exclusive=_never),
+    ),
     "centre": (softmax._centre, _of(FLOATS, slots, slots, transposed=flag)),
     "matmul": (matmul.matmul, _matmul),
     "outer_sum": (matmul.outer_sum, _outer_sum),
@@ -192,6 +202,7 @@ KERNELS = {
         _of(BYTES, lambda c, d: c.offsets(), Case.entries, size=_capacity, repeat=flag),
     ),
     "sum_by_id": (by_id.sum_by_id, _of(FLOATS, _lookup, slots, size=lambda c: c.table)),
+    "add_by_id": (by_id.add_by_id, _of(FLOATS, _lookup, slots, size=lambda c: c.table)),
     "take_by_id": (by_id.take_by_id, _of(FLOATS, _lookup, Case.entries)),
     "sort": (sort._sort, _of([*NUMBERS, "uint32"], slots, descending=flag)),
     "order": (sort._order, _of([*NUMBERS, "uint64"], slots, descending=flag, positions=flag)),
@@ -214,6 +225,7 @@ KERNELS = {
             lambda c, d: c.indices(c.table, 2, c.capacity),
             Case.entries,
             which=lambda c: c.one([0, 1]),
+            repeats=flag,
         ),
     ),
     "check": (
@@ -221,6 +233,10 @@ KERNELS = {
         _of(["bool"], lambda c, d: np.full(c.batch, c.variant % 2, bool)),
     ),
 }
+
+
+def _first_member(x):
+    return x[0] if len(x) else np.zeros(x.shape[1:], x.dtype)
 
 
 def run(name, seed):
@@ -232,14 +248,19 @@ def run(name, seed):
         offsets, (arrays, options) = case.offsets(), arguments(case)
         if jitted is None:
             jitted = functools.partial(kernel, **options)
+            axes = [None if case.shared and case.flag() else 0 for _ in (offsets, *arrays)]
+            if 0 not in axes:
+                axes[-1] = 0
             if case.batch:
-                jitted = jax.vmap(jitted, (None if case.shared else 0, *[0] * len(arrays)))
+                jitted = jax.vmap(jitted, axes)
             jitted = jax.jit(jitted)
-        if case.batch and case.shared:
-            offsets = offsets[0] if len(offsets) else np.zeros(case.rows + 1, np.int32)
+        arrays = [
+            _first_member(x) if case.batch and axis is None else x
+            for x, axis in zip((offsets, *arrays), axes, strict=True)
+        ]
         try:
             # Copies, because an array from NumPy may lie inside a larger allocation.
-            operands = [jnp.array(x) for x in (offsets, *arrays)]
+            operands = [jnp.array(x) for x in arrays]
             jax.block_until_ready(jitted(*operands))
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if name != "check" or "{7}" not in str(error):
