@@ -42,6 +42,7 @@ from .rules.gather_sum import HALVES, gather_sum, index_range
 from .rules.matmul import matmul, outer_sum
 from .rules.padding import zero_padding
 from .rules.reduce import broadcast, deviation, find, reduce
+from .rules.sample import distribution
 from .rules.scan import lengths_to_offsets, scan
 from .rules.softmax import logsumexp, softmax
 from .rules.sort import differs_from_previous, order, sort
@@ -68,6 +69,7 @@ __all__ = [
     "copy_slots",
     "deviation",
     "differs_from_previous",
+    "distribution",
     "expand",
     "find",
     "gather_sum",
