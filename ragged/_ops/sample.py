@@ -17,9 +17,7 @@ def _draw(offsets: Offsets, logits: Slots, key: PRNGKeyArray) -> Int[Array, "row
     """Inverts each row's distribution function, which takes one random number a row."""
     offsets, dtype = lax.optimization_barrier(offsets), dtypes.of_logsumexp(logits.dtype)
     logits = kernels.cast(offsets, lax.stop_gradient(logits), kernels.wide_dtype(dtype))
-    weights = kernels.softmax(offsets, logits)
-    # Rounding may move the running sum at an element of weight 0, or leave it short of 1.
-    running = masked(weights > 0, kernels.scan(offsets, weights), -1)
+    running = kernels.distribution(offsets, logits)
     top = jnp.maximum(kernels.reduce(offsets, running, "max"), 0)
     level = top * jax.random.uniform(key, top.shape, top.dtype)
     above = running > kernels.broadcast(offsets, level, len(logits))
