@@ -194,6 +194,7 @@ KERNELS = {
         sample._running_weights,
         _of(FLOATS, slots, op=lambda c: "sum", reverse=_never, exclusive=_never),
     ),
+    "slot_above": (sample.first_slot_above, _of(FLOATS, slots, per_row)),
     "centre": (softmax._centre, _of(FLOATS, slots, slots, transposed=flag)),
     "matmul": (matmul.matmul, _matmul),
     "outer_sum": (matmul.outer_sum, _outer_sum),

@@ -3,10 +3,15 @@
 The compiled softmax and scan have that property already, so they serve on a CPU.
 """
 
-from ..arrays import Offsets, Slots, masked
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int32
+
+from ..arrays import Offsets, PerRow, Slots, masked
 from ..cpu.loader import Handler, is_float
-from ..kernel import OFFSETS, SLOTS, Kernel, Result
+from ..kernel import OFFSETS, PER_ROW, SLOTS, Kernel, Result
 from ..portable import sample as portable
+from .reduce import broadcast, reduce
 
 _ARGUMENTS, _RESULTS = dict(offsets=OFFSETS, x=SLOTS), [Result("slots", padding=0, like="x")]
 
@@ -33,3 +38,19 @@ def distribution(offsets: Offsets, logits: Slots) -> Slots:
     weights = _draw_weights(offsets, logits, log=False)
     running = _running_weights(offsets, weights, op="sum", reverse=False, exclusive=False)
     return masked(weights > 0, running, -1)
+
+
+def slot_above(offsets: Offsets, x: Slots, level: PerRow) -> Int32[Array, "rows *features"]:
+    above = x > broadcast(offsets, level, len(x))
+    slots = lax.broadcasted_iota(jnp.int32, x.shape, 0)
+    return reduce(offsets, masked(above, slots, jnp.iinfo(jnp.int32).max), "min")
+
+
+# Each row's first slot that exceeds its level. As one kernel, it lets the members of a `vmap` over
+# keys take turns with a large `x`.
+first_slot_above = Kernel(
+    slot_above,
+    arguments=dict(offsets=OFFSETS, x=SLOTS, level=PER_ROW),
+    results=[Result("rows", like="level", type=lambda _, x, level: (level.shape, jnp.int32))],
+    shortcut=lambda *_: slot_above,
+)
