@@ -42,7 +42,7 @@ from .rules.gather_sum import HALVES, gather_sum, index_range
 from .rules.matmul import matmul, outer_sum
 from .rules.padding import zero_padding
 from .rules.reduce import broadcast, deviation, find, reduce
-from .rules.sample import distribution
+from .rules.sample import distribution, first_slot_above
 from .rules.scan import lengths_to_offsets, scan
 from .rules.softmax import logsumexp, softmax
 from .rules.sort import differs_from_previous, order, sort
@@ -72,6 +72,7 @@ __all__ = [
     "distribution",
     "expand",
     "find",
+    "first_slot_above",
     "gather_sum",
     "hide_constant",
     "identity",
