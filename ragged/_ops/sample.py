@@ -7,7 +7,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from .. import _kernels as kernels
 from .._core import dtypes
-from .._core.base import INT32_MAX, Ragged
+from .._core.base import Ragged
 from .._core.fields import plain_values
 from .._kernels import Offsets, Slots, masked
 
@@ -20,9 +20,7 @@ def _draw(offsets: Offsets, logits: Slots, key: PRNGKeyArray) -> Int[Array, "row
     running = kernels.distribution(offsets, logits)
     top = jnp.maximum(kernels.reduce(offsets, running, "max"), 0)
     level = top * jax.random.uniform(key, top.shape, top.dtype)
-    above = running > kernels.broadcast(offsets, level, len(logits))
-    slots = lax.broadcasted_iota(jnp.int32, logits.shape, 0)
-    first = kernels.reduce(offsets, masked(above, slots, INT32_MAX), "min")
+    first = kernels.first_slot_above(offsets, running, level)
     return masked(top > 0, first - kernels.expand(offsets[:-1], first.ndim), -1).astype(int)
 
 
