@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 from jax import lax
+from jax.experimental import checkify
 from jax.sharding import PartitionSpec as P
 
 import ragged
@@ -178,6 +179,28 @@ def _export(f):
     return run
 
 
+def _checkified(f):
+    g = jax.jit(checkify.checkify(f, checkify.index_checks | checkify.user_checks))
+
+    def run(r):
+        error, out = g(r)
+        error.throw()
+        return out
+
+    return run
+
+
+def _donated(f):
+    """Donates two results at once. The operand must survive that."""
+    consume = jax.jit(lambda *outs: jax.tree.map(jnp.copy, outs), donate_argnums=(0, 1))
+
+    def run(r):
+        # As with arrays, a result may hold its operand's values. Each gets values of its own.
+        return consume(f(r.with_values(r.values.copy())), f(r * 1))[0]
+
+    return run
+
+
 TRANSFORMS = {
     "eager": _each(lambda f: f),
     "jit": _each(jax.jit),
@@ -188,4 +211,6 @@ TRANSFORMS = {
     "control flow": _each(_control_flow),
     "shard_map": _stacked(_shard_map),
     "export": _each(_export),
+    "checkify": _each(_checkified),
+    "donate": _each(_donated),
 }

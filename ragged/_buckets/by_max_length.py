@@ -30,6 +30,7 @@ from .._kernels import (
     zeros_like_result,
 )
 from .._kernels.casts import hoist_casts
+from .._kernels.traces import checkpoint
 from .by_plan import BucketFunction, RowData, by_plan, stop_gradient_unless
 from .plan import BucketPlan
 from .view import RowOrder, RowVector, join_places, read_rows, sort_rows
@@ -37,10 +38,10 @@ from .view import RowOrder, RowVector, join_places, read_rows, sort_rows
 # The capacity is about this many chunks. Fewer waste more work in the last chunk of each width.
 # More cost more steps, each of which adds to the gradient of every parameter.
 _CHUNKS = 64
-# A chunk has places for this share of the rows. To save memory, that is halved up to so many times.
+# A chunk has places for this share of the rows. To save memory, it is halved up to this many times.
 _ROW_SHARE, _HALVINGS = 16, 6
 # The halving stops within this factor of the least memory, plus this many bytes.
-_SLACK, _SPARE = 1.2, 2**24
+_SLACK, _SPARE = 1.05, 2**24
 # The bytes that the mask and the indices take per slot.
 _INDICES = 8
 # A chunk of this many slots is cheap at any capacity.
@@ -64,10 +65,10 @@ class _ChunkLayout(NamedTuple):
     chunks: int  # Enough for any lengths.
 
 
-def _with_places(
-    first: int, strides: tuple[int, ...], rows: int, capacity: int, places: int
+def _with_shape(
+    first: int, strides: tuple[int, ...], rows: int, capacity: int, places: int, slots: int
 ) -> _ChunkLayout:
-    slots = strides[0] * min(places, max(1, ceil_div(capacity, _CHUNKS * strides[0])))
+    slots = strides[0] * min(places, max(1, ceil_div(slots, strides[0])))
     places = min(slots // strides[-1], places)
     if strides[-1] > 1:  # Few rows can be so long.
         rows = min(rows, 2 * capacity // strides[-1])
@@ -82,13 +83,17 @@ def _with_places(
 def _chunk_layout(
     first: int, strides: tuple[int, ...], rows: int, capacity: int, sizes: _Sizes
 ) -> _ChunkLayout:
-    """Unused places take memory. If they would take much, more chunks have fewer places each."""
+    """Unused places take memory. If they would take much, more and smaller chunks take less."""
 
     def memory(layout: _ChunkLayout) -> int:
         return layout.chunks * (layout.slots * sizes.slot + layout.counts[-1] * sizes.row)
 
-    shares = (_ROW_SHARE << k for k in range(_HALVINGS + 1))
-    layouts = [_with_places(first, strides, rows, capacity, ceil_div(rows, n)) for n in shares]
+    shapes = [
+        (ceil_div(rows, _ROW_SHARE << i), ceil_div(capacity, _CHUNKS << j))
+        for i in range(_HALVINGS + 1)
+        for j in range(i + 1)
+    ]
+    layouts = [_with_shape(first, strides, rows, capacity, *shape) for shape in shapes]
     enough = _SLACK * min(map(memory, layouts)) + _SPARE
     layout = next(layout for layout in layouts if memory(layout) <= enough)
     as_size(layout.chunks * layout.slots, "With max_length alone, the number of padded slots")
@@ -213,11 +218,10 @@ def by_max_length(
     sorting, sizes = _sort(offsets, strides, skip_empty), _sizes(function, data)
 
     def run(layout: _ChunkLayout) -> RowData:
-        # Without the inner checkpoints, each step would fill in residuals for every width. Without
-        # the outer one, the loop would store a copy of the function's parameters for each step.
-        checkpoint = functools.partial(jax.checkpoint, prevent_cse=False)
         filled, places, starts = _fill(offsets, data, sorting, layout)
 
+        # Without the inner checkpoints, each step would fill in residuals for every width. Without
+        # the outer one, the loop would store a copy of the function's parameters for each step.
         def case(kind: int) -> Callable[..., RowData]:
             f = _skippable(functools.partial(_on_chunk, function, layout, kind, max_length), filled)
             return checkpoint(lambda tag, *chunk: branch.in_own_case(tag == kind + 1, f, *chunk))

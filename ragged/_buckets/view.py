@@ -14,6 +14,7 @@ from .. import _kernels as kernels
 from .._core import layout
 from .._core.base import NO_ROW, Ragged, build, offsets_of
 from .._core.checks import Checks
+from .._core.copies import offsets_for
 from .._core.fields import FEW_READS, copy_runs, values_of
 from .._kernels import Offsets, Slots, SlotTree, masked, take
 from .plan import BucketPlan, buckets_of, check_plan, plan_buckets
@@ -109,7 +110,8 @@ def _from_buckets(offsets: Offsets, buckets: tuple[Bucket, ...], capacity: int) 
     starts, base = jnp.zeros_like(offsets[1:]), 0
     for _, mask, rows in buckets:
         places = jnp.arange(len(rows), dtype=jnp.int32)
-        starts = starts.at[rows].set(base + mask.shape[1] * places, mode="drop")
+        put = functools.partial(starts.at[rows].set, base + mask.shape[1] * places, mode="drop")
+        starts = kernels.out_of_range_ok(put)
         base += mask.size
     return copy_runs(
         offsets, join_places([bucket.values for bucket in buckets], 2), starts, capacity
@@ -143,7 +145,7 @@ class Bucketed(eqx.Module):
                         f"{bucket.mask.shape}.\nKeep these axes, or use map_rows."
                     )
         values = _from_buckets(self._offsets, tuple(self.buckets), self._capacity)
-        return build(self._type, values, self._offsets)
+        return build(self._type, values, offsets_for(values, self._offsets))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -180,4 +182,5 @@ def bucketed(self: Ragged, plan: BucketPlan | None = None) -> Bucketed:
     plan = plan_buckets(np.diff(offsets)) if plan is None else plan
     check_plan(plan, offsets, checks)
     buckets = _to_buckets(offsets, values_of(self), with_a_bucket(plan))
+    offsets = offsets_for(buckets, offsets)
     return checks.guard(Bucketed(buckets, offsets, layout.capacity(self), type(self)))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from .._kernels import checks_enabled, find, hide_constant, is_traced, masked, runtime_check
+from .._kernels import checks_enabled, find, hide_constant, is_traced, masked, runtime_check, take
 from .base import Ragged, same_rows
 from .copies import note_copy
 
@@ -37,7 +37,7 @@ def _first_bad(
     else:
         first = find(jnp.array([0, len(bad)], jnp.int32), bad, jnp.ones(1, bool))[0]
     # The select gives a shared vector the sharding of `first`, as an explicit mesh demands.
-    found = [masked(bad, x)[first] if x.ndim else x for x in numbers]
+    found = [take(masked(bad, x), first) if x.ndim else x for x in numbers]
     # Depending on the earlier checks runs them first, so the root cause is the one reported.
     return (first < len(bad)) & ok, jnp.stack([first, *found], dtype="int32")
 

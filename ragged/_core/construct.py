@@ -120,7 +120,7 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
         )
     ids = xp.where((ids < 0) | (ids > num_rows), num_rows, ids)
     order = xp.argsort(ids, stable=True).astype("int32")
-    counts = np.bincount if xp is np else functools.partial(jnp.bincount, length=num_rows)
+    counts = np.bincount if xp is np else functools.partial(jnp.bincount, length=num_rows + 1)
     offsets = on_device(to_offsets(counts(ids, minlength=num_rows)[:num_rows]))
     # JAX may read a NumPy argument after the call has returned.
     return build(cls, gather(offsets, jax.tree.map(on_device, values), order), offsets)

@@ -12,7 +12,8 @@ from .. import _kernels as kernels
 from .._kernels import AnyArray, Offsets
 from .arguments import on_device
 from .base import Ragged, offsets_of
-from .checks import Checks, numpy_if_concrete, unguarded
+from .checks import Checks, numpy_if_concrete
+from .copies import original
 from .fields import map_fields, plain_values
 
 
@@ -104,7 +105,7 @@ def valid(self: Ragged) -> Bool[Array, " capacity"]:
 
 def aligned_values(r: Ragged, other: Ragged, checks: Checks) -> PyTree[Array]:
     """The values of `other`, which must have the rows of `r`, at the capacity of `r`."""
-    ours, theirs = unguarded(offsets_of(r)), unguarded(offsets_of(other))
+    ours, theirs = original(offsets_of(r)), original(offsets_of(other))
     if ours is not theirs:
         advice = "\nFor one value a row, pass an array. To reuse the rows, use r.with_values."
         if num_rows(other) != num_rows(r):
@@ -122,7 +123,7 @@ def aligned_values(r: Ragged, other: Ragged, checks: Checks) -> PyTree[Array]:
             ours=xp.diff(ours),
             theirs=xp.diff(theirs),
         )
-    if other.offsets is not r.offsets and other.offsets is not unguarded(other.offsets):
+    if other.offsets is not r.offsets and other.offsets is not original(other.offsets):
         checks.inherit(other.offsets)
     size = capacity(r)
     return map_fields(lambda x: kernels.resize(x, size), other)

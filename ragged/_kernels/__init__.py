@@ -48,6 +48,7 @@ from .rules.softmax import logsumexp, softmax
 from .rules.sort import differs_from_previous, order, sort
 from .rules.sources import combination_slots, copy_slots, kept_slots, look_up, run_sources
 from .rules.tiles import resize_rows
+from .wrapped import out_of_range_ok
 
 __all__ = [
     "HALVES",
@@ -93,6 +94,7 @@ __all__ = [
     "num_tiles",
     "options",
     "order",
+    "out_of_range_ok",
     "outer_sum",
     "reduce",
     "resize",

@@ -74,7 +74,10 @@ def resize(x: Shaped[Operand, "_ *features"], size: int) -> Shaped[Operand, "siz
 
 def take(x: Shaped[Operand, "_ *features"], indices: Int[Operand, "..."]) -> Shaped[Operand, "..."]:
     """`x[indices]`, for a caller that masks the indices out of range. `x` may be empty."""
-    return resize(x, max(1, len(x))).at[indices].get(mode="clip", wrap_negative_indices=False)
+    x = resize(x, max(1, len(x)))
+    low, high = np.array([0, len(x) - 1], indices.dtype)
+    inside = lax.clamp(low, indices, high)  # checkify would report what mode="clip" mends.
+    return x.at[inside].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def mapped_like(x: Int[Operand, "..."], other: Int[Operand, "..."]) -> Int[Operand, "..."]:

@@ -25,6 +25,7 @@ from .arrays import (
 )
 from .casts import cast_before_loop
 from .portable.blocked_scan import MIN_WIDTH, Extend, blocked_scan, scan_each_block
+from .wrapped import out_of_range_ok
 
 Combine = Callable[[PyTree[Array], PyTree[Array]], PyTree[Array]]
 
@@ -48,7 +49,11 @@ def _with_real_pair(
     xs = masked_tree(real, xs, zeros)
     if capacity < 2:
         return trivial(xs)
-    starts = (~real).at[offsets - int(reverse)].set(True, mode="drop", wrap_negative_indices=False)
+    starts = out_of_range_ok(
+        lambda: (
+            (~real).at[offsets - int(reverse)].set(True, mode="drop", wrap_negative_indices=False)
+        )
+    )
     if reverse:
         xs, starts = jax.tree.map(lambda x: x[::-1], (xs, starts))
     second = jnp.argmin(starts)

@@ -49,11 +49,16 @@ def _alone(needed: Array, x: Array, *, is_tangent: bool, gate: bool) -> list[Arr
 
 
 def _of_first(needed: Bool[Array, " members"], x: Array) -> Array:
-    spec = jax.typeof(x).sharding.spec
-    if not any(spec):
+    def read(needed: Array, x: Array) -> Array:
         return x[jnp.argmax(needed)]
-    sharding = jax.typeof(x).sharding.update(spec=spec.update(partitions=spec[1:]))
-    return x.at[jnp.argmax(needed)].get(out_sharding=sharding)
+
+    sharding = jax.typeof(x).sharding
+    if not any((*sharding.spec, *jax.typeof(needed).sharding.spec)):
+        return read(needed, x)
+    # JAX refuses to index an explicitly sharded axis.
+    of_one = sharding.update(spec=sharding.spec.update(partitions=sharding.spec[1:]))
+    run: Any = jax.sharding.auto_axes(read, out_sharding=of_one)
+    return run(needed, x)
 
 
 def _batch_borrow(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **params: Any) -> Any:

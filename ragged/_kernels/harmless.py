@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 
 from .traces import apply, nested_jaxprs, trace
+from .wrapped import wrapped_p
 
 _ARITHMETIC = """
     abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp
@@ -45,8 +46,8 @@ _CUSTOM = {"custom_jvp_call", "custom_vjp_call"}
 _HARMLESS = {*f"{_ARITHMETIC} {_MOVES} {_REDUCTIONS} {_DIRECT} {_CALLS}".split(), *_CUSTOM}
 
 
-def _is_listed(primitive: Primitive) -> bool:
-    name = primitive.name
+def _is_listed(primitive: Primitive, params: Mapping[str, Any]) -> bool:
+    name = (params["call"].primitive if primitive is wrapped_p else primitive).name
     return name in _HARMLESS or (name.startswith("ragged_") and not name.endswith("_check"))
 
 
@@ -54,13 +55,15 @@ def _equations(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
     """All of them, or None if one is risky."""
     found = list(nested_jaxprs(jaxpr))
     equations = [eqn for inner in found for eqn in inner.eqns]
-    risky = any(x.effects for x in found) or not all(_is_listed(x.primitive) for x in equations)
+    risky = any(x.effects for x in found) or not all(
+        _is_listed(x.primitive, x.params) for x in equations
+    )
     return None if risky else equations
 
 
 def is_harmless_call(primitive: Primitive, params: Mapping[str, Any]) -> bool:
     """For one operation, without its derivatives."""
-    return _is_listed(primitive) and all(
+    return _is_listed(primitive, params) and all(
         _equations(inner) is not None for inner in jaxprs_in_params(params)
     )
 

@@ -30,6 +30,11 @@ def trace(f: Callable[..., Any], *operands: Any) -> Traced:
     return Traced(closed.jaxpr, list(closed.consts), jax.tree.structure(shapes))
 
 
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.checkpoint`, for a step of a loop. Without the `jit`, `checkify` fails on a gather."""
+    return jax.checkpoint(jax.jit(f), prevent_cse=False)
+
+
 def nested_jaxprs(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
     """A function's trace, and those of its loops, branches and inner calls at any depth."""
     yield jaxpr

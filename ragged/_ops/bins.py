@@ -184,7 +184,9 @@ def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: SlotTree | None
     slots, inside = _find_bins(x, edges, bins)
     targets = jnp.where(inside, slots, edges.capacity)
     if weights is None:
-        return jnp.zeros(edges.capacity, int).at[targets].add(1, mode="drop")
+        return kernels.out_of_range_ok(
+            lambda: jnp.zeros(edges.capacity, int).at[targets].add(1, mode="drop")
+        )
 
     as_size(kernels.num_partial_sums(x.capacity, edges.capacity), "The number of partial sums")
 

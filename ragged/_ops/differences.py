@@ -75,7 +75,9 @@ def _unwrap(offsets: Offsets, x: Slots, period: Array, discont: Array | None) ->
     if discont is not None:
         turns = masked(~compare(operator.lt, abs(steps), discont), turns)
     # Whole turns add up exactly, where NumPy's sum of corrections drifts.
-    turns = kernels.scan(offsets, turns.at[offsets].set(0, mode="drop"))
+    turns = kernels.scan(
+        offsets, kernels.out_of_range_ok(lambda: turns.at[offsets].set(0, mode="drop"))
+    )
     return (x - period * masked(real, turns)).astype(dtype)
 
 

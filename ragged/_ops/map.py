@@ -136,5 +136,6 @@ def tabulate(
     size = as_size(offsets[-1] if capacity is None else capacity, "capacity")
     check_fits(offsets[-1], size, checks)
     offsets = on_device(offsets)
-    indices = layout.slot_rows(offsets, size), layout.slot_positions(offsets, size)
+    rows = _broadcast(offsets, jnp.arange(len(offsets) - 1, dtype=jnp.int32), size)
+    indices = rows, layout.slot_positions(offsets, size)
     return checks.guard(map(build(cls, indices, offsets), lambda index: f(*index)))

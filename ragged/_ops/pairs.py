@@ -13,6 +13,7 @@ from .. import _kernels as kernels
 from .._core.arguments import as_size, on_device
 from .._core.base import INT32_MAX, Ragged, build, offsets_of, require_ragged
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.copies import offsets_for
 from .._core.fields import copy_runs, gather, values_of
 from .._core.layout import repeat_per_row, slot_positions
 from .._core.offsets import to_offsets
@@ -56,7 +57,9 @@ def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[
     offsets, size = size_result("combinations", _choose(xp.diff(bounds), n), capacity, checks)
     # The values depend on the offsets, so guarding those spares a pass over every member.
     offsets = checks.guard(offsets)
-    return tuple(build(type(self), x, offsets) for x in _combine(self, offsets, n, size))
+    return tuple(
+        build(type(self), x, offsets_for(x, offsets)) for x in _combine(self, offsets, n, size)
+    )
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -109,4 +112,4 @@ def cartesian(
         runs = on_device(to_offsets(repeat_per_row(ours, n, a.capacity)))
     # Guarded once, so that the members share their offsets and need no comparing.
     columns, offsets = checks.guard((columns, runs if per_element else offsets))
-    return tuple(build(type(a), x, offsets) for x in columns)
+    return tuple(build(type(a), x, offsets_for(x, offsets)) for x in columns)

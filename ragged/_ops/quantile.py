@@ -96,7 +96,7 @@ def _quantile(groups: Groups, x: Slots, fill: Array, q: _Level | None) -> PerRow
     x = resize(kernels.sort(offsets, x), max(1, len(x)))
 
     def read(slots: Int32[Array, "rows ..."]) -> PerRow:
-        slots = jnp.broadcast_to(slots, (len(slots), *x.shape[1:]))
+        slots = jnp.broadcast_to(jnp.clip(slots, 0, len(x) - 1), (len(slots), *x.shape[1:]))
         return masked(count > 0, jnp.take_along_axis(x, slots, axis=0, mode="clip"))
 
     count, starts = groups.count(x.ndim), expand(offsets[:-1], x.ndim)

@@ -21,7 +21,7 @@ from .._kernels import Offsets, RowTree, SlotTree, ceil_div
 from .._kernels.branch import run_if_any
 from .._kernels.casts import may_have_gradient
 from .._kernels.partition import join_mesh
-from .._kernels.traces import trace
+from .._kernels.traces import checkpoint, trace
 from .tiling import ElementFunction, Tiling, on_tile
 
 _Tiles: TypeAlias = PyTree[Shaped[Array, "tiles width ..."]]
@@ -119,7 +119,7 @@ def _in_steps(
     numbers = jnp.arange(len(places), dtype=jnp.int32)
     run = _widen_closure(functools.partial(_on_tiles, f, width), *read((numbers[0], places[0])))
     # Without the checkpoint, the gradient would keep the copies of every step.
-    step = jax.checkpoint(lambda current: run(*read(current)), prevent_cse=False)
+    step = checkpoint(lambda current: run(*read(current)))
     out = lax.map(step, (numbers, places))
     return jax.tree.map(lambda x: lax.collapse(x, 0, 2), out)
 

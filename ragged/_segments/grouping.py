@@ -16,7 +16,15 @@ from .._core.base import build
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import map_fields
 from .._core.offsets import to_offsets
-from .._kernels import AnyArray, Slots, SlotTree, is_traced, masked, with_wide_gradient
+from .._kernels import (
+    AnyArray,
+    Slots,
+    SlotTree,
+    is_traced,
+    masked,
+    out_of_range_ok,
+    with_wide_gradient,
+)
 from .._ragged import Ragged
 from . import unsorted
 
@@ -88,7 +96,9 @@ def _rows_after_negatives(
         ends = jnp.searchsorted(ids, jnp.arange(segments + 1, dtype=jnp.int32))
         return build(Ragged, values, jnp.pad(ends.astype(jnp.int32), (1, 0)))
     rows = jnp.clip(ids, -1, segments) + 1
-    lengths = jnp.zeros(segments + 1, jnp.int32).at[rows].add(1, mode="drop")
+    lengths = out_of_range_ok(
+        lambda: jnp.zeros(segments + 1, jnp.int32).at[rows].add(1, mode="drop")
+    )
     return build(Ragged, values, to_offsets(lengths))
 
 

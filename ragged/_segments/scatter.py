@@ -56,7 +56,7 @@ def _targets(fields: list[Array], indices: Any) -> tuple[Int32[Array, "..."], in
     places = functools.reduce(kernels.mapped_like, filter(kernels.is_traced, index), places)
     # Masks and slices are never out of range, and XLA would fold their bounds check too.
     mode = "fill" if any(isinstance(x, jax.Array) and not _is_mask(x) for x in index) else "clip"
-    return places.at[index].get(mode=mode, fill_value=NO_ROW), axes
+    return kernels.out_of_range_ok(lambda: places.at[index].get(mode=mode, fill_value=NO_ROW)), axes
 
 
 def _per_target(update: AnyArray, targets: Array, features: tuple[int, ...]) -> Slots:
@@ -97,10 +97,16 @@ def _group_by_target(
     hit = targets != NO_ROW
     first = hit & (targets != jnp.pad(targets, (1, 0), constant_values=-1)[:-1])
     rows = jnp.where(first, jnp.cumsum(first, dtype=jnp.int32) - 1, NO_ROW)
-    offsets = (
-        jnp.full_like(slots, jnp.sum(hit, dtype=jnp.int32)).at[rows].set(slots[:-1], mode="drop")
+    offsets = kernels.out_of_range_ok(
+        lambda: (
+            jnp.full_like(slots, jnp.sum(hit, dtype=jnp.int32))
+            .at[rows]
+            .set(slots[:-1], mode="drop")
+        )
     )
-    places = jnp.full_like(targets, NO_ROW).at[rows].set(targets, mode="drop")
+    places = kernels.out_of_range_ok(
+        lambda: jnp.full_like(targets, NO_ROW).at[rows].set(targets, mode="drop")
+    )
 
     def pick(tree: PyTree[Array], indices: Array) -> SlotTree:
         return jax.tree.map(lambda x: look_up(x, indices), tree)
@@ -112,7 +118,9 @@ def _group_by_target(
 @functools.partial(jax.jit, static_argnums=3)
 def _write(operand: Array, places: Int32[Array, " size"], results: Slots, axes: int) -> Array:
     flat = lax.collapse(lax.optimization_barrier(operand), 0, axes)
-    return flat.at[places].set(results, mode="drop").reshape(operand.shape)
+    return kernels.out_of_range_ok(lambda: flat.at[places].set(results, mode="drop")).reshape(
+        operand.shape
+    )
 
 
 def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> ArrayOrRecord:

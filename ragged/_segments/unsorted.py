@@ -4,6 +4,7 @@ Sums go through the kernel `sum_by_id`, because a plain scatter would drift.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
@@ -27,6 +28,10 @@ def _sum(x: Slots, ids: Ids, segments: int) -> PerRow:
     return kernels.sum_by_id(_one_row(ids), ids, x, size=segments)
 
 
+def _scatter(op: Callable[..., Array], x: Slots, ids: Ids, segments: int) -> PerRow:
+    return kernels.out_of_range_ok(lambda: op(x, ids, segments))
+
+
 def _inside(ids: Ids, segments: int) -> Bool[Array, " capacity"]:
     return (ids >= 0) & (ids < segments)
 
@@ -38,12 +43,15 @@ def _widen(x: Slots, dtype: jax.typing.DTypeLike) -> Slots:
 def total(x: Slots, ids: Ids, segments: int) -> PerRow:
     dtype = dtypes.of_sum(x.dtype)
     if jnp.issubdtype(dtype, jnp.integer):  # Exact in any order.
-        return jax.ops.segment_sum(x.astype(dtype), ids, segments)
+        return _scatter(jax.ops.segment_sum, x.astype(dtype), ids, segments)
     return _sum(_widen(x, dtype), ids, segments).astype(dtype)
 
 
 def mean(x: Slots, ids: Ids, segments: int) -> PerRow:
-    dtype, counts = dtypes.of_mean(x.dtype), jax.ops.segment_sum(jnp.ones_like(ids), ids, segments)
+    dtype, counts = (
+        dtypes.of_mean(x.dtype),
+        _scatter(jax.ops.segment_sum, jnp.ones_like(ids), ids, segments),
+    )
     sums = _sum(_widen(x, dtype), ids, segments)
     means = sums / expand(jnp.maximum(counts, 1), x.ndim).astype(sums.dtype)
     return masked(counts > 0, means, jnp.nan).astype(dtype)
@@ -51,7 +59,7 @@ def mean(x: Slots, ids: Ids, segments: int) -> PerRow:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))
 def _scatter_extreme(op: str, x: Slots, ids: Ids, segments: int) -> PerRow:
-    return (jax.ops.segment_max if op == "max" else jax.ops.segment_min)(x, ids, segments)
+    return _scatter(jax.ops.segment_max if op == "max" else jax.ops.segment_min, x, ids, segments)
 
 
 @_scatter_extreme.defjvp
@@ -62,7 +70,7 @@ def _share_among_ties(op: str, segments: int, primals: Any, tangents: Any) -> tu
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return out, np.zeros(out.shape, jax.dtypes.float0)
     wins = x == take(out, ids)
-    ties = jax.ops.segment_sum(wins.astype(jnp.int32), ids, segments)
+    ties = _scatter(jax.ops.segment_sum, wins.astype(jnp.int32), ids, segments)
     shared = _sum(masked(wins, tangents[0]), ids, segments)
     return out, shared / jnp.maximum(ties, 1).astype(x.dtype)
 

@@ -9,6 +9,7 @@ from hypothesis import example, given
 
 import ragged
 from ragged import BucketPlan, Ragged
+from ragged._buckets import by_max_length
 
 from .. import harness
 from ..harness import assert_rows, layouts, random_rows, rows_of
@@ -267,3 +268,30 @@ def test_the_default_plan_adds_a_bucket_only_if_it_repays_compiling(lengths, fea
     assert r.map_rows(count).tolist() == list(lengths)
     assert least <= len(widths) <= most
     assert len(r.bucketed().buckets) == min(8, len(set(lengths)))
+
+
+@pytest.mark.parametrize(
+    "max_length",
+    [pytest.param(32, marks=pytest.mark.slow), pytest.param(1024, marks=pytest.mark.sweep)],
+)
+def test_large_values_per_row_take_little_more_memory_with_max_length(max_length):
+    lengths = np.full(100_000, 10)
+    r = Ragged.from_lengths(np.zeros(lengths.sum(), np.float32), lengths)
+    init = jax.ShapeDtypeStruct((len(lengths), 256), np.float32)
+
+    def memory(**how):
+        f = jax.jit(lambda r, init: r.scan_rows(lambda h, x: (h + x, None), init, **how)[0])
+        return f.lower(r, init).compile().memory_analysis().temp_size_in_bytes
+
+    assert memory(max_length=max_length) < 3 * memory(plan=ragged.plan_buckets(lengths))
+
+
+@pytest.mark.slow
+def test_chunks_with_few_places_hold_every_row(monkeypatch):
+    monkeypatch.setattr(by_max_length, "_SPARE", 0)
+    rng = np.random.default_rng(0)
+    init = rng.integers(0, 9, (600, 512)).astype(np.float32)
+    f = jax.jit(lambda r: r.scan_rows(lambda h, x: (h + x, None), init, max_length=8)[0])
+    for lengths in (rng.integers(0, 9, 600), np.full(600, 5), np.arange(600) % 2):
+        r = Ragged.from_lengths(np.ones(lengths.sum(), np.float32), lengths, capacity=3000)
+        np.testing.assert_array_equal(f(r), init + lengths[:, None])

@@ -246,6 +246,17 @@ def test_capacity_of_pairs_is_checked_when_only_the_gradient_is_used(backend):
     raises_at_run_time("capacity=3", slope, X, np.array([0, 3]))
 
 
+@pytest.mark.optimised
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["direct", "nested"])
+def test_a_check_in_a_loop_that_never_runs_does_not_fire(backend, wrap):
+    def total(r, n):
+        return jax.lax.fori_loop(0, n, lambda i, c: c + wrap(Ragged.first)(r), jnp.zeros(2, "f4"))
+
+    r = Ragged.from_rows([[1.0], []], dtype="f4")
+    assert jax.jit(total)(r, 0).tolist() == [0, 0]
+    raises_at_run_time("row 1, which has length 0", total, r, 1)
+
+
 def test_closed_over_offsets_are_checked_while_tracing():
     r = Ragged.from_rows(ROWS)
     with pytest.raises(ValueError, match="width=4"):

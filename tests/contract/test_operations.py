@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import example, given
+from jax.experimental import checkify
 from jax.test_util import check_grads
 
 import ragged
@@ -117,6 +118,25 @@ def test_gradient_ignores_padding_and_other_rows(name, backend):
     np.testing.assert_array_equal(grads[0, 3:7], grads[1, 3:7])
     assert np.isfinite(grads[0]).all() and np.any(grads[0])
     assert not np.any(grads[:2, 10:]) and not np.any(grads[2])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", cases(keep=lambda op: op.differentiable))
+def test_checkify_finds_no_bad_index_in_a_gradient(name):
+    def slope(r):
+        return jax.grad(lambda x: finite_elements(op.ours(r.with_values(x))).sum())(r.values)
+
+    op, checked = OPERATIONS[name], jax.jit(checkify.checkify(slope, checkify.index_checks))
+    for rows in ([[1, 2, 0.5], [], [3, -1], []], [[], [], [], []], [[], [], [], range(9)]):
+        assert checked(padded_with_nan(rows, 9))[0].get() is None
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_eval_shape_gives_the_type_of_the_result(name):
+    r, f = padded_with_nan([[1, 2, 0.5], [], [3, -1]]), OPERATIONS[name].ours
+    found, out = jax.tree.leaves(jax.eval_shape(f, r)), jax.tree.leaves(jax.jit(f)(r))
+    assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in out]
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -216,3 +216,29 @@ def test_symbolic_sizes_are_refused(unchecked_types):
     spec = Ragged.axes(jax.ShapeDtypeStruct((size,), "f4"), jax.ShapeDtypeStruct((3,), "i4"))
     with pytest.raises(TypeError, match="symbolic"):
         jax.export.export(jax.jit(Ragged.sum))(spec)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda r: (r * 2, r * 3),
+        lambda r: (jax.jit(Ragged.cumsum)(r), r.flip()),
+        lambda r: r.combinations(2),
+        lambda r: ragged.cartesian(r, r),
+        lambda r: (r.with_capacity(9), (view := r.bucketed()).to_ragged(), view),
+    ],
+)
+def test_results_can_be_donated_together(make):
+    r = Ragged.from_rows([[1.0, 2.0], [3.0]], dtype="f4")
+    kept, donated = make(r), make(r)
+    out = jax.jit(lambda xs: jax.tree.map(jnp.copy, xs), donate_argnums=0)(donated)
+    jax.tree.map(np.testing.assert_array_equal, out, kept)
+    assert r.sum().tolist() == [3, 3]
+
+
+def test_results_outlive_a_donated_operand():
+    r = Ragged.from_rows([[1.0, 2.0], [3.0]], dtype="f4")
+    r = Ragged(r.values + 0, r.offsets + 0)
+    doubled, other = r * 2, Ragged.from_rows([[1.0, 1.0], [1.0]], dtype="f4")
+    r.offsets.delete()
+    assert (doubled + other).to_list() == [[3, 5], [7]]

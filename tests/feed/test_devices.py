@@ -281,6 +281,83 @@ def test_a_check_that_fails_on_one_device_raises_on_all(way, backend):
     assert f(spread(ragged.stack([good, good]), mesh)) == 12 * (1 + (way == "replicated"))
 
 
+def _first(r):
+    return r.first().sum()
+
+
+def _look_up(x):
+    return Ragged.from_rows([[1.0, 2.0]], dtype="f4").pick(x.astype("int32"))[0]
+
+
+# Each gives the sum for good rows too.
+NESTED_CHECKS = {
+    "checkpoint": (jax.checkpoint(_first), 3),
+    "jit in checkpoint": (jax.checkpoint(jax.jit(_first)), 3),
+    "scan": (lambda r: lax.map(lambda _: _first(r), np.arange(2)).sum(), 6),
+    "map": (lambda r: r.map(_look_up).sum(None), 8),
+    "map_rows": (
+        lambda r: r.map_rows(lambda x, _: jax.jit(_look_up)(x[0]), plan=PLAN, fill=0).sum(),
+        7,
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NESTED_CHECKS)
+def test_a_nested_check_raises_on_all_devices(name, backend):
+    f, expected = NESTED_CHECKS[name]
+
+    @jax.shard_map(mesh=make_mesh(), in_specs=P("d"), out_specs=P())
+    def total(stack):
+        return lax.psum(f(*ragged.unstack(stack)), "d")
+
+    def beside(rows):
+        members = [Ragged.from_rows(x, dtype="f4") for x in ([[1, 0], [1]], rows)]
+        return spread(ragged.stack(members), make_mesh())
+
+    assert jax.jit(total)(beside([[1], [0]])) == expected
+    raises_at_run_time("out of range", total, beside([[5], []]))
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, jax.checkpoint])
+def test_a_function_that_is_also_used_in_a_branch_waits_for_no_other_device(wrap):
+    first = wrap(_first)
+
+    @jax.shard_map(mesh=make_mesh(), in_specs=P("d"), out_specs=P())
+    def total(stack):
+        (r,) = ragged.unstack(stack)
+        return lax.psum(first(r) + lax.cond(r.total > 1, first, lambda r: r.total, r), "d")
+
+    members = [Ragged.from_rows(x, dtype="int32") for x in ([[7, 8]], [[100]])]
+    assert jax.jit(total)(spread(ragged.stack(members), make_mesh())) == 115
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["auto", "explicit", "shard_map"])
+def test_a_device_with_no_elements_does_not_run_a_loop(way):
+    mesh = make_mesh(AxisType.Auto if way == "auto" else AxisType.Explicit)
+
+    def halvings(limit, r):
+        def count(x):
+            # On 0 it would never end. A check fails after 50 steps, in place of a hang.
+            def step(state):
+                return state[0] + _look_up(state[0] // 25), state[1] * 2
+
+            return lax.while_loop(lambda state: state[1] < limit, step, (0 * x, x))[0]
+
+        return r.map(count).sum(None)
+
+    def on_device(limit, stack):
+        return halvings(limit, *ragged.unstack(stack))[None]
+
+    f = jax.vmap(halvings, (None, 0))
+    if way == "shard_map":
+        f = jax.shard_map(on_device, mesh=mesh, in_specs=(P(), P("d")), out_specs=P("d"))
+    stack = ragged.stack([Ragged.from_rows(x, dtype="f4") for x in ([[]], [[1, 4]])])
+    with jax.set_mesh(mesh):
+        assert jax.jit(f)(np.float32(8), spread(stack, mesh)).tolist() == [0, 4]
+
+
 def test_a_check_in_a_branch_waits_for_no_other_device(backend):
     @jax.shard_map(mesh=make_mesh(), in_specs=P("d"), out_specs=P())
     def total(stack):

@@ -1,8 +1,10 @@
 """`reduce`, `associative_scan`, `diff` and `unwrap`."""
 
 import functools
+import gc
 import itertools
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,6 +94,42 @@ def test_a_tuple_of_numbers_is_the_identity_of_a_tuple_record():
     scale, shift = r.reduce(compose, (1, 0), keepdims=True)
     assert scale.tolist() == [[6], [1]] and shift.tolist() == [[8], [0]]
     assert r.reduce(compose, (1, 0), axis=None) == (6, 8)
+
+
+class Shifted(eqx.Module):
+    shift: jax.Array
+
+    def op(self, a, b):
+        return jax.nn.relu(a + b) + self.shift
+
+
+def test_eager_calls_with_a_new_function_object_compile_once(caplog):
+    r = Ragged.from_rows([[1, 2]], dtype="f4")
+    models = [Shifted(jnp.float32(shift)) for shift in range(3)]
+    r.reduce(models[0].op, 0)
+    with jax.log_compiles():
+        assert r.reduce(models[1].op, 0).tolist() == [4]
+        assert r.reduce(lambda a, b: models[2].op(a, b), 0).tolist() == [5]
+    assert "Compiling" not in caplog.text
+
+
+@pytest.mark.slow
+def test_eager_calls_keep_only_the_latest_program():
+    r, counts = Ragged.from_rows([[1, 2]], dtype="f4"), []
+    for shift in range(4):
+        assert r.reduce(lambda a, b, shift=shift: a + b + shift, 0).tolist() == [3 + shift]
+        gc.collect()
+        counts.append(len(jax.devices()[0].client.live_executables()))
+    assert counts[-1] <= counts[0]
+
+
+def test_an_eager_call_sees_a_changed_field_name():
+    def step(carry, x):
+        return carry, {name: x}
+
+    r = Ragged.from_rows([[1, 2]], dtype="f4")
+    for name in "ab":
+        assert r.scan_rows(step, np.zeros(1, "f4"))[1].to_list() == [{name: [1, 2]}]
 
 
 def test_eager_calls_compile_once_and_see_changes_in_the_closure(caplog):

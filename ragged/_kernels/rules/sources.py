@@ -15,6 +15,7 @@ from ..kernel import OFFSETS, SLOTS, Argument, Kernel, Result, Unknown
 from ..members import can_join, sum_joined
 from ..portable import sources as portable
 from ..portable.sources import Source, Sources
+from ..wrapped import out_of_range_ok
 from .by_id import add_by_id
 from .reduce import broadcast
 
@@ -83,7 +84,9 @@ def _copy_transpose(
         sums = add_by_id(offsets, sources[which], terms, size=x.shape[0])
     else:
         targets = jnp.where(valid(offsets, len(terms)), sources[which], x.shape[0])
-        sums = jnp.zeros(x.shape, terms.dtype).at[targets].add(terms, mode="drop")
+        sums = out_of_range_ok(
+            lambda: jnp.zeros(x.shape, terms.dtype).at[targets].add(terms, mode="drop")
+        )
     return dict(x=sums.astype(cotangent.dtype))
 
 
