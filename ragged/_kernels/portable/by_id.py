@@ -56,7 +56,7 @@ def sum_by_id(offsets: Offsets, ids: Ids, x: Slots, *, size: int) -> Shaped[Arra
 def scatter_in_runs(
     scatter: Callable[[Ids, int], Array], offsets: Offsets, ids: Ids, size: int
 ) -> Shaped[Array, "{size} ..."]:
-    """The totals by id, from one `scatter(places, count)` that drops the places out of range.
+    """The totals by id, from a `scatter(places, count)` that drops the places out of range.
 
     A total takes its terms in place, unless it has many. It then spreads them over partial sums,
     which lie after the totals.
@@ -70,10 +70,13 @@ def scatter_in_runs(
         bounds = running_totals(_count(inside, ids, size) // _RUN)
         first, end = take(bounds, ids), take(bounds, ids + 1)
         choice = _spread(jnp.arange(len(ids), dtype=jnp.int32), end - first + 1)
-        places = jnp.where(choice == 0, ids, size + first + choice - 1)
-        sums = scatter(masked(inside, places, -1), size + spare)
+        places = masked(inside, jnp.where(choice == 0, ids, size + first + choice - 1), -1)
+        if size > len(ids):  # A second scatter then costs less than a copy of the totals.
+            totals, parts = scatter(places, size), scatter(places - size, spare)
+        else:
+            totals, parts = jnp.split(scatter(places, size + spare), [size])
         owners = jnp.searchsorted(bounds[1:], jnp.arange(spare, dtype=jnp.int32), side="right")
-        return reduce_by_ids(sums[size:], owners.astype(jnp.int32), size, "sum", into=sums[:size])
+        return reduce_by_ids(parts, owners.astype(jnp.int32), size, "sum", into=totals)
 
     if not is_static(size, spare) or len(ids) <= _RUN or not 0 < size < 2**31 - 1 - spare:
         return in_place()
