@@ -72,8 +72,10 @@ def _with_shape(
     places = min(slots // strides[-1], places)
     if strides[-1] > 1:  # Few rows can be so long.
         rows = min(rows, 2 * capacity // strides[-1])
-    # A row takes one place, or under twice its length in slots. Each kind has one partial chunk.
-    by_slots = ceil_div(2 * capacity, slots) if slots < places * strides[0] else 0
+    # A row takes one place, or under twice its length in slots. Only the slots beyond its place's
+    # share can fill a chunk early. Each kind has one partial chunk.
+    widest = places * strides[0]
+    by_slots = ceil_div(2 * capacity * max(0, widest - slots), slots * widest)
     chunks = min(rows, ceil_div(rows, places) + by_slots + len(strides))
     return _ChunkLayout(
         first, strides, tuple(min(places, slots // s) for s in strides), slots, chunks
@@ -151,7 +153,9 @@ def _fill(
     per_row = stop_gradient_unless(places < used, take_tree(data.per_row, rows_at(places)))
     slots, shift = jnp.arange(layout.slots, dtype=jnp.int32)[None], take(shifts, kinds)
     places = slots >> shift
-    per_slot, mask = read_rows(offsets, data.per_slot, rows_at(places), slots - (places << shift))
+    per_slot, mask = read_rows(
+        offsets, data.per_slot, rows_at(places), slots - (places << shift), layout.strides[0]
+    )
     filled = kinds[:, 0], RowData(stop_gradient_unless(places < used, per_slot), per_row), mask
 
     kinds = sorting.kinds - layout.first

@@ -23,7 +23,8 @@ class _Mirror(jax.core.Trace):
     def __init__(self, outer: Any, inner: Any, arguments: Sequence[Any]) -> None:
         super().__init__()
         self.requires_low = False  # That is for the two traces to say.
-        self._outer, self._inner = outer, inner
+        self._outer: Any = outer
+        self._inner = inner
         # Both are keyed by ids, and hold their keys' objects so that no id is used again.
         self._inner_only = {id(x): x for x in arguments if is_traced(x)}
         self._twins: dict[int, tuple[Any, Any]] = {}
@@ -54,10 +55,10 @@ class _Mirror(jax.core.Trace):
             return self._keep_inside(out)
         return self._pair(out, lambda: primitive.bind(*operands, **params))
 
-    def stage_value(self, value: Any) -> Any:
-        if is_traced(value):
-            return value
-        return self._pair(self._inner.stage_value(value), lambda: self._outer.stage_value(value))
+    def stage_value(self, val: Any) -> Any:
+        if is_traced(val):
+            return val
+        return self._pair(self._inner.stage_value(val), lambda: self._outer.stage_value(val))
 
     # These take Python functions, which may close over inner values.
 

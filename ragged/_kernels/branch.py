@@ -18,7 +18,7 @@ from .borrow import borrow, for_any_member
 from .casts import hoist_casts, may_have_gradient, varied
 from .deferred_checks import defer_checks
 from .harmless import is_harmless
-from .partition import is_split, vary, varying_axes
+from .partition import on_one_device, vary, varying_axes
 from .primitives import linear_stop_gradient
 from .traces import Traced, trace
 
@@ -39,7 +39,7 @@ def _branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     f, finish = defer_checks(f, *operands) if varying_axes(needed) else (f, lambda out: out)
     inputs = f.consts, operands
     # Members on several devices would have to send each other data, so they do only if they must.
-    if not (is_split(needed) and is_harmless(f.jaxpr)):
+    if on_one_device([needed]) or not is_harmless(f.jaxpr):
         inputs, needed = borrow(needed, inputs), for_any_member(needed)
 
     def run(consts: list[Any], operands: Any) -> PyTree[Array]:
@@ -82,10 +82,10 @@ def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array
     def gate(x: Any) -> Any:
         return masked(needed, x, linear_stop_gradient(x)) if may_have_gradient(x) else x
 
-    if is_split(needed):
-        consts = list(map(gate, traced.consts))
-    else:
+    if on_one_device([needed]):
         consts, operands = borrow(needed, traced.consts, gate=True), borrow(needed, operands)
+    else:
+        consts = list(map(gate, traced.consts))
     return traced._replace(consts=consts)(*operands)
 
 

@@ -15,12 +15,10 @@ from . import config, partition, primitives, provenance
 from .arrays import Operand
 from .members import (
     Unknown,
-    def_batch_instead,
     for_each_member,
     map_in_steps,
     members_per_step,
     num_bytes,
-    on_one_device,
     sum_in_steps,
 )
 from .primitives import TunedForm
@@ -129,7 +127,7 @@ class Kernel:
             provenance.LEAVE_ZEROS.update(form.symbol for form in self.tuned.values())
         shared = [argument.shared for argument in arguments.values()]
         self._primitive = primitives.new_primitive(self.name, self._result_types, shared)
-        def_batch_instead(self._primitive, self._batch_in_steps)
+        primitives.def_batch_instead(self._primitive, self._batch_in_steps)
         lower = functools.partial(self._lower, self.portable)
         instead = shortcut and functools.partial(self._lower_shortcut, shortcut)
         primitives.def_lowerings(
@@ -192,7 +190,7 @@ class Kernel:
             x for x, dim, argument in unmapped if dim is None and not argument.shared
         )
         needed = num_bytes(operands)
-        if members_per_step(size, copied, needed) is None or not on_one_device(operands):
+        if members_per_step(size, copied, needed) is None or not partition.on_one_device(operands):
             return None
         pairs = enumerate(zip(operands, dims, strict=True))
         mapped = {i: jnp.moveaxis(x, dim, 0) for i, (x, dim) in pairs if dim is not None}
@@ -285,7 +283,7 @@ class Kernel:
                 if (
                     step
                     and all(x.shape[axis] == 1 for x in wanted.values())
-                    and on_one_device(given)
+                    and partition.on_one_device(given)
                 ):
                     return sum_in_steps(at_once, [*cotangents, *known], axis, step)
             return at_once([*cotangents, *known])

@@ -6,14 +6,12 @@ Where such copies would dwarf the inputs and the results, a loop takes a few mem
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import batching
 from jaxtyping import Array, PyTree
 
 from . import partition
@@ -34,12 +32,6 @@ def num_bytes(arrays: Iterable[Any]) -> Any:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
 
 
-def on_one_device(arrays: Sequence[Any]) -> bool:
-    """Otherwise the members may lie on several, and a loop or a join would gather them."""
-    mesh = partition.mesh_of([jax.typeof(x) for x in arrays])
-    return all(size == 1 or axis in mesh.manual_axes for axis, size in mesh.shape.items())
-
-
 def members_per_step(members: Any, copied: Any, needed: Any) -> int | None:
     """For members that each copy `copied` bytes, in a call whose inputs and results take
     `needed`. None means all at once.
@@ -47,19 +39,6 @@ def members_per_step(members: Any, copied: Any, needed: Any) -> int | None:
     if not is_static(members, copied, needed) or members < 2:
         return None
     return max(1, _SMALL // copied) if members * copied > 2 * max(needed, _SMALL) else None
-
-
-def def_batch_instead(primitive: Primitive, rule: Callable[..., Sequence[Array] | None]) -> None:
-    """`rule(size, operands, dims, **params)` gives the results of a `vmap`, or else None."""
-    usual = batching.fancy_primitive_batchers[primitive]
-
-    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
-        mapped = any(dim is not None for dim in dims)
-        if mapped and (results := rule(axis.size, operands, dims, **params)):
-            return results, [0] * len(results)
-        return usual(axis, operands, dims, **params)
-
-    batching.fancy_primitive_batchers[primitive] = batch
 
 
 def map_in_steps(function: Callable[[Any], Any], mapped: PyTree, step: int | None) -> PyTree:
@@ -120,7 +99,7 @@ def sum_in_steps(
 def can_join(batch: tuple[int, ...], offsets: Array, indices: Array) -> bool:
     """Whether the slots of all members can be laid end to end."""
     slots = math.prod(batch) * max(offsets.shape[-1], indices.shape[-1])
-    return on_one_device([offsets, indices]) and is_static(slots) and 0 < slots < 2**31
+    return partition.on_one_device([offsets, indices]) and is_static(slots) and 0 < slots < 2**31
 
 
 def sum_joined(

@@ -55,10 +55,10 @@ def mesh_of(avals: Sequence[Any]) -> AbstractMesh:
     return next((mesh for mesh in meshes if not mesh.empty), meshes[0])
 
 
-def is_split(x: Any) -> bool:
-    """Whether the members of a `vmap` around `x` may lie on different devices."""
-    mesh = mesh_of([jax.typeof(x)])
-    return any(size > 1 for axis, size in mesh.shape.items() if axis not in mesh.manual_axes)
+def on_one_device(arrays: Sequence[Any]) -> bool:
+    """Otherwise the members of a `vmap` may lie on several, and mixing them would move data."""
+    mesh = mesh_of([jax.typeof(x) for x in arrays])
+    return all(size == 1 or axis in mesh.manual_axes for axis, size in mesh.shape.items())
 
 
 def _sharding_rule(shapes: Sequence[Sequence[int]], num_operands: int, num_batch_axes: int) -> Any:

@@ -97,6 +97,19 @@ def new_plain_primitive(
     return primitive
 
 
+def def_batch_instead(primitive: Primitive, rule: Callable[..., Sequence[Array] | None]) -> None:
+    """`rule(size, operands, dims, **params)` gives the results of a `vmap`, or else None."""
+    usual = batching.fancy_primitive_batchers[primitive]
+
+    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
+        mapped = any(dim is not None for dim in dims)
+        if mapped and (results := rule(axis.size, operands, dims, **params)):
+            return results, [0] * len(results)
+        return usual(axis, operands, dims, **params)
+
+    batching.fancy_primitive_batchers[primitive] = batch
+
+
 def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
     return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
 

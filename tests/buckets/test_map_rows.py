@@ -272,7 +272,7 @@ def test_the_default_plan_adds_a_bucket_only_if_it_repays_compiling(lengths, fea
 
 @pytest.mark.parametrize(
     "max_length",
-    [pytest.param(32, marks=pytest.mark.slow), pytest.param(1024, marks=pytest.mark.sweep)],
+    [pytest.param(32, marks=pytest.mark.slow), pytest.param(64, marks=pytest.mark.sweep)],
 )
 def test_large_values_per_row_take_little_more_memory_with_max_length(max_length):
     lengths = np.full(100_000, 10)

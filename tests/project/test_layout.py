@@ -36,6 +36,7 @@ LAYERS = [
     "_kernels.wrapped",
     "_kernels.traces",
     "_kernels.kernel",
+    "_kernels.members",
     "_kernels.primitives",
     "_kernels.partition",
     "_kernels.provenance",
