@@ -1,5 +1,7 @@
 """Running a user's function on each whole row."""
 
+import contextlib
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -76,17 +78,37 @@ def _run(
     return by_plan(function, offsets, data, plan, skip_empty)
 
 
+def _mask_problem(f: Callable[..., Any]) -> str | None:
+    """Why `f` cannot have been written to take a mask second, if that is plain to see."""
+    with contextlib.suppress(TypeError, ValueError):  # Not every function has a signature.
+        parameters = inspect.signature(f).parameters.values()
+        names = [p.name for p in parameters if p.kind < p.KEYWORD_ONLY]
+        if len(names) < 2 and not any(p.kind == p.VAR_POSITIONAL for p in parameters):
+            return "this f has no parameter for the mask"
+        if names[1:2] in (["axis"], ["ord"], ["n"]):
+            return f"this f takes the mask for its parameter {names[1]!r}"
+    return None
+
+
 def _prepare(
     name: str, r: Ragged, f: Callable[..., Any], args: tuple[Any, ...], checks: Checks
 ) -> tuple[RowData, Callable[[RowData, Array], PyTree[Array]]]:
     """The arrays among the arguments, and `f` as a function of one row's share of them."""
     require_function(f, name)
     per_slot, per_row, rebuild = sort_arguments(r, args, checks)
-    f = mirrored(f)
+    mirror = mirrored(f)
 
     def call(row: RowData, mask: Bool[Array, " width"]) -> PyTree[Array]:
         values, others = row.per_slot
-        return as_result(f(values, mask, *rebuild(others, row.per_row)), "f")
+        try:
+            return as_result(mirror(values, mask, *rebuild(others, row.per_row)), "f")
+        except (TypeError, ValueError) as error:
+            if not (problem := _mask_problem(f)):
+                raise
+            raise TypeError(
+                f"{name} calls f(row, mask), but {problem}.\nPass a function of both, such as "
+                "lambda row, mask: jnp.sum(row, where=mask)."
+            ) from error
 
     return RowData((values_of(r), per_slot), per_row), call
 

@@ -15,7 +15,7 @@ from jaxtyping import Array, Int32, PyTree
 from .._kernels import AnyArray, is_key, is_traced
 from .base import INT32_MAX, is_ragged, is_record
 from .convert import convert, warn_if_whole_numbers_changed
-from .host_data import count_time, has_missing, holds_strings, is_time, not_numbers
+from .host_data import count_time, has_missing, holds_strings, is_arrow_bool8, is_time, not_numbers
 
 _ALIGNMENT = 64
 
@@ -79,7 +79,7 @@ def as_numbers(x: Any, name: str, times: bool = False) -> AnyArray:
             f"{name} is not rectangular: its items differ in shape.\n"
             "For a list of unequal rows, use Ragged.from_rows. Elements must share one shape."
         ) from error
-    if getattr(getattr(x, "type", None), "extension_name", None) == "arrow.bool8":
+    if is_arrow_bool8(x):
         return array.view(np.int8) != 0  # Any byte but 0 is true, and a sum would add the bytes.
     kind = array.dtype.kind
     if kind in "biufc" or (kind == "V" and not array.dtype.names) or (times and is_time(array)):

@@ -31,6 +31,10 @@ def has_missing(x: Any) -> bool:
         return any(c.null_count and _holds_integers(c.drop_null()) for c in x.itercolumns())
     if hasattr(type(x), "iter_columns"):  # A table of Polars.
         return any(c.null_count() and _holds_integers(c.drop_nulls()) for c in x.iter_columns())
+    if hasattr(type(x), "dictionary_decode"):  # Arrow may keep the null in the dictionary.
+        return has_missing(x.dictionary_decode())
+    if hasattr(getattr(x, "dtype", None), "inner") and hasattr(x.dtype, "size"):
+        return bool(len(x) and x.dtype.size) and has_missing(x.explode())  # A Polars Array.
     nulls = getattr(x, "null_count", 0)
     nulls = nulls() if callable(nulls) else nulls
     return (isinstance(nulls, int) and nulls > 0) or np.ma.is_masked(x)
@@ -38,6 +42,11 @@ def has_missing(x: Any) -> bool:
 
 def _holds_integers(column: Any) -> bool:
     return np.asarray(column).dtype.kind in "iub"
+
+
+def is_arrow_bool8(x: Any) -> bool:
+    kind = getattr(getattr(x, "dtype", None), "pyarrow_dtype", getattr(x, "type", None))
+    return getattr(kind, "extension_name", None) == "arrow.bool8"
 
 
 def holds_strings(array: np.ndarray) -> bool:

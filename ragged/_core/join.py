@@ -55,7 +55,8 @@ def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
     with jax.core.eval_context():
         joined = jax.device_put(out, *places)
         if all(getattr(x, "weak_type", False) for x in fields):  # NumPy has no weak types.
-            joined = jnp.full_like(fields[0], 0, shape=out.shape).at[:].set(joined)
+            like = next(x for x in fields if x.dtype == dtype)
+            joined = jnp.full_like(like, 0, shape=out.shape).at[:].set(joined)
     return [joined]
 
 

@@ -10,6 +10,7 @@ from jaxtyping import PyTree
 
 from .._core.arguments import as_numbers
 from .._core.base import Ragged
+from .._core.host_data import count_time, is_time
 from . import columns
 from .columns import Column, HostOffsets
 
@@ -23,13 +24,23 @@ def _tidy_row(row: Any, name: str) -> Any:
     return np.asarray(as_numbers(row, f"A row of {name}", times=True)) if row.size else []
 
 
+def _in_one_unit(rows: list[Any]) -> list[Any]:
+    """Arrow would read all times in the unit of the first row, and has no unit above seconds."""
+    if not (units := {row.dtype for row in rows if is_time(row)}):
+        return rows
+    common = np.result_type(*units)
+    coarse = np.datetime_data(common)[0] not in ("s", "ms", "us", "ns")
+    rows = [row.astype(common) if is_time(row) else row for row in rows]
+    return [count_time(row, "A row") if coarse and is_time(row) else row for row in rows]
+
+
 def _from_pandas(pa: Any, series: Any, name: str) -> Any:
     try:
         if series.dtype != object:
             return pa.array(series)
         rows = series.to_numpy()
         if any(isinstance(row, np.ndarray) and row.size for row in rows):
-            rows = [_tidy_row(row, name) for row in rows]
+            rows = _in_one_unit([_tidy_row(row, name) for row in rows])
         # By default Arrow would take each NaN inside a list for a null.
         return pa.array(rows, mask=series.isna().to_numpy(), from_pandas=False)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:

@@ -168,7 +168,7 @@ def from_rows(
 ) -> Ragged:
     """Join rows: lists, arrays, or records of them. Host rows cost one copy and one transfer.
 
-    A number that `dtype` would wrap or truncate raises.
+    A number that `dtype` would wrap raises. An integer `dtype` drops fractions, as in `np.array`.
 
     >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
     Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)

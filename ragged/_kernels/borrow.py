@@ -11,18 +11,18 @@ from typing import Any
 import jax
 import jax.core
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, ArrayLike, Bool, PyTree
 
 from . import primitives
 from .arrays import masked
 from .partition import varying_axes
 
 
-def for_any_member(needed: Bool[Array, ""]) -> Bool[Array, ""]:
+def for_any_member(needed: Bool[ArrayLike, ""]) -> Bool[ArrayLike, ""]:
     return _any_p.bind(needed)[0]
 
 
-def borrow(needed: Bool[Array, ""], tree: PyTree, gate: bool = False) -> PyTree:
+def borrow(needed: Bool[ArrayLike, ""], tree: PyTree, gate: bool = False) -> PyTree:
     """`tree` if `needed`, or else that of a member for which it is. The lender gets no gradient
     from the borrower, and an array that the members share is not copied.
 
@@ -44,8 +44,8 @@ def _batch_any(axis: Any, operands: Sequence[Any], dims: Sequence[Any]) -> Any:
     return _any_p.bind(operands[0].any()), [None]
 
 
-def _alone(needed: Array, x: Array, *, is_tangent: bool, gate: bool) -> list[Array]:
-    return [masked(needed, x) if is_tangent and gate else x]
+def _alone(needed: Any, x: Any, *, is_tangent: bool, gate: bool) -> list[Any]:
+    return [masked(jnp.asarray(needed), jnp.asarray(x)) if is_tangent and gate else x]
 
 
 def _of_first(needed: Bool[Array, " members"], x: Array) -> Array:
@@ -70,10 +70,10 @@ def _batch_borrow(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **par
         )
         x = masked(needed, x, lent)
     # An outer vmap may have members with nothing to lend.
-    return _borrow_p.bind(needed.any(), x, **params), [dim]
+    return _borrow_p.bind(jnp.any(needed), x, **params), [dim]
 
 
-def _mask(needed: Array, tangent: Array, gate: bool) -> list[Array]:
+def _mask(needed: Any, tangent: Any, gate: bool) -> list[Any]:
     return _borrow_p.bind(needed, tangent, is_tangent=True, gate=gate)
 
 

@@ -211,10 +211,17 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
     """
     offsets_of(self)
     if not is_ragged(edges):
+        # jnp would round host edges without a word.
+        advice = (
+            "To share one vector of edges, pass Ragged.from_padded(jnp.tile(jnp.asarray(edges), "
+            "(len(x), 1)))."
+            if kernels.is_traced(*jax.tree.leaves(edges))
+            else "To share one vector of edges, pass Ragged.from_padded(np.tile(edges, "
+            "(len(x), 1)))."
+        )
         raise TypeError(
             f"edges must be a Ragged with one row for each row, but it has type "
-            f"{type(edges).__name__}.\nTo share one vector of edges, pass "
-            "Ragged.from_padded(jnp.tile(jnp.asarray(edges), (len(x), 1)))."
+            f"{type(edges).__name__}.\n{advice}"
         )
     require_same_num_rows(self, edges, "The values and the edges")
     _scalars(self, "The values of a histogram")

@@ -16,15 +16,16 @@ from .._core.arguments import as_array, as_numbers, for_each_field
 from .._core.base import Ragged, is_ragged, is_record, same_rows
 from .._core.checks import Checks
 from .._core.compare import Split, compare, promotion_can_lose, split_on_host
-from .._core.convert import can_lose, convert, convert_elements
+from .._core.convert import can_lose, convert
 from .._core.fields import fields_of, plain_values, values_of
 from .._core.host_data import PYTHON_SCALARS
 from .._kernels import Offsets, Slots
 
 _Kind = Literal["slots", "rows", "shared", "scalar"]
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
-# These keep a pattern of bits whatever its sign, or convert each operand to a float.
-_NEVER_WRAP = (operator.and_, operator.or_, operator.xor, operator.truediv)
+# Wrapping an operand first does not change these results, and division converts to float.
+_BITWISE = (operator.and_, operator.or_, operator.xor)
+_NEVER_WRAP = (*_BITWISE, operator.add, operator.sub, operator.mul, operator.truediv)
 _ADVICE = "First convert the values to a dtype that holds it, as with .astype(float)."
 
 
@@ -81,25 +82,45 @@ class _Exactly:
         return compare(self.op, a, Split(*b) if len(b) == 2 else b[0])
 
 
-def _without_wrapping(offsets: Offsets, kinds: tuple[_Kind, ...], pair: list[Any]) -> list[Any]:
-    """Two operands, such that promoting them wraps no integer.
+def _as_used(place: int, *operands: Array) -> Array:
+    """One operand in the shape of the result. Of `where`, only the side that is chosen counts."""
+    x = jnp.broadcast_arrays(*operands)[place]
+    if len(operands) < 3:
+        return x
+    return jnp.where(operands[0].astype(bool) == (place == -2), x, 0)
+
+
+_USED = {place: functools.partial(_as_used, place) for place in (-2, -1)}
+
+
+def _without_wrapping(
+    offsets: Offsets, lined_up: list[tuple[_Kind, Any]]
+) -> list[tuple[_Kind, Any]]:
+    """The operands, such that promoting the last two wraps no integer that the result uses.
 
     JAX would wrap a uint32 beside an int32, and a weakly typed integer beside a narrower one.
     """
-    if "scalar" in kinds or pair[0].dtype == pair[1].dtype:
-        return pair
-    if not all(jnp.issubdtype(x.dtype, jnp.integer) for x in pair):
-        return pair
-    dtype = jnp.result_type(*pair)
+    (kinds, arrays), out = zip(*lined_up, strict=True), list(lined_up)
+    if "scalar" in kinds[-2:] or arrays[-2].dtype == arrays[-1].dtype:
+        return out
+    if all(jnp.issubdtype(x.dtype, jnp.integer) for x in arrays[-2:]):
+        dtype = jnp.result_type(*arrays[-2:])
+        for place in (i for i in _USED if can_lose(arrays[i].dtype, dtype)):
+            used = _compute(_USED[place], kinds, offsets, *arrays)
+            out[place] = "slots", convert(used, dtype, "The operand", _ADVICE)
+    return out
 
-    def checked(kind: _Kind, x: Any) -> Any:
-        if not can_lose(x.dtype, dtype):
-            return x
-        if kind == "slots":
-            return convert_elements(offsets, x, dtype, "The operand", _ADVICE)
-        return convert(x, dtype, "The operand", _ADVICE)
 
-    return list(map(checked, kinds, pair))
+def _is_weak_integer(kind: _Kind, x: Any) -> bool:
+    """A traced Python int. Beside floats it takes their dtype, as a fill does."""
+    return kind == "shared" and jax.typeof(x).weak_type and jnp.issubdtype(x.dtype, jnp.integer)
+
+
+def _needs_exact_comparison(lined_up: list[tuple[_Kind, Any]]) -> bool:
+    (_, a), (kind, b) = lined_up
+    if kind == "scalar" or (_is_weak_integer(kind, b) and jnp.issubdtype(a.dtype, jnp.inexact)):
+        return False
+    return promotion_can_lose(a, b)
 
 
 def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
@@ -124,13 +145,11 @@ def _apply(function: Callable[..., Array], *operands: Any) -> Ragged:
             f"The operands' feature shapes {features} do not broadcast together.\n"
             f"For one number per row, use x.reshape{(rows, *[1] * like.ndim)}."
         ) from None
-    kinds, arrays = zip(*lined_up, strict=True)
     if function in _COMPARISONS:
-        if "scalar" not in kinds and promotion_can_lose(*arrays):
-            function = _Exactly(function)
-    elif len(arrays) > 1 and function not in _NEVER_WRAP and not isinstance(function, _Exactly):
-        # The condition of `where` comes first, and is not promoted.
-        arrays = *arrays[:-2], *_without_wrapping(first.offsets, kinds[-2:], list(arrays[-2:]))
+        function = _Exactly(function) if _needs_exact_comparison(lined_up) else function
+    elif len(lined_up) > 1 and function not in _NEVER_WRAP and not isinstance(function, _Exactly):
+        lined_up = _without_wrapping(first.offsets, lined_up)
+    kinds, arrays = zip(*lined_up, strict=True)
     return checks.guard_rows(first, _compute(function, kinds, first.offsets, *arrays))
 
 
@@ -156,10 +175,10 @@ class _IntegerPower:
         return x**self.exponent
 
 
-def _compares_exactly(x: int | float, dtype: Any) -> bool:
-    """Whether JAX's own comparison is exact for this Python number, as it is for most."""
+def _compares_plainly(x: int | float, dtype: Any) -> bool:
+    """Whether JAX's own comparison is right for this Python number, as it is for most."""
     if jnp.issubdtype(dtype, jnp.inexact):
-        return type(x) is float or abs(x) <= 2 ** jnp.finfo(dtype).nmant
+        return True  # It takes their dtype, so a marker such as -9999 still finds itself.
     # In float32, a small fraction stays between the same two integers, unless it is close to one.
     return type(x) is int or (abs(x) < 2**16 and (x % 1 == 0 or 0.01 < x % 1 < 0.99))
 
@@ -169,7 +188,7 @@ def _split_operand(x: Any, r: Ragged) -> Split | None:
     if is_ragged(x):
         return None
     dtype = plain_values(r, "An operator").dtype
-    if type(x) in (int, float) and _compares_exactly(x, dtype):
+    if type(x) in (int, float) and _compares_plainly(x, dtype):
         return None
     return split_on_host(x if type(x) is int else as_numbers(x, "The operand"), dtype)
 

@@ -20,7 +20,7 @@ from .._core.fields import num_slots
 from .._kernels import Offsets, RowTree, SlotTree, ceil_div
 from .._kernels.branch import run_if_any
 from .._kernels.casts import may_have_gradient
-from .._kernels.partition import join_mesh
+from .._kernels.partition import join_mesh, on_one_device
 from .._kernels.traces import checkpoint, trace
 from .tiling import ElementFunction, Tiling, on_tile
 
@@ -92,7 +92,10 @@ def _to_steps(
     rows = kernels.mapped_like(jnp.arange(len(offsets) - 1, dtype=jnp.int32), offsets)
     of_rows = jnp.stack([rows, offsets[:-1] - width * firsts[:-1], offsets[1:]], axis=1)
     places = kernels.broadcast(firsts, of_rows, count).reshape(steps, -1, 3)
-    return firsts, (*jax.tree.map(kernels.hide_constant, (per_slot, per_row)), places)
+    arrays = jax.tree.map(kernels.hide_constant, (per_slot, per_row))
+    if not on_one_device([offsets]):  # There, JAX refuses to index a shared array for each member.
+        arrays = _gate(firsts[-1] > 0, arrays)
+    return firsts, (*arrays, places)
 
 
 def _in_steps(

@@ -33,7 +33,7 @@ ARGUMENTS = {
     "scatter_reduce": lambda r, x: ops.scatter_reduce(jnp.maximum, r.values, 0, x),
     "from_rows": lambda r, x: R([[x]], dtype=r.dtype).values,
     "record": lambda r, x: ragged.zip(a=r, b=r).first(fill={"a": 0, "b": x})["b"],
-    "operand": lambda r, x: (r * x).values,
+    "operand": lambda r, x: (r % x).values,
     "reflected": lambda r, x: (x // r).values,
     "where": lambda r, x: ragged.where(r > 1, r, x).values,
 }
@@ -222,7 +222,7 @@ def test_operators_compare_with_scalars_as_python_does(op):
             "int32",
             [T + 0.5, T + 1.0, T + 1 + 2**-20, 1e300, -1e-300, -0.3, np.inf, np.nan],
         ),
-        (FLOATS, "float32", [T - 1, T, T + 1, 2**70, np.int64(T + 1)]),
+        (FLOATS, "float32", [T, 2**70, np.int64(T - 1), np.int64(T + 1)]),
     ]:
         r = R([row], dtype=dtype)
         for x in scalars:
@@ -273,3 +273,25 @@ def test_indices_that_are_all_empty_need_no_dtype(run):
     assert total(R([[], []], capacity=4)).tolist() == [[0, 0], [0, 0]]
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError, TypeError), match="be integers"):
         jax.block_until_ready(total(R([[1.0], []], capacity=4)))
+
+
+@pytest.mark.parametrize(("dtype", "marker"), [("float16", -9999), ("float32", -99999999)])
+def test_a_python_int_finds_itself_among_floats(dtype, marker):
+    r = R([[1.0, marker]], dtype=dtype)
+    assert (r != marker).to_list() == jax.jit(operator.ne)(r, marker).to_list() == [[True, False]]
+
+
+def test_an_integer_that_the_result_does_not_depend_on_may_wrap():
+    u = R([[5, 7], [], [9]], dtype="uint32")
+    signed, least = u.astype("int32"), u.min(keepdims=True)  # The empty row has 2**32 - 1.
+    with jax.numpy_dtype_promotion("standard"):
+        assert (signed - least).to_list() == [[0, 2], [], [0]]
+        assert (signed % least).to_list() == [[0, 2], [], [0]]
+        assert ragged.where(signed > 6, u - 6, signed).to_list() == [[5, 1], [], [3]]
+    assert jax.jit(operator.add)(small(), -1).to_list() == [[0, 1], []]
+
+
+def test_weak_parts_of_many_sizes_keep_an_imaginary_part():
+    parts = [Ragged(jnp.full(n, 1.0), [0, n]) for n in range(1, 6)]
+    joined = ragged.concat([*parts, Ragged(jnp.full(1, 2j), [0, 1])])
+    assert joined.to_list()[-1] == [2j]

@@ -194,3 +194,23 @@ def test_a_compiled_function_loads_in_a_new_process(native):
     saved = serialize_executable.serialize(jax.jit(Ragged.cumsum).lower(r).compile())
     out = subprocess.check_output([sys.executable, "-c", LOAD], input=pickle.dumps((saved, r)))
     assert out.strip() == b"[[1, 3], [3]]"
+
+
+def test_a_null_integer_is_found_below_the_surface():
+    with pytest.raises(ValueError, match="nulls"):
+        Ragged.from_padded(pl.Series([[1, None], [2, 3]], dtype=pl.Array(pl.Int32, 2)))
+    with pytest.raises(ValueError, match="nulls"):
+        Ragged.from_lengths(pa.array([1, None]).dictionary_encode("encode"), [2])
+
+
+def test_rows_of_times_in_pandas_get_one_unit():
+    def read(*units):
+        return Ragged.from_arrow(pd.Series([np.array([1], unit) for unit in units])).to_list()
+
+    assert read("m8[s]", "m8[ms]") == [[1000], [1]]
+    assert read("M8[W]", "M8[D]") == [[7], [1]]
+
+
+def test_bool8_in_pandas_counts_each_true_once():
+    flags = pa.ExtensionArray.from_storage(pa.bool8(), pa.array([1, 0, -1], pa.int8()))
+    assert Ragged.from_lengths(pd.Series(pd.arrays.ArrowExtensionArray(flags)), [3]).sum() == 2

@@ -12,6 +12,9 @@ SHARDED = """lambda f: jax.jit(jax.shard_map(
 ))(np.float32(2), ragged.stack([r]))[0]"""
 
 ADVICE = [
+    Advice(
+        "r.map_rows(jnp.sum)", {"r.map_rows(`lambda row, mask: jnp.sum(row, where=mask)`)": SUMS}
+    ),
     # by_max_length.py
     Advice(
         "r.map_rows(f, max_length=2)",

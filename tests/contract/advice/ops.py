@@ -65,6 +65,12 @@ ADVICE = [
         edges="np.float32([0, 50, 100])",
         traced="edges",
     ),
+    Advice(
+        "x.histogram(edges)",
+        {"x.histogram(`Ragged.from_padded(np.tile(edges, (len(x), 1)))`)": [[1, 1]]},
+        x="Ragged.from_rows([[1_700_000_010, 1_700_000_050]])",
+        edges="1_700_000_000 + np.array([0, 30, 200])",
+    ),
     # concat.py and differences.py
     Advice(
         "ragged.concat([a, b], axis=2)",
