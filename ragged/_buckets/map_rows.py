@@ -26,7 +26,7 @@ from .._core.user_function import (
     row_fills,
     sort_arguments,
 )
-from .._kernels import Offsets, RowTree, is_static, is_traced, masked_tree
+from .._kernels import Offsets, RowTree, is_staging, is_static, is_traced, masked_tree
 from .._kernels.casts import cast_before_loop
 from .._kernels.serial import without_blocking
 from .by_max_length import by_max_length
@@ -116,8 +116,8 @@ def _prepare(
 def _on_each_row(on_row: Callable[[RowData, Array], RowData]) -> BucketFunction:
     def on_bucket(bucket: RowData, mask: Array) -> RowData:
         # Outside jit each step runs alone, and the function may need concrete values.
-        eager = not is_traced(mask, *jax.tree.leaves(bucket))
-        return (jax.vmap(on_row) if eager else without_blocking(jax.vmap(on_row)))(bucket, mask)
+        f = jax.vmap(on_row)
+        return (without_blocking(f) if is_staging() else f)(bucket, mask)
 
     return on_bucket
 

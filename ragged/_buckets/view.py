@@ -16,7 +16,7 @@ from .._core.base import NO_ROW, Ragged, build, offsets_of
 from .._core.checks import Checks
 from .._core.copies import offsets_for
 from .._core.fields import FEW_READS, copy_runs, values_of
-from .._kernels import Offsets, Slots, SlotTree, masked, take
+from .._kernels import Offsets, Slots, SlotTree, masked, out_of_range_ok, take
 from .plan import BucketPlan, buckets_of, check_plan, plan_buckets
 
 RowVector = Int32[Array, " rows"]
@@ -35,13 +35,15 @@ def sort_rows(offsets: Offsets, widths: tuple[int, ...]) -> RowOrder:
     """`widths` rise. A row that is too long counts as one of the widest."""
     lengths, floors = jnp.diff(offsets), np.array((0, *widths)[:-1], np.int32)
     kinds = jnp.sum(lengths[None] <= floors[:, None], axis=0, dtype=jnp.int32)
-    sizes = jnp.zeros(len(widths) + 1, jnp.int32).at[kinds].add(1)
+    # These indices are in range, but checkify fails on the vmap of any scatter.
+    sizes = out_of_range_ok(lambda: jnp.zeros(len(widths) + 1, jnp.int32).at[kinds].add(1))
     rows, bits = jnp.arange(len(kinds), dtype=jnp.int32), len(kinds).bit_length()
     if bits + len(widths).bit_length() < 32:  # XLA sorts one array much faster than two.
         order = lax.sort(kinds << bits | rows, is_stable=False) & (2**bits - 1)
     else:
         order = jnp.argsort(kinds).astype(jnp.int32)
-    return RowOrder(kinds, sizes, jnp.zeros_like(order).at[order].set(rows), order)
+    ranks = out_of_range_ok(lambda: jnp.zeros_like(order).at[order].set(rows))
+    return RowOrder(kinds, sizes, ranks, order)
 
 
 def rows_by_bucket(order: RowVector, plan: BucketPlan) -> list[Int32[Array, " _"]]:
@@ -111,7 +113,7 @@ def _from_buckets(offsets: Offsets, buckets: tuple[Bucket, ...], capacity: int) 
     for _, mask, rows in buckets:
         places = jnp.arange(len(rows), dtype=jnp.int32)
         put = functools.partial(starts.at[rows].set, base + mask.shape[1] * places, mode="drop")
-        starts = kernels.out_of_range_ok(put)
+        starts = out_of_range_ok(put)
         base += mask.size
     return copy_runs(
         offsets, join_places([bucket.values for bucket in buckets], 2), starts, capacity

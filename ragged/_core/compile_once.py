@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, PyTree
 
-from .._kernels import AnyArray, is_traced
+from .._kernels import AnyArray, is_staging, is_traced
 from .._kernels.traces import Traced, fingerprint, trace
 from .mirror import mirrored
 from .user_function import item_type
@@ -40,7 +40,11 @@ def compile_once(
     arrays that `f` closes over become arguments. `f` is traced each time, as they may have changed.
     """
     mirror, types = mirrored(f), item_type(operands)
-    direct = functools.partial(worker, mirror, option)
+
+    def direct(*args: Any) -> Any:
+        run = functools.partial(worker, mirror, option)
+        # Under `grad` alone, the programs of this new function are freed with it.
+        return (run if is_staging() else jax.jit(run))(*args)
 
     @functools.cache
     def compiled() -> Callable[..., Any]:

@@ -1,6 +1,5 @@
 """Making a `Ragged` from flat values, and giving one new values."""
 
-import functools
 from typing import Any
 
 import jax
@@ -120,8 +119,11 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
         )
     ids = xp.where((ids < 0) | (ids > num_rows), num_rows, ids)
     order = xp.argsort(ids, stable=True).astype("int32")
-    counts = np.bincount if xp is np else functools.partial(jnp.bincount, length=num_rows + 1)
-    offsets = on_device(to_offsets(counts(ids, minlength=num_rows)[:num_rows]))
+    if xp is np:
+        counts = np.bincount(ids, minlength=num_rows)[:num_rows]
+    else:
+        counts = kernels.out_of_range_ok(lambda: jnp.bincount(ids, length=num_rows))
+    offsets = on_device(to_offsets(counts))
     # JAX may read a NumPy argument after the call has returned.
     return build(cls, gather(offsets, jax.tree.map(on_device, values), order), offsets)
 

@@ -8,7 +8,7 @@ import jax.core
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from .._kernels import is_traced
+from .._kernels import is_staging, is_traced
 
 # By the id of each copy that is alive.
 _originals: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -34,7 +34,9 @@ def offsets_for(values: PyTree, offsets: Any) -> Any:
 
     Outside `jit` it gets a buffer of its own. Donating it would otherwise delete the other's.
     """
-    if not isinstance(offsets, jax.Array) or is_traced(offsets, *jax.tree.leaves(values)):
+    if not isinstance(offsets, jax.Array) or is_traced(offsets):
+        return offsets
+    if is_traced(*jax.tree.leaves(values)) and is_staging():
         return offsets
     with jax.core.eval_context():
         copy = _copy(offsets)

@@ -41,7 +41,7 @@ class _Mirror(jax.core.Trace):
             return self._keep_inside(out)
         if not is_traced(*jax.tree.leaves(out)):
             return out
-        with set_current_trace(self._outer):
+        with set_current_trace(self._outer), jax.debug_nans(False), jax.debug_infs(False):
             copy = repeat()
         pairs = zip(jax.tree.leaves(copy), jax.tree.leaves(out), strict=True)
         self._twins.update((id(a), (a, b)) for a, b in pairs)
@@ -51,7 +51,8 @@ class _Mirror(jax.core.Trace):
         with set_current_trace(self._inner):
             out = primitive.bind(*map(self._inside, operands), **params)
         inner_only = any(id(x) in self._inner_only for x in operands)
-        if inner_only or not is_harmless_call(primitive, params):
+        donates = any(params.get("donated_invars", ()))
+        if inner_only or donates or not is_harmless_call(primitive, params):
             return self._keep_inside(out)
         return self._pair(out, lambda: primitive.bind(*operands, **params))
 
@@ -78,14 +79,23 @@ class _Mirror(jax.core.Trace):
 
 
 def mirrored(f: Callable[..., Any]) -> Callable[..., Any]:
-    """`f`, such that what it makes without its arguments is valid where this is called."""
+    """`f`, such that what it makes without its arguments is valid where this is called.
+
+    That holds for the first call only. A function that made new parameters for each width would be
+    a mistake, which JAX then reports as a leaked tracer.
+    """
     with take_current_trace() as outer:
-        pass
+        done = jax.debug_key_reuse.value  # It would count each use of a key twice.
 
     def run(*args: Any) -> Any:
+        nonlocal done
+        if done:
+            return f(*args)
         with take_current_trace() as inner:
             mirror = _Mirror(outer, inner, jax.tree.leaves(args))
         with set_current_trace(mirror):
-            return f(*args)
+            out = f(*args)
+        done = True
+        return out
 
     return run

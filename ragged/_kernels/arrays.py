@@ -33,6 +33,11 @@ def is_traced(*arrays: Any) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in arrays)
 
 
+def is_staging() -> bool:
+    """Whether operations are being recorded, as under `jit`. Under `grad` alone they just run."""
+    return is_traced(lax.optimization_barrier(False))
+
+
 def is_key(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jax.dtypes.prng_key)
 

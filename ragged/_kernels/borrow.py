@@ -5,6 +5,7 @@ two primitives the branch stays one, for the whole batch, and never sees made-up
 `vmap` they change nothing.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, PyTree
 
 from . import primitives
-from .arrays import masked
+from .arrays import is_key, masked, through_key_data
 from .partition import varying_axes
 
 
@@ -35,7 +36,10 @@ def borrow(needed: Bool[ArrayLike, ""], tree: PyTree, gate: bool = False) -> PyT
             return x
         if not varying_axes(needed) <= varying_axes(x):  # A select would change its type.
             return x
-        return _borrow_p.bind(needed, x, is_tangent=False, gate=gate)[0]
+        bind = functools.partial(_borrow_p.bind, needed, is_tangent=False, gate=gate)
+        return (
+            through_key_data(lambda x: bind(x)[0], x) if is_key(jax.typeof(x).dtype) else bind(x)[0]
+        )
 
     return jax.tree.map(on_leaf, tree)
 

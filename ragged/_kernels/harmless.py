@@ -25,7 +25,7 @@ _MOVES = """
     bitcast_convert_type broadcast_in_dim concatenate convert_element_type copy device_put
     dynamic_slice dynamic_update_slice empty gather iota name one_minus_square optimization_barrier
     pad pvary reshape reshard rev sharding_constraint slice split squeeze stack stop_gradient tile
-    transpose unstack dim_as_value
+    transpose unstack dim_as_value platform_index
 """
 _REDUCTIONS = """
     approx_top_k argmax argmin conv_general_dilated cumlogsumexp cummax cummin cumprod cumsum
@@ -88,25 +88,15 @@ def _derivative(eqn: JaxprEqn) -> Jaxpr:
     return trace(differentiate, *types).jaxpr
 
 
-def is_harmless(jaxpr: Jaxpr, seen: frozenset[str] = frozenset()) -> bool:
-    """For a function and its derivatives. `seen` has the custom functions that led here."""
+def is_harmless(jaxpr: Jaxpr, order: int = 2) -> bool:
+    """For a function and its derivatives up to this order. A rule usually calls its own function,
+    so there must be a limit.
+    """
     if (equations := _equations(jaxpr)) is None:
         return False
-    custom = {
-        (
-            eqn.params["call_jaxpr"].jaxpr.debug_info.func_src_info,
-            *(v.aval for v in eqn.invars),
-        ): eqn
-        for eqn in equations
-        if eqn.primitive.name in _CUSTOM
-    }
-    for (source, *_), eqn in custom.items():
-        if source in seen:  # A rule usually calls its own function.
-            continue
-        try:
-            derivative = _derivative(eqn)
-        except Exception:  # The user may never ask for this derivative.
-            return False
-        if not is_harmless(derivative, seen | {source}):
-            return False
-    return True
+    # A jitted function that is called twice has the same equations both times.
+    custom = {id(eqn): eqn for eqn in equations if order and eqn.primitive.name in _CUSTOM}
+    try:
+        return all(is_harmless(_derivative(eqn), order - 1) for eqn in custom.values())
+    except Exception:  # A rule may refuse to run, and the user may never ask for it.
+        return False

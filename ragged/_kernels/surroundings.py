@@ -5,16 +5,19 @@ Python stack. If a later JAX lowers in another way, nothing is found, and the an
 ones.
 """
 
-import itertools
 import traceback
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.extend.mlir import ir
 
+from .traces import nested_equations
+
 # Each runs its function equally often on every device.
 _CALLS = {"jit", "scan", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
+_loops: weakref.WeakKeyDictionary[Jaxpr, set[int]] = weakref.WeakKeyDictionary()
 
 
 def _in_progress() -> list[tuple[Jaxpr, JaxprEqn]]:
@@ -24,10 +27,19 @@ def _in_progress() -> list[tuple[Jaxpr, JaxprEqn]]:
     return [(a, b) for a, b in found if isinstance(a, Jaxpr) and isinstance(b, JaxprEqn)]
 
 
+def _in_loops(program: Jaxpr) -> set[int]:
+    """The ids of the equations that lie in a while loop."""
+    if program not in _loops:
+        loops = [eqn for eqn in nested_equations(program) if eqn.primitive.name == "while"]
+        bodies = [body for eqn in loops for body in jaxprs_in_params(eqn.params)]
+        _loops[program] = {id(eqn) for body in bodies for eqn in nested_equations(body)}
+    return _loops[program]
+
+
 def is_in_while_loop() -> bool:
-    """A scan becomes one too, but does not count: it is known to run."""
-    names = [eqn.primitive.name for _, eqn in _in_progress()]
-    return any(a == "while" and b != "scan" for a, b in itertools.pairwise([*names, ""]))
+    """Here, or in another use of the function. A scan does not count: it is known to run."""
+    found = _in_progress()
+    return any(id(eqn) in _in_loops(found[-1][0]) for _, eqn in found)
 
 
 def _paths(jaxpr: Jaxpr, target: JaxprEqn) -> Iterator[list[JaxprEqn]]:

@@ -5,21 +5,24 @@ lowering of its own, and `checkify` does not look inside it.
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import equinox as eqx
 import jax
 from jax.extend import linear_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 from jaxtyping import Array
 
 from . import primitives
-from .traces import nested_equations, trace
+from .traces import trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Names = frozenset[str]
 _INDEXING = frozenset(["gather", "scatter", "scatter-add", "scatter-max", "scatter-min"])
+# JAX caches its work by the identity of a trace, so each is rewritten once. None means unchanged.
+_rewritten: weakref.WeakKeyDictionary[Any, dict[_Names, Any]] = weakref.WeakKeyDictionary()
 
 
 class Call(NamedTuple):
@@ -54,11 +57,13 @@ def _rewrite(names: _Names, x: Any) -> Any:
     def on_leaf(x: Any) -> Any:
         if not isinstance(x, Jaxpr | ClosedJaxpr):
             return x
-        jaxpr = x if isinstance(x, Jaxpr) else x.jaxpr
-        if not any(eqn.primitive.name in names for eqn in nested_equations(jaxpr)):
-            return x
-        new = jaxpr.replace(eqns=[_rewrite_equation(names, eqn) for eqn in jaxpr.eqns])
-        return new if x is jaxpr else x.replace(jaxpr=new)
+        if names not in (known := _rewritten.setdefault(x, {})):
+            jaxpr = x if isinstance(x, Jaxpr) else x.jaxpr
+            eqns, known[names] = [_rewrite_equation(names, eqn) for eqn in jaxpr.eqns], None
+            if list(map(id, eqns)) != list(map(id, jaxpr.eqns)):
+                new = jaxpr.replace(eqns=eqns)
+                known[names] = new if x is jaxpr else x.replace(jaxpr=new)
+        return x if known[names] is None else known[names]
 
     return jax.tree.map(on_leaf, x)
 
@@ -67,13 +72,13 @@ def _rewrite_equation(names: _Names, eqn: JaxprEqn) -> JaxprEqn:
     if eqn.primitive.name in names:
         call = Call(eqn.primitive, tuple(eqn.params.items()), names)
         return eqn.replace(primitive=wrapped_p, params=dict(call=call))
-    holds = {k: x for k, x in eqn.params.items() if isinstance(x, Jaxpr | ClosedJaxpr | tuple)}
-    new = {k: y for k, x in holds.items() if _ids(y := _rewrite(names, x)) != _ids(x)}
-    if not new:
-        return eqn
-    rules = {k: x for k, x in eqn.params.items() if isinstance(x, linear_util.WrappedFun)}
-    new |= {k: _rewrite_rule(names, x, is_backward=k == "bwd") for k, x in rules.items()}
-    return eqn.replace(params=eqn.params | new)
+    new = {}
+    for key, x in eqn.params.items():
+        if isinstance(x, linear_util.WrappedFun):  # It is traced only if a derivative is taken.
+            new[key] = _rewrite_rule(names, x, is_backward=key == "bwd")
+        elif any(jaxprs_in_params({key: x})) and _ids(y := _rewrite(names, x)) != _ids(x):
+            new[key] = y
+    return eqn.replace(params=eqn.params | new) if new else eqn
 
 
 def _ids(tree: Any) -> list[int]:

@@ -8,6 +8,7 @@ if hasattr(os, "sched_setaffinity"):  # XLA's pool has one thread per core, and 
 
 import jax
 import jax.numpy as jnp
+import lineax
 import numpy as np
 
 import ragged
@@ -22,6 +23,12 @@ FUNCTIONS = {
     "lu": (
         lambda k: jnp.linalg.slogdet(k)[1] + jnp.linalg.solve(k, k[0] - jnp.eye(len(k))[0]).sum(),
         lambda k: np.linalg.slogdet(k)[1] + np.linalg.solve(k, k[0] - np.eye(len(k))[0]).sum(),
+    ),
+    "lineax": (
+        lambda k: lineax.linear_solve(
+            lineax.MatrixLinearOperator(k), k[0] - jnp.eye(len(k))[0], lineax.QR()
+        ).value.sum(),
+        lambda k: np.linalg.solve(k, k[0] - np.eye(len(k))[0]).sum(),
     ),
     "qr": (
         lambda k: jnp.log(abs(jnp.diag(jnp.linalg.qr(k)[1]))).sum(),

@@ -7,6 +7,7 @@ import sys
 
 import jax
 import jax.numpy as jnp
+import lineax
 import numpy as np
 import pytest
 from jax import lax
@@ -20,7 +21,7 @@ from ..harness import ROOT
 
 ALWAYS = [("cholesky", "default"), ("lu", "vmap")]
 CASES = itertools.product(
-    ["cholesky", "lu", "qr", "eigh", "fft"], ["default", "plan", "max_length", "vmap"]
+    ["cholesky", "lu", "lineax", "qr", "eigh", "fft"], ["default", "plan", "max_length", "vmap"]
 )
 
 
@@ -31,6 +32,7 @@ CASES = itertools.product(
 def test_a_gaussian_process_does_not_deadlock(name, way):
     command = [sys.executable, ROOT / "tests/buckets/deadlock_worker.py", name, way]
     defaults = {k: v for k, v in os.environ.items() if k not in ("XLA_FLAGS", "JAX_ENABLE_X64")}
+    defaults["OPENBLAS_NUM_THREADS"] = "1"  # Its own threads would spin beside other tests.
     done = subprocess.run(command, env=defaults, capture_output=True, text=True, timeout=300)
     assert done.stdout == f"{name} {way}\n", done.stderr
 
@@ -45,7 +47,19 @@ own_inverse.defvjp(
     lambda k, cotangent: (-jnp.linalg.solve(k.T, jnp.linalg.solve(k, cotangent.T).T),),
 )
 
+
+@jax.custom_vjp
+def solves_backwards(k):
+    return k
+
+
+solves_backwards.defvjp(lambda k: (k, k), lambda k, cotangent: (jnp.linalg.solve(k, cotangent),))
+
 FUNCTIONS = {
+    "backward rule": solves_backwards,
+    "lineax": lambda k: (
+        lineax.linear_solve(lineax.MatrixLinearOperator(k), k[1] ** 2, lineax.QR()).value
+    ),
     "cholesky": jnp.linalg.cholesky,
     "slogdet": lambda k: jnp.linalg.slogdet(k)[1],
     "solve in a scan": lambda k: lax.scan(lambda c, x: (jnp.linalg.solve(k, c + x), c), k[0], k)[0],

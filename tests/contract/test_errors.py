@@ -252,10 +252,14 @@ def test_capacity_of_pairs_is_checked_when_only_the_gradient_is_used(backend):
 @pytest.mark.optimised
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["direct", "nested"])
 def test_a_check_in_a_loop_that_never_runs_does_not_fire(backend, wrap):
-    def total(r, n):
-        return jax.lax.fori_loop(0, n, lambda i, c: c + wrap(Ragged.first)(r), jnp.zeros(2, "f4"))
+    first, full = wrap(Ragged.first), Ragged.from_rows([[0.0], [0.0]], dtype="f4")
 
-    r = Ragged.from_rows([[1.0], []], dtype="f4")
+    def total(r, n):
+        # A jitted function is lowered once, for this use and for the one in the loop.
+        start = first(jax.lax.optimization_barrier(full))
+        return jax.lax.fori_loop(0, n, lambda i, c: c + first(r), start)
+
+    r = Ragged.from_rows([[1.0], []], dtype="f4", capacity=2)
     assert jax.jit(total)(r, 0).tolist() == [0, 0]
     raises_at_run_time("row 1, which has length 0", total, r, 1)
 

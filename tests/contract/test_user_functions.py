@@ -183,6 +183,12 @@ def loops_at_second_order(x):
 loops_at_second_order.defjvp(lambda xs, dxs: (xs[0], loops_forwards(*xs) * dxs[0]))
 
 
+def made_alike(slope):
+    f = jax.custom_jvp(lambda x: x)
+    f.defjvps(lambda dx, out, x: slope(x) * dx)
+    return f
+
+
 @pytest.mark.parametrize(
     ("f", "harmless"),
     [
@@ -195,6 +201,7 @@ loops_at_second_order.defjvp(lambda xs, dxs: (xs[0], loops_forwards(*xs) * dxs[0
         (loops_forwards, False),
         (jax.jit(loops_backwards), False),
         (loops_at_second_order, False),
+        (lambda x: made_alike(halvings)(x) + made_alike(jnp.cos)(x), False),
         (only_positive, False),
         (lambda x: jax.debug.print("{}", x), False),
         (lambda x: jax.random.gamma(jax.random.key(0), x, dtype="f4"), False),
@@ -249,3 +256,47 @@ def test_a_flax_layer_can_be_made_inside_the_function_of_map():
     (r,) = ragged.unstack(rows([[3, 6, 7], [1]]))
     with jax.numpy_dtype_promotion("standard"):
         assert list(jax.eval_shape(Inline().init, jax.random.key(0), r)["params"]) == ["Dense_0"]
+
+
+@pytest.mark.slow
+def test_a_recurrent_flax_cell_makes_its_parameters():
+    class Recurrent(nn.Module):
+        @nn.compact
+        def __call__(self, r):
+            return r[..., None].scan_rows(nn.GRUCell(2), jnp.zeros((2, 2), "f4"), plan=PLAN)[0]
+
+    (r,) = ragged.unstack(rows([[3, 6, 7], [1]]))
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        found = jax.jit(Recurrent().init)(jax.random.key(0), r)["params"]["GRUCell_0"]
+    kernel = np.asarray(found["hn"]["kernel"])
+    assert_allclose(kernel @ kernel.T, np.eye(2), atol=1e-5)
+
+
+def test_a_flax_layer_that_would_be_made_for_each_width_raises():
+    class Inline(nn.Module):
+        @nn.compact
+        def __call__(self, r):
+            return r.map_rows(lambda row, mask: nn.Dense(3)(row[:1]), plan=PLAN)
+
+    (r,) = ragged.unstack(rows([[3, 6, 7], [1]]))
+    with jax.numpy_dtype_promotion("standard"), pytest.raises(jax.errors.UnexpectedTracerError):
+        jax.jit(Inline().init)(jax.random.key(0), r)
+
+
+def test_a_function_can_branch_on_what_it_closes_over_under_grad_alone():
+    r, w = Ragged.from_rows([[1, 2], [3]], dtype="f4"), jnp.float32(2)
+
+    def total(x):
+        f = r.with_values(x).map_rows
+        return f(lambda row, mask: row[0] * (w if jax.nn.relu(w) > 0 else 0)).sum()
+
+    assert jax.grad(total)(r.values).tolist() == [2, 0, 2]
+
+
+@pytest.mark.slow
+def test_what_a_function_closes_over_is_not_donated_or_checked_for_nan():
+    r, w = Ragged.from_rows([[1, 2], [3]], dtype="f4"), jnp.zeros((), "f4")
+    add_one = jax.jit(lambda w: w + 1, donate_argnums=0)
+    with jax.debug_nans():
+        out = r.reduce(lambda a, b: a + b + add_one(w) + jnp.where(w > 0, w / w, 0), 0)
+    assert out.tolist() == [4, 3] and w == 0

@@ -114,10 +114,14 @@ def test_eager_calls_with_a_new_function_object_compile_once(caplog):
 
 
 @pytest.mark.slow
-def test_eager_calls_keep_only_the_latest_program():
+@pytest.mark.parametrize("grad", [False, True])
+def test_eager_calls_keep_only_the_latest_program(grad):
+    def total(shift):
+        return r.reduce(lambda a, b: a + b + shift, 0)[0]
+
     r, counts = Ragged.from_rows([[1, 2]], dtype="f4"), []
-    for shift in range(4):
-        assert r.reduce(lambda a, b, shift=shift: a + b + shift, 0).tolist() == [3 + shift]
+    for shift in (0.0, 1.0, 2.0):
+        assert (jax.grad(total)(shift) == 1) if grad else (total(shift) == 3 + shift)
         gc.collect()
         counts.append(len(jax.devices()[0].client.live_executables()))
     assert counts[-1] <= counts[0]
