@@ -26,9 +26,9 @@ _LAPACK_WORK, _FFT_SIZE = 200_000, 2**15
 _CHEAP = dict.fromkeys(["cholesky", "lu", "triangular_solve"], 1)
 _DEAR = "eig eigh geqp3 geqrf hessenberg householder_product ormqr qr schur svd tridiagonal"
 _COSTS = _CHEAP | dict.fromkeys(_DEAR.split(), 20)
-# Lineax's primitive. Its calls to LAPACK appear only when it runs.
-_SOLVE = "linear_solve"
-_BLOCKING = frozenset(["fft", *([_SOLVE, *_COSTS] if jax.__version_info__ < (0, 11, 2) else [])])
+# Lineax's primitive, and what Equinox makes of it under vmap. Their calls appear only as they run.
+_SOLVES = ("linear_solve", "vprim")
+_BLOCKING = frozenset(["fft", *([*_SOLVES, *_COSTS] if jax.__version_info__ < (0, 11, 2) else [])])
 
 
 def without_blocking(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,7 +53,7 @@ def _largest_batch(types: Sequence[Any], call: Call) -> tuple[int, int]:
 
 
 def _in_small_batches(*operands: Array, call: Call) -> list[Array]:
-    if call.primitive.name == _SOLVE:
+    if call.primitive.name in _SOLVES:
         return list(
             without_blocking(functools.partial(call.primitive.impl, **dict(call.params)))(*operands)
         )

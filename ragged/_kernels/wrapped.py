@@ -136,7 +136,11 @@ def _transpose(cotangents: Any, operands: Any, linear: Sequence[bool], *, call: 
     known = [None if i in unknown else x for i, x in enumerate(operands)]
 
     def run(known: list[Any], cotangents: list[Any]) -> Any:
-        return jax.linear_transpose(_of_some(call, known), unknown)(cotangents)[0]
+        def used(own: dict[int, Any]) -> list[Any]:
+            pairs = zip(_of_some(call, known)(own), cotangents, strict=True)
+            return [None if cotangent is None else x for x, cotangent in pairs]
+
+        return jax.linear_transpose(used, unknown)(cotangents)[0]
 
     found = wrap(call.names, run)(known, list(cotangents))
     return [found.get(i) for i in range(len(operands))]

@@ -26,7 +26,7 @@ from .._core.user_function import as_result, require_function, sort_arguments
 from .._kernels import AnyArray, Offsets, RowTree, SlotTree
 from .._kernels.branch import run_if_any
 from .tiles import map_tiles
-from .tiling import ElementFunction, choose_tiling
+from .tiling import ElementFunction, called_once, choose_tiling
 
 # Copies of a vector for each element are cheap up to this many scalars in each, or in all.
 _SHORT, _FEW = 64, 2**23
@@ -105,10 +105,11 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
         copies = {i: kernels.masked(true, of_row[i]).astype(dtype) for i, dtype in narrow.items()}
         return as_result(f(element, *rebuild(others, of_row | copies)), "The function")
 
-    if tiling := choose_tiling(on_element, len(self), slots, per_row):
-        values = map_tiles(on_element, offsets, slots, per_row, tiling)
+    function = called_once(on_element, len(self), slots, per_row)
+    if tiling := choose_tiling(function, len(self), slots, per_row):
+        values = map_tiles(function, offsets, slots, per_row, tiling)
     else:
-        values = _map_slots(on_element, offsets, slots, per_row)
+        values = _map_slots(function, offsets, slots, per_row)
     return checks.guard_rows(self, values)
 
 

@@ -13,6 +13,7 @@ from .. import _kernels as kernels
 from .._core.fields import num_slots
 from .._core.user_function import item_type
 from .._kernels import RowTree, SlotTree, ceil_div
+from .._kernels.partition import mesh_of
 from .._kernels.traces import nested_equations, trace
 
 # Takes one element's share of the arrays that run along slots, and its row's share of the others.
@@ -77,19 +78,45 @@ def _largest_per_slot(equations: list[JaxprEqn]) -> int:
     return max([0, *(_bytes(x) // _PROBE for x in sized if x.size % _PROBE == 0)])
 
 
+def _first_width(rows: int, per_slot: SlotTree, per_row: RowTree) -> int | None:
+    """A width from the sizes alone, or None if tiles would not repay their costs."""
+    row_bytes = _bytes(item_type(per_row))
+    if not kernels.is_static(row_bytes, _bytes(item_type(per_slot))):
+        return None
+    mean = num_slots(per_slot) / rows if rows else 0
+    # Wider tiles need fewer copies, but each row leaves part of its last tile unused.
+    width = _power_of_two(min(max(mean / 16, min(mean, 32)), 512))
+    repays = max(1, width - 1) * row_bytes >= _SAVED or (mean >= _LONG and row_bytes > 8)
+    return width if repays else None
+
+
+def called_once(
+    f: ElementFunction, rows: int, per_slot: SlotTree, per_row: RowTree
+) -> ElementFunction:
+    """`f`, or its trace if choosing tiles would call it again. Flax makes a new layer per call."""
+    arrays = per_slot, per_row
+    # On a mesh, an element's type is more than its shape and dtype.
+    mesh = mesh_of([jax.typeof(x) for x in jax.tree.leaves(arrays)])
+    if not mesh.empty or _first_width(rows, *arrays) is None:
+        return f
+
+    def item(x: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(x.shape[1:], x.dtype, weak_type=jax.typeof(x).weak_type)
+
+    try:
+        return trace(f, *jax.tree.map(item, arrays))
+    except Exception:  # As in `_probe`.
+        return f
+
+
 def choose_tiling(
     f: ElementFunction, rows: int, per_slot: SlotTree, per_row: RowTree
 ) -> Tiling | None:
     """None if it is better to copy a row's arguments for each element."""
+    if (width := _first_width(rows, per_slot, per_row)) is None:
+        return None
     capacity, row_bytes = num_slots(per_slot), _bytes(item_type(per_row))
-    slot_bytes = _bytes(item_type(per_slot))
-    if not kernels.is_static(row_bytes, slot_bytes):
-        return None
-    mean, steps = capacity / rows if rows else 0, 1
-    # Wider tiles need fewer copies, but each row leaves part of its last tile unused.
-    width = _power_of_two(min(max(mean / 16, min(mean, 32)), 512))
-    if max(1, width - 1) * row_bytes < _SAVED and not (mean >= _LONG and row_bytes > 8):
-        return None
+    slot_bytes, mean, steps = _bytes(item_type(per_slot)), capacity / rows if rows else 0, 1
 
     equations = _probe(on_tile(f), per_slot, per_row)
     names = {eqn.primitive.name for eqn in equations or ()}

@@ -247,11 +247,12 @@ def test_flax_makes_its_parameters_outside_jit(name):
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
-def test_a_flax_layer_can_be_made_inside_the_function_of_map():
+@pytest.mark.parametrize("size", [1, 4096], ids=["copies", "tiles"])
+def test_a_flax_layer_can_be_made_inside_the_function_of_map(size):
     class Inline(nn.Module):
         @nn.compact
         def __call__(self, r):
-            return r.map(lambda x: nn.Dense(3)(x[None])).sum()
+            return r.map(lambda x, w: nn.Dense(3)(x * w), np.ones((2, size), "f4")).sum()
 
     (r,) = ragged.unstack(rows([[3, 6, 7], [1]]))
     with jax.numpy_dtype_promotion("standard"):
