@@ -29,11 +29,11 @@ installs:
 	$(PYTHON) tools/check_installs.py $(if $(NEWEST),--newest $(NEWEST))
 
 docs: $(VENV)/.tools
-	$(BIN)/python -m pip install --quiet --group docs
+	$(BIN)/python -m pip install --quiet --no-compile --group docs
 	$(BIN)/mkdocs build --site-dir build/site
 
 bench: $(VENV)/.tools
-	$(BIN)/python -m pip install --quiet --group bench
+	$(BIN)/python -m pip install --quiet --no-compile --group bench
 	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.tools
@@ -50,10 +50,10 @@ $(BIN)/python:
 # Editable, so only a change to the C++ needs a new install.
 $(VENV)/.installed: pyproject.toml $(wildcard $(CSRC)/*) | $(BIN)/python
 	@echo "Installing ragged and compiling its kernels. This takes a minute or two."
-	$(BIN)/python -m pip install --quiet --editable ".[examples]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[examples]"
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --group dev
+	$(BIN)/python -m pip install --quiet --no-compile --group dev
 	touch $@
