@@ -28,7 +28,8 @@ _DEAR = "eig eigh geqp3 geqrf hessenberg householder_product ormqr qr schur svd 
 _COSTS = _CHEAP | dict.fromkeys(_DEAR.split(), 20)
 # Lineax's primitive, and what Equinox makes of it under vmap. Their calls appear only as they run.
 _SOLVES = ("linear_solve", "vprim")
-_BLOCKING = frozenset(["fft", *([*_SOLVES, *_COSTS] if jax.__version_info__ < (0, 11, 2) else [])])
+_LAPACK: list[str] = [*_SOLVES, *_COSTS] if jax.__version_info__ < (0, 11, 2) else []
+_BLOCKING = frozenset(["fft", *_LAPACK])
 
 
 def without_blocking(f: Callable[..., Any]) -> Callable[..., Any]:
