@@ -38,7 +38,13 @@ def surface():
 
 
 def test_names_and_signatures_are_pinned():
-    assert list(surface()) == (ROOT / "tests/public.txt").read_text().splitlines()
+    """A function that gains arguments gains a line, which must extend the line before it."""
+    latest = {}
+    for line in (ROOT / "tests/public.txt").read_text().splitlines():
+        name = line.partition("(")[0]
+        assert name not in latest or line.startswith(latest[name].removesuffix(")") + ", ")
+        latest[name] = line
+    assert list(surface()) == list(latest.values())
 
 
 def test_nothing_else_is_public():
