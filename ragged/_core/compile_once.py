@@ -51,7 +51,8 @@ def compile_once(
         traced = trace(mirror, *types)
         if is_traced(*traced.consts):
             return direct
-        key, found, own = (worker, option), (fingerprint(traced.jaxpr), traced.structure), {}
+        key, own = (worker, option), {}
+        found = fingerprint(traced.jaxpr, with_consts=False), traced.structure
         with contextlib.suppress(TypeError):  # Not every function has a hash or a weak reference.
             own = _by_function.setdefault(f, own)
         known = dict(programs[key] for programs in (own, _latest) if key in programs)

@@ -19,7 +19,7 @@ _ARITHMETIC = """
     igamma_grad_a igammac imag integer_pow is_finite le le_to lgamma log log1p logistic lt lt_to max
     min mul ne neg nextafter not or polygamma population_count pow real reduce_precision
     regularized_incomplete_beta rem round rsqrt select_n shift_left shift_right_arithmetic
-    shift_right_logical sign sin sinh sqrt square sub tan tanh xor zeta eq_to
+    shift_right_logical sign sin sinh sqrt square sub tan tanh xor zeta eq_to log2 polynomial sinpi
 """
 _MOVES = """
     bitcast_convert_type broadcast_in_dim concatenate convert_element_type copy device_put

@@ -73,7 +73,7 @@ def _contents(x: Any) -> Hashable:
     return jax.typeof(x), np.asarray(x).tobytes()
 
 
-def fingerprint(x: Any) -> Hashable:
+def fingerprint(x: Any, with_consts: bool = True) -> Hashable:
     """Equal for traces that compute the same from the same inputs. Derivatives may differ.
 
     The text of a trace would not do: it leaves out arrays and the functions of callbacks.
@@ -99,5 +99,5 @@ def fingerprint(x: Any) -> Hashable:
         return eqn.primitive, fingerprint(params), name(eqn.invars), name(eqn.outvars)
 
     inputs = name([*jaxpr.constvars, *jaxpr.invars])
-    consts = tuple(map(_contents, getattr(x, "consts", ())))
+    consts = tuple(map(_contents, getattr(x, "consts", ()))) if with_consts else ()
     return inputs, consts, tuple(map(step, jaxpr.eqns)), name(jaxpr.outvars)
