@@ -7,7 +7,6 @@ import jax
 import jax.core
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
-from jaxtyping import Array, PyTree
 
 from .arrays import is_key
 
@@ -19,7 +18,7 @@ class Traced(NamedTuple):
     consts: list[Any]
     structure: Any
 
-    def __call__(self, *operands: Any) -> PyTree[Array]:
+    def __call__(self, *operands: Any) -> Any:
         out = jax.core.eval_jaxpr(self.jaxpr, self.consts, *jax.tree.leaves(operands))
         return self.structure.unflatten(out)
 

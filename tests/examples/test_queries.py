@@ -134,6 +134,7 @@ def test_dimuon_example_on_generated_events(tmp_path):
 @pytest.mark.parametrize(
     "name", ["muons.root", pytest.param("muons.parquet", marks=pytest.mark.sweep)]
 )
+@pytest.mark.slow
 def test_dimuon_example_on_a_file(tmp_path, dataset, name):
     data = dataset("cms_dimuon")
     fields = {k: data[f"muon_{k}"] for k in ("pt", "eta", "phi", "charge")}

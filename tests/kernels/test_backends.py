@@ -90,10 +90,12 @@ except RuntimeError as error:
     ],
     ids=["not built", "refused", "no fingerprint"],
 )
+@pytest.mark.slow
 def test_falls_back_with_one_warning(sabotage, cause):
     assert_falls_back(sabotage, cause)
 
 
+@pytest.mark.slow
 def test_a_library_built_from_other_sources_says_to_reinstall(native, tmp_path):
     copy = shutil.copytree(Path(fingerprint.__file__).with_name("csrc"), tmp_path / "csrc")
     point_at_copy = f"loader.fingerprint.__file__ = {str(tmp_path / 'x')!r}"
@@ -119,6 +121,7 @@ def test_the_build_without_avx2_agrees(native):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_checked_programs_enter_the_compilation_cache(native, tmp_path):
     code = f"""
 import jax, numpy as np, ragged
