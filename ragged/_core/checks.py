@@ -74,7 +74,7 @@ class Checks:
             fields = {k: f"{{{i}}}" for i, k in enumerate(["index", *arrays])}
             message = message.format(**(numbers | fields))
             failed, reported = _first_bad(self._ok, bad, list(arrays.values()))
-            # Not jitted: in shard_map, the devices cannot fail together from a nested function.
+            # Not jitted: if a branch shared the function, devices could not fail together.
             self._ok = runtime_check(failed, reported, message, self._exportable)
 
     def inherit(self, offsets: Any) -> None:

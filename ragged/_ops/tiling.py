@@ -13,6 +13,7 @@ from .. import _kernels as kernels
 from .._core.fields import num_slots
 from .._core.user_function import item_type
 from .._kernels import RowTree, SlotTree, ceil_div
+from .._kernels.members import num_bytes
 from .._kernels.partition import mesh_of
 from .._kernels.traces import nested_equations, trace
 
@@ -46,7 +47,7 @@ def on_tile(f: ElementFunction) -> ElementFunction:
 
 
 def _bytes(tree: PyTree) -> int:
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+    return num_bytes(jax.tree.leaves(tree))
 
 
 def _power_of_two(limit: float) -> int:

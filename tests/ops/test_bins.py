@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
+from jax.experimental import checkify
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ragged
@@ -140,3 +141,12 @@ def test_mixed_dtypes_compare_exactly_or_raise(x64):
     assert Ragged.from_rows([[1, 9]], dtype="uint64").searchsorted(5)[0] == 1
     with pytest.raises(TypeError, match="no integer dtype"):
         Ragged.from_rows([[2**60 + 2]], dtype="uint64").histogram(Ragged.from_rows([[0, 2**60]]))
+
+
+def test_checkify_of_a_stack_works_through_lax_map():
+    edges = Ragged.from_rows([[0.0, 2, 5], [0, 1]])
+    stack = ragged.stack([Ragged.from_rows(x) for x in ([[1.0, 3], [0.5]], [[4.0], []])])
+    checked = checkify.checkify(lambda r: r.histogram(edges), checkify.index_checks)
+    error, counts = jax.lax.map(checked, stack)
+    assert error.get() is None
+    assert counts.to_list() == [[[1, 1], [1]], [[0, 1], [0]]]
