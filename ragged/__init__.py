@@ -11,6 +11,7 @@ from ._core.stack import stack, unstack
 from ._feed.batches import batches
 from ._feed.shard import shard
 from ._kernels import backend, options
+from ._ops.attention import attention
 from ._ops.concat import concat
 from ._ops.elementwise import where
 from ._ops.gather_sum import gather_sum
@@ -24,6 +25,7 @@ __all__ = [
     "BucketPlan",
     "Bucketed",
     "Ragged",
+    "attention",
     "backend",
     "batches",
     "cartesian",

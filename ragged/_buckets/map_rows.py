@@ -7,16 +7,18 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
 from .._core import layout
 from .._core.arguments import as_per_row, as_size, as_values, field_name
 from .._core.base import ArrayOrRecord, Ragged, offsets_of, same_rows
-from .._core.checks import Checks, numpy_if_concrete
+from .._core.checks import Checks
 from .._core.compile_once import compile_once
 from .._core.fields import values_of
 from .._core.mirror import mirrored
+from .._core.offsets import check_longest
 from .._core.user_function import (
     as_result,
     describe,
@@ -47,24 +49,15 @@ def _run(
     *,
     skip_empty: bool,
 ) -> RowData:
-    xp, bounds = numpy_if_concrete(offsets)
-    lengths = xp.diff(bounds)
     if max_length is not None:
-        max_length, longest = as_size(max_length, "max_length"), xp.max(lengths, initial=0)
-        checks.fail_if(
-            longest > max_length,
-            ValueError,
-            "The longest row has {longest} elements, but max_length is {max_length}.\n"
-            "Pass max_length={longest} or more.",
-            longest=longest,
-            max_length=max_length,
-        )
+        check_longest(offsets, max_length := as_size(max_length, "max_length"), checks)
     if plan is not None:
         check_plan(plan, offsets, checks)
     elif not is_traced(offsets):
         scalars = sum(
             x.size for x in jax.tree.leaves(item_type(data.per_slot)) if is_static(x.size)
         )
+        lengths = np.diff(np.asarray(offsets))
         plan = default_plan(lengths[lengths > 0] if skip_empty else lengths, scalars)
         check_size(plan)
     elif max_length is not None:

@@ -16,6 +16,11 @@ from .checks import Checks, numpy_if_concrete
 from .copies import original
 from .fields import map_fields, plain_values
 
+_OPERANDS = (
+    "The operands must have the same offsets, but {difference}.\n"
+    "For one value a row, pass an array. To reuse the rows, use r.with_values."
+)
+
 
 def batch_shape(self: Ragged) -> tuple[int, ...]:
     """The leading axes of a stack, or `()` for a single `Ragged`."""
@@ -103,23 +108,25 @@ def valid(self: Ragged) -> Bool[Array, " capacity"]:
     return kernels.valid(offsets_of(self), capacity(self))
 
 
-def aligned_values(r: Ragged, other: Ragged, checks: Checks) -> PyTree[Array]:
-    """The values of `other`, which must have the rows of `r`, at the capacity of `r`."""
+def aligned_values(
+    r: Ragged, other: Ragged, checks: Checks, problem: str = _OPERANDS
+) -> PyTree[Array]:
+    """The values of `other`, which must have the rows of `r`, at the capacity of `r`.
+
+    `problem` is the error message, in which `{difference}` stands for how the rows differ.
+    """
     ours, theirs = original(offsets_of(r)), original(offsets_of(other))
     if ours is not theirs:
-        advice = "\nFor one value a row, pass an array. To reuse the rows, use r.with_values."
         if num_rows(other) != num_rows(r):
             raise ValueError(
-                f"The operands must have the same offsets, but one has {num_rows(r)} rows and "
-                f"another has {num_rows(other)}.{advice}"
+                problem.format(difference=f"one has {num_rows(r)} rows and another has {num_rows(other)}")
             )
         # XLA merges repeated checks of the same two arrays.
         xp, ours, theirs = numpy_if_concrete(ours, theirs)
         checks.fail_if(
             ours[1:] != theirs[1:],
             ValueError,
-            "The operands must have the same offsets, but row {index} has length {ours} in one "
-            "and {theirs} in another." + advice,
+            problem.format(difference="row {index} has length {ours} in one and {theirs} in another"),
             ours=xp.diff(ours),
             theirs=xp.diff(theirs),
         )

@@ -79,6 +79,18 @@ def check_fits(total: Any, capacity: int, checks: Checks) -> None:
     )
 
 
+def check_longest(offsets: AnyOffsets, max_length: int, checks: Checks) -> None:
+    xp, offsets = numpy_if_concrete(offsets)
+    checks.fail_if(
+        (longest := xp.max(xp.diff(offsets), initial=0)) > max_length,
+        ValueError,
+        "The longest row has {longest} elements, but max_length is {max_length}.\n"
+        "Pass max_length={longest} or more.",
+        longest=longest,
+        max_length=max_length,
+    )
+
+
 def check_count(total: Any, size: int, exact: bool, claim: str, checks: Checks) -> None:
     """Compares the total with the number of values. `claim` says where the total came from."""
     problem = claim + " {total}, but there are {size} values.\n"

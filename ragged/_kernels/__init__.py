@@ -37,6 +37,7 @@ from .portable.gather_sum import Indices, Table
 from .portable.reduce import identity
 from .portable.tiles import num_tiles
 from .primitives import linear_stop_gradient
+from .rules.attention import attention
 from .rules.by_id import sum_by_id, take_by_id
 from .rules.check import runtime_check
 from .rules.gather_sum import HALVES, gather_sum, index_range
@@ -62,6 +63,7 @@ __all__ = [
     "SlotTree",
     "Slots",
     "Table",
+    "attention",
     "backend",
     "broadcast",
     "cast",

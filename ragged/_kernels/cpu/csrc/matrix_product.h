@@ -40,10 +40,66 @@ RAGGED_INLINE Vec<T> load_in_stream(const T* from, int64_t lanes) {
   return load(from, lanes);
 }
 
-// Works on kVectors vectors of columns at a time.
+// kVectors vectors of the columns of B and of C. Those of B are aligned, and whole even where C has
+// fewer `columns`.
+template <class T, int kBytes, int kVectors>
+struct Strip {
+  typedef T V __attribute__((vector_size(kBytes)));
+  static constexpr int64_t W = kBytes / sizeof(T), kColumns = kVectors * W;
+  const T* b;
+  T* c;
+  int64_t b_stride, c_stride, depth, columns;
+  bool add;  // Whether to add to what C holds.
+
+  RAGGED_INLINE void multiply(Matrix<T> a, int64_t m) const {
+    int64_t i = 0;
+    auto blocks = [&](auto rows) RAGGED_INLINE_LAMBDA {
+      for (; i + rows <= m; i += rows) block<rows>(a.from(i, 0), c + i * c_stride);
+    };
+    blocks(std::integral_constant<int, 6>{});
+    blocks(std::integral_constant<int, 4>{});
+    blocks(std::integral_constant<int, 2>{});
+    blocks(std::integral_constant<int, 1>{});
+  }
+
+  template <int kRows>
+  RAGGED_INLINE void block(Matrix<T> a, T* to) const {
+    V sums[kRows][kVectors] = {};
+    for (int64_t k = 0; k < depth; ++k) {
+      const V* row = reinterpret_cast<const V*>(b + k * b_stride);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
+        const T factor = *a.from(i, k).data;
+#pragma GCC unroll 4
+        for (int j = 0; j < kVectors; ++j) sums[i][j] += factor * row[j];
+      }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j)
+        write(sums[i][j], to + i * c_stride + j * W, columns - j * W, add);
+    }
+  }
+
+  static RAGGED_INLINE void write(const V& sum, T* to, int64_t count, bool add) {
+    V value = sum, before;
+    if (count >= W) {
+      if (add) std::memcpy(&before, to, kBytes), value += before;
+      std::memcpy(to, &value, kBytes);
+    } else if constexpr (kColumns == kLanes<T>) {
+      store_fixed(to, add ? value + load(to, count) : value, count);
+    } else {
+      T lanes[W];
+      std::memcpy(lanes, &value, kBytes);
+      for (int64_t j = 0; j < count; ++j) to[j] = add ? to[j] + lanes[j] : lanes[j];
+    }
+  }
+};
+
+// A copy of one strip of B.
 template <class T, int kBytes, int kVectors>
 struct Panel {
-  typedef T V __attribute__((vector_size(kBytes)));
   static constexpr int64_t W = kBytes / sizeof(T), kColumns = kVectors * W;
   alignas(64) T values[kDepth * kColumns];
 
@@ -68,58 +124,14 @@ struct Panel {
     }
   }
 
-  template <int kRows>
-  RAGGED_INLINE void block(Matrix<T> a, int64_t depth, int64_t columns, T* c, int64_t stride,
-                           bool add) const {
-    V sums[kRows][kVectors] = {};
-    for (int64_t k = 0; k < depth; ++k) {
-      const V* b = reinterpret_cast<const V*>(values + k * kColumns);
-#pragma GCC unroll 8
-      for (int i = 0; i < kRows; ++i) {
-        const T factor = *a.from(i, k).data;
-#pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) sums[i][j] += factor * b[j];
-      }
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j)
-        write(sums[i][j], c + i * stride + j * W, columns - j * W, add);
-    }
-  }
-
-  static RAGGED_INLINE void write(const V& sum, T* to, int64_t count, bool add) {
-    V value = sum, before;
-    if (count >= W) {
-      if (add) std::memcpy(&before, to, kBytes), value += before;
-      std::memcpy(to, &value, kBytes);
-    } else if constexpr (kColumns == kLanes<T>) {
-      store_fixed(to, add ? value + load(to, count) : value, count);
-    } else {
-      T lanes[W];
-      std::memcpy(lanes, &value, kBytes);
-      for (int64_t j = 0; j < count; ++j) to[j] = add ? to[j] + lanes[j] : lanes[j];
-    }
-  }
-
   static RAGGED_INLINE void multiply(const Product<T>& p) {
     Panel panel;
     for (int64_t k = 0; k < p.k; k += kDepth) {
       for (int64_t j = 0; j < p.n; j += kColumns) {
         const int64_t depth = std::min(kDepth, p.k - k), columns = std::min(kColumns, p.n - j);
         panel.fill(p.b.from(k, j), depth, columns);
-        int64_t i = 0;
-        auto blocks = [&](auto rows) RAGGED_INLINE_LAMBDA {
-          for (; i + rows <= p.m; i += rows) {
-            panel.template block<rows>(p.a.from(i, k), depth, columns, p.c + i * p.n + j, p.n,
-                                       k > 0);
-          }
-        };
-        blocks(std::integral_constant<int, 6>{});
-        blocks(std::integral_constant<int, 4>{});
-        blocks(std::integral_constant<int, 2>{});
-        blocks(std::integral_constant<int, 1>{});
+        Strip<T, kBytes, kVectors>{panel.values, p.c + j, kColumns, p.n, depth, columns, k > 0}
+            .multiply(p.a.from(0, k), p.m);
       }
     }
   }
@@ -189,6 +201,37 @@ __attribute__((noinline)) void multiply(const Product<T>& p) {
   }
 #endif
   Panel<T, kVectorBytes, 2>::multiply(p);
+}
+
+template <class T, int kBytes, int kVectors>
+RAGGED_INLINE void multiply_strips(const Product<T>& p, bool add, int64_t& j) {
+  using Columns = Strip<T, kBytes, kVectors>;
+  for (; j + Columns::kColumns <= p.n; j += Columns::kColumns) {
+    Columns{p.b.data + j, p.c + j, p.n, p.n, p.k, Columns::kColumns, add}.multiply(p.a, p.m);
+  }
+}
+
+#ifdef __AVX2__
+template <class T>
+__attribute__((noinline, target("avx512f"))) void multiply_lines_with_avx512(Product<T> p,
+                                                                             bool add) {
+  int64_t j = 0;
+  multiply_strips<T, 64, 4>(p, add, j);
+  multiply_strips<T, 64, 3>(p, add, j);
+  multiply_strips<T, 64, 2>(p, add, j);
+  multiply_strips<T, 64, 1>(p, add, j);
+}
+#endif
+
+// C = A B, or C += A B, where each row of B is `n` scalars that fill whole cache lines. That needs
+// no panel.
+template <class T>
+__attribute__((noinline)) void multiply_lines(Product<T> p, bool add) {
+#ifdef __AVX2__
+  if (__builtin_cpu_supports("avx512f")) return multiply_lines_with_avx512(p, add);
+#endif
+  int64_t j = 0;
+  multiply_strips<T, kVectorBytes, 2>(p, add, j);
 }
 
 }  // namespace ragged

@@ -141,6 +141,27 @@ RAGGED_INLINE V shift_lanes(V v, V fill, std::integer_sequence<int, I...>) {
   return shuffle<(I - kDistance >= 0 && I - kDistance < n ? I - kDistance : n + I)...>(v, fill);
 }
 
+template <int kDistance, class V, int... I>
+RAGGED_INLINE void swap_corners(V& a, V& b, std::integer_sequence<int, I...>) {
+  constexpr int n = sizeof...(I);
+  const V upper = shuffle<(I & kDistance ? n + I - kDistance : I)...>(a, b);
+  b = shuffle<(I & kDistance ? n + I : I + kDistance)...>(a, b);
+  a = upper;
+}
+
+// Transposes a square of kLanes vectors.
+template <int kDistance = 1, class V>
+RAGGED_INLINE void transpose_lanes(V* rows) {
+  if constexpr (kDistance < kLanes<Scalar<V>>) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes<Scalar<V>>; ++i) {
+      if (i & kDistance)
+        swap_corners<kDistance>(rows[i - kDistance], rows[i], EachLane<Scalar<V>>{});
+    }
+    transpose_lanes<2 * kDistance>(rows);
+  }
+}
+
 // Every lane of the result combines all lanes of v.
 template <class Op, int kDistance = 1, class V>
 RAGGED_INLINE V fold_lanes(V v) {

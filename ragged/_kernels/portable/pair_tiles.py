@@ -1,0 +1,164 @@
+"""Visiting the pairs of a query and a key in each row, a few tiles at a time.
+
+One side is cut into tiles, which never span two rows. Each tile then meets the part of the other
+side that it sees, one tile per step. Tiles that need a similar number of steps go side by side. So
+the work follows the number of pairs, the memory follows the number of elements, and no sum is
+scattered.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int32, PyTree
+
+from ..arrays import Offsets, Operand, ceil_div, masked, running_totals, take, wide_dtype
+from .reduce import row_ids
+from .tiles import num_tiles
+
+Heads = Float[Operand, "_ _ _"]  # Slots, heads and depth.
+
+_NARROWEST, _WIDEST = 8, 128
+# A step holds at most this many scores.
+_SCORES = 2**19
+
+
+class Side(NamedTuple):
+    """The queries or the keys. With the ends of the rows lined up, an element sees the other side
+    from `before` places before its own to `after` places after it.
+    """
+
+    offsets: Offsets
+    arrays: Sequence[Heads]
+    before: int
+    after: int
+
+
+class _Tiles(NamedTuple):
+    """For each tile: its slots, the slots that it sees, and the one that its first lines up with."""
+
+    first: Int32[Array, " tiles"]
+    size: Int32[Array, " tiles"]
+    first_seen: Int32[Array, " tiles"]
+    num_seen: Int32[Array, " tiles"]
+    opposite: Int32[Array, " tiles"]
+
+
+def _width(side: Side) -> int:
+    """About the mean length. Wider tiles are quicker, but each row leaves part of one unused."""
+    capacity = len(side.arrays[0])
+    mean = max(1, capacity // (len(side.offsets) - 1))
+    return min(max(1 << (mean.bit_length() - 1), _NARROWEST), _WIDEST, capacity)
+
+
+def _cut(own: Side, other: Side, width: int, count: int) -> _Tiles:
+    """The tiles, those that see the most first."""
+    bounds, other_bounds = (jnp.clip(x.offsets, 0, len(x.arrays[0])) for x in (own, other))
+    firsts = running_totals(ceil_div(jnp.diff(bounds), width))
+    rows = row_ids(firsts, count)
+    first = take(bounds, rows) + width * (jnp.arange(count, dtype="int32") - take(firsts, rows))
+    left = take(bounds, rows + 1) - first
+    size = jnp.clip(left, 0, width)
+    start, end = take(other_bounds, rows), take(other_bounds, rows + 1)
+    # Written so that a window of 2**31 - 1 does not overflow.
+    opposite = end - left
+    first_seen = jnp.maximum(jnp.maximum(opposite, own.before) - own.before, start)
+    end_seen = opposite + size + jnp.minimum(own.after, left - size)
+    num_seen = masked(size > 0, jnp.clip(end_seen, first_seen, end) - first_seen)
+    order = jnp.argsort(-num_seen)
+    return _Tiles(*(take(x, order) for x in (first, size, first_seen, num_seen, opposite)))
+
+
+def _read(x: Heads, first: Array, size: Array, width: int, heads: int) -> Float[Array, "_ _ _ _"]:
+    """[tiles, heads, width * group, depth], with zeros in the spare places."""
+    places = jnp.arange(width, dtype="int32")[None]
+    tiles = masked(places < size[:, None], take(x, first[:, None] + places))
+    group, depth = x.shape[1] // heads, x.shape[2]
+    tiles = tiles.reshape(len(first), width, heads, group, depth).swapaxes(1, 2)
+    return tiles.reshape(len(first), heads, width * group, depth).astype(wide_dtype(x.dtype))
+
+
+def _write(out: Array, tiles: Array, first: Array, size: Array, width: int) -> Array:
+    """The inverse of `_read`."""
+    places = jnp.arange(width, dtype="int32")[None]
+    slots = masked(places < size[:, None], first[:, None] + places, len(out))
+    count, heads, _, depth = tiles.shape
+    tiles = tiles.reshape(count, heads, width, out.shape[1] // heads, depth).swapaxes(1, 2)
+    return out.at[slots].set(tiles.reshape(count, width, *out.shape[1:]), mode="drop")
+
+
+def fold_pairs(
+    own: Side,
+    other: Side,
+    like: Sequence[jax.ShapeDtypeStruct],
+    start: Callable[[list[Array]], PyTree[Array]],
+    step: Callable[[Any, list[Array], list[Array], Array], PyTree[Array]],
+    finish: Callable[[Any], Sequence[Array]],
+) -> list[Array]:
+    """Results of the types `like`, for each slot of `own`. Each is 0 in the padding.
+
+    The functions work on matrices: one tile of each array, for one head of the keys. The heads of
+    the queries that share it count as more queries. `start(zeros)` gives the first state, from zeros
+    like a tile's results. `step(state, own, other, sees)` gives the next, and `finish(state)` the
+    results, which must be 0 for an element that saw nothing.
+    """
+    outs = [jnp.zeros(x.shape, x.dtype) for x in like]
+    (capacity, own_heads), (other_capacity, other_heads) = (
+        x.arrays[0].shape[:2] for x in (own, other)
+    )
+    if 0 in (len(own.offsets) - 1, capacity, other_capacity, own_heads, other_heads):
+        return outs
+    width, other_width, heads = _width(own), _width(other), min(own_heads, other_heads)
+    count = num_tiles(len(own.offsets) - 1, capacity, width)
+    # All tiles that go side by side take as many steps as the first, so they are a small share.
+    scores = max(own_heads, other_heads) * width * other_width
+    budget = min(_SCORES, sum(x.size for x in (*own.arrays[:1], *other.arrays[:1])) // 4)
+    at_once = max(1, min(budget // scores, count // 8))
+    groups = ceil_div(count, at_once)
+    tiles = _cut(own, other, width, groups * at_once)
+
+    # The place in its tile of each row of a matrix, on either side.
+    mine = (jnp.arange(width * own_heads // heads, dtype="int32") // (own_heads // heads))[:, None]
+    theirs = jnp.arange(other_width * other_heads // heads, dtype="int32") // (other_heads // heads)
+
+    def sees(size: Array, other_size: Array, shift: Array) -> Array:
+        distance = shift + theirs[None] - mine
+        real = (mine < size) & (theirs[None] < other_size)
+        return real & (distance >= -own.before) & (distance <= own.after)
+
+    def on_group(outs: list[Array], group: _Tiles) -> tuple[list[Array], None]:
+        def read(arrays: Sequence[Heads]) -> list[Array]:
+            return [_read(x, group.first, group.size, width, heads) for x in arrays]
+
+        own_tiles = read(own.arrays)
+
+        def meet(i: Array, state: Any) -> Any:
+            first, size = group.first_seen + i * other_width, group.num_seen - i * other_width
+            other_tiles = [_read(x, first, size, other_width, heads) for x in other.arrays]
+            mask = jax.vmap(sees)(group.size, size, first - group.opposite)
+            return jax.vmap(jax.vmap(step, (0, 0, 0, None)))(state, own_tiles, other_tiles, mask)
+
+        zeros = [jnp.zeros_like(x) for x in read(outs)]
+        steps = ceil_div(group.num_seen[0], other_width)
+        state = lax.fori_loop(jnp.int32(0), steps, meet, jax.vmap(jax.vmap(start))(zeros))
+        found = zip(outs, jax.vmap(jax.vmap(finish))(state), strict=True)
+        return [_write(out, x, group.first, group.size, width) for out, x in found], None
+
+    return lax.scan(on_group, outs, _Tiles(*(x.reshape(groups, at_once) for x in tiles)))[0]
+
+
+class Total(NamedTuple):
+    """A running sum that keeps its own rounding error, and so does not drift (Kahan's method)."""
+
+    value: Array
+    error: Array
+
+    def plus(self, term: Array) -> "Total":
+        term = term - self.error
+        value = self.value + term
+        return Total(value, masked(jnp.isfinite(value), (value - self.value) - term))
+
+    def times(self, factor: Array) -> "Total":
+        return Total(self.value * factor, self.error * factor)
