@@ -106,6 +106,11 @@ class HeadsIn {
     T* to = block.row(0);
     for (int64_t i = 0; i < rows; ++i, to += width) {
       const S* from = static_cast<const S*>(start) + first + i * stride;
+      // One head's slots lie too far apart for the CPU's own prefetching.
+      const uintptr_t ahead = reinterpret_cast<uintptr_t>(from) + 12 * stride * sizeof(S);
+      for (size_t b = 0; b < depth * sizeof(S); b += 64) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + b));
+      }
       int64_t j = 0;
       for (; j + W <= depth; j += W) store(to + j, factor * ragged::read<T>(from + j));
       if (j < depth) store(to + j, factor * ragged::read<T>(from + j, depth - j)), j += W;
