@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from .._core import layout
 from .._core.arguments import as_per_row, as_size, as_values, field_name
@@ -17,6 +17,7 @@ from .._core.base import ArrayOrRecord, Ragged, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.compile_once import compile_once
 from .._core.fields import values_of
+from .._core.keys import row_keys, taking_key_last
 from .._core.mirror import mirrored
 from .._core.offsets import check_longest
 from .._core.user_function import (
@@ -84,12 +85,13 @@ def _mask_problem(f: Callable[..., Any]) -> str | None:
 
 
 def _prepare(
-    name: str, r: Ragged, f: Callable[..., Any], args: tuple[Any, ...], checks: Checks
+    name: str, r: Ragged, f: Callable[..., Any], args: tuple[Any, ...], key: Any, checks: Checks
 ) -> tuple[RowData, Callable[[RowData, Array], PyTree[Array]]]:
     """The arrays among the arguments, and `f` as a function of one row's share of them."""
     require_function(f, name)
+    args = args if key is None else (*args, row_keys(r, key))
     per_slot, per_row, rebuild = sort_arguments(r, args, checks)
-    mirror = mirrored(f)
+    mirror = mirrored(f if key is None else taking_key_last(f))
 
     def call(row: RowData, mask: Bool[Array, " width"]) -> PyTree[Array]:
         values, others = row.per_slot
@@ -144,6 +146,7 @@ def map_rows(
     plan: BucketPlan | None = None,
     max_length: int | None = None,
     fill: Any = None,
+    key: PRNGKeyArray | None = None,
 ) -> _Result:
     """Call `f(row, mask, *args)` on each row, and stack the results in row order.
 
@@ -157,13 +160,15 @@ def map_rows(
         plan: The widths to pad to, from `ragged.plan_buckets`.
         max_length: A bound on the lengths. One compilation then serves any lengths within it.
         fill: The result for an empty row, on which `f` then does not run.
+        key: A random key. `f` then also gets `key=`, which is `jax.random.fold_in(key, i)` in
+            row `i`.
 
     >>> r = Ragged.from_rows([[1, 5, 2], [], [4]])
     >>> r.map_rows(lambda row, mask: row.max() - row.min(), fill=-1).tolist()
     [4, -1, 0]
     """
     offsets, checks = offsets_of(self), Checks()
-    data, call = _prepare("map_rows", self, f, args, checks)
+    data, call = _prepare("map_rows", self, f, args, key, checks)
     same = _OneType("For one result an element, use transform_rows.")
 
     def on_row(row: RowData, mask: Bool[Array, " width"]) -> RowData:
@@ -183,6 +188,7 @@ def transform_rows(
     *args: Any,
     plan: BucketPlan | None = None,
     max_length: int | None = None,
+    key: PRNGKeyArray | None = None,
 ) -> Ragged:
     """As `map_rows`, where `f` returns `[width, ...]` and the result has the same rows.
 
@@ -193,7 +199,7 @@ def transform_rows(
     [[0, 4, 1], [], [0]]
     """
     offsets, checks = offsets_of(self), Checks()
-    data, call = _prepare("transform_rows", self, f, args, checks)
+    data, call = _prepare("transform_rows", self, f, args, key, checks)
     same = _OneType("Only the first axis of each result may have the size of the width.")
 
     def on_row(row: RowData, mask: Bool[Array, " width"]) -> RowData:

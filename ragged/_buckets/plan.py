@@ -192,16 +192,25 @@ def check_size(plan: BucketPlan) -> None:
     as_size(_num_slots(plan), "The number of slots in the plan")
 
 
-def check_plan(plan: Any, offsets: Offsets, checks: Checks) -> None:
-    """Fails unless each row has a place."""
+def require_plan(plan: Any) -> None:
     if not isinstance(plan, BucketPlan):
         raise TypeError(
             f"plan must be a BucketPlan, but it has type {type(plan).__name__}.\n"
             "Make one with ragged.plan_buckets(r.lengths)."
         )
     check_size(plan)
+
+
+def places_from(plan: BucketPlan) -> _Vector:
+    """How many places each bucket and all wider ones have together. It ends with 0."""
+    return np.cumsum([0, *plan.counts[::-1]], dtype=np.int32)[::-1]
+
+
+def check_plan(plan: Any, offsets: Offsets, checks: Checks) -> None:
+    """Fails unless each row has a place."""
+    require_plan(plan)
     xp, bounds = numpy_if_concrete(offsets)
-    lengths, places = xp.diff(bounds), np.cumsum([0, *plan.counts[::-1]], dtype=np.int32)[::-1]
+    lengths, places = xp.diff(bounds), places_from(plan)
     advice = "Pass these lengths to plan_buckets too, or give it more slack."
     if len(lengths) > places[0]:
         raise ValueError(

@@ -119,14 +119,18 @@ def aligned_values(
     if ours is not theirs:
         if num_rows(other) != num_rows(r):
             raise ValueError(
-                problem.format(difference=f"one has {num_rows(r)} rows and another has {num_rows(other)}")
+                problem.format(
+                    difference=f"one has {num_rows(r)} rows and another has {num_rows(other)}"
+                )
             )
         # XLA merges repeated checks of the same two arrays.
         xp, ours, theirs = numpy_if_concrete(ours, theirs)
         checks.fail_if(
             ours[1:] != theirs[1:],
             ValueError,
-            problem.format(difference="row {index} has length {ours} in one and {theirs} in another"),
+            problem.format(
+                difference="row {index} has length {ours} in one and {theirs} in another"
+            ),
             ours=xp.diff(ours),
             theirs=xp.diff(theirs),
         )

@@ -7,29 +7,33 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, Int32
 
+from .._core.arguments import as_values
 from .._core.base import NO_ROW, Ragged, build
+from .._core.fields import num_slots
 from .._io.lists import concrete_fields
-from .._kernels import is_key
+from .._kernels import is_key, is_traced
 
 
 class Form(NamedTuple):
-    """What a `Ragged` is, apart from its rows."""
+    """What a `Ragged` is, apart from its rows. For plain arrays, `cls` is None."""
 
-    cls: type[Ragged]
+    cls: type[Ragged] | None
     structure: Any
     dtypes: list[Any]
     features: list[tuple[int, ...]]
 
     def describe(self) -> str:
         pairs = zip(self.dtypes, self.features, strict=True)
-        return str(self.structure.unflatten(f"{dtype}{list(shape)}" for dtype, shape in pairs))
+        types = self.structure.unflatten(f"{dtype}{list(shape)}" for dtype, shape in pairs)
+        return str(types) if self.cls else f"a plain array of {types}"
 
-    def build(self, fields: list[Array], offsets: Array) -> Ragged:
+    def build(self, fields: list[Array], offsets: Array) -> Any:
         leaves = (
             jax.random.wrap_key_data(x, dtype=dtype) if is_key(dtype) else x
             for x, dtype in zip(fields, self.dtypes, strict=True)
         )
-        return build(self.cls, self.structure.unflatten(leaves), offsets)
+        values = self.structure.unflatten(leaves)
+        return values if self.cls is None else build(self.cls, values, offsets)
 
 
 class HostRows(NamedTuple):
@@ -46,13 +50,28 @@ class Packed(NamedTuple):
     ids: Int32[np.ndarray, " rows"]
 
 
-def read(r: Ragged, what: str) -> tuple[Form, HostRows]:
-    values, offsets = concrete_fields(r, what)
+def _to_host(cls: type[Ragged] | None, values: Any, offsets: np.ndarray) -> tuple[Form, HostRows]:
     leaves, structure = jax.tree.flatten(values)
-    form = Form(type(r), structure, [x.dtype for x in leaves], [x.shape[1:] for x in leaves])
+    form = Form(cls, structure, [x.dtype for x in leaves], [x.shape[1:] for x in leaves])
     bits = (jax.random.key_data(x) if is_key(x.dtype) else x for x in leaves)
     fields = [np.asarray(x)[: offsets[-1]] for x in bits]
     return form, HostRows(fields, np.diff(offsets).astype(np.int64), np.arange(len(offsets) - 1))
+
+
+def read(r: Ragged, what: str) -> tuple[Form, HostRows]:
+    return _to_host(type(r), *concrete_fields(r, what))
+
+
+def read_array(x: Any, name: str) -> tuple[Form, HostRows]:
+    """An array with one entry per row, or a record of such, as rows of one element each."""
+    values = as_values(x, name)
+    if is_traced(*jax.tree.leaves(values)):
+        raise TypeError(
+            f"batches needs concrete values, but {name} is traced. Call it outside jit."
+        )
+    # A generator may fill the same buffer again while these rows are still waiting.
+    values = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, values)
+    return _to_host(None, values, np.arange(num_slots(values) + 1))
 
 
 def numbered_from(first: int, rows: HostRows) -> HostRows:

@@ -96,9 +96,10 @@ def _attend(
     q, k, v = (kernels.cast(b, x, working) for b, x in zip(bounds, arrays, strict=True))
     if factor is not None:
         q = kernels.masked(kernels.valid(offsets, len(q)), q) * factor.astype(working)
-    with_heads = (x if x.ndim == 3 else x[:, None] for x in (q, k, v))
-    out = kernels.attention(offsets, key_offsets, *with_heads, window, scale).astype(dtype)
-    return out if q.ndim == 3 else out[:, 0]
+    if not (has_heads := q.ndim == 3):
+        q, k, v = q[:, None], k[:, None], v[:, None]
+    out = kernels.attention(offsets, key_offsets, q, k, v, window, scale).astype(dtype)
+    return out if has_heads else out[:, 0]
 
 
 def attention(

@@ -4,18 +4,88 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from .._core import layout
-from .._core.arguments import as_size, on_device
-from .._core.base import Ragged, build, require_alike
+from .._core.arguments import as_array, as_numbers, as_size, for_each_field, on_device
+from .._core.base import Ragged, build, is_ragged, require_alike
 from .._core.checks import numpy_if_concrete
-from .._core.fields import copy_runs, values_of
-from .._core.join import concatenate
+from .._core.convert import convert
+from .._core.fields import copy_runs, fields_of, record_like, values_of
+from .._core.join import common_dtype, concatenate
 from .._core.offsets import to_offsets
+from .._kernels import AnyArray
 
 
-def concat(parts: Iterable[Ragged], axis: int = 0) -> Ragged:
+def _as_axis(axis: Any, r: Ragged) -> int:
+    for choice in (0, 1):
+        if axis == choice or all(axis == choice - 1 - x.ndim for x in fields_of(r)):
+            return choice
+    raise ValueError(
+        f"concat takes axis=0 (append rows) or axis=1 (join row by row), but got {axis!r}. "
+        "A negative axis counts from the last feature axis.\n"
+        "To join features, use a.map(lambda x, y: jnp.concatenate([x, y]), b)."
+    )
+
+
+def _as_block(part: Any, field: Any, rows: int, name: str) -> AnyArray:
+    """A scalar or an array as `[rows, k, *features]`, for joining with this field."""
+    if type(part) in (bool, int, float, complex):  # It has no dtype of its own.
+        dtype = common_dtype([field, type(part)], "concat")
+        advice = "Pass another number, or first convert the rows with .astype."
+        part = convert(as_numbers(part, name), dtype, name, advice, exact=True)
+    x, features = as_array(part, name), field.shape[1:]
+    if x.ndim == 0:
+        return (np if isinstance(x, np.ndarray) else jnp).broadcast_to(x, (rows, 1, *features))
+    if x.ndim != 2 + len(features) or len(x) != rows or x.shape[2:] != features:
+        needed = ", ".join(map(str, [rows, "k", *features]))
+        raise ValueError(
+            f"{name} has shape {x.shape}, but an array that adds k elements to each row needs "
+            f"the shape ({needed}).\nFor one element per row, pass x[:, None]. For one element "
+            "that all rows share, pass jnp.broadcast_to(x, (len(r), 1, *x.shape))."
+        )
+    return x
+
+
+def _as_rows(part: Any, like: Ragged, name: str) -> Ragged:
+    """A scalar, an array or a record of those, as rows of one length."""
+    rows = len(like)
+    pairs = zip(for_each_field(part, values_of(like), name), fields_of(like), strict=True)
+    blocks = [_as_block(x, field, rows, name) for x, field in pairs]
+    width, *rest = widths = sorted({x.shape[1] for x in blocks})
+    if rest:
+        raise ValueError(
+            f"The fields of {name} add different numbers of elements to each row: {widths}.\n"
+            "Give them the same second axis. A scalar adds one element."
+        )
+    size = as_size(rows * width, f"The size of {name}")
+    values = record_like(like, (on_device(x.reshape(size, *x.shape[2:])) for x in blocks))
+    return build(type(like), values, on_device(width * np.arange(rows + 1, dtype=np.int32)))
+
+
+def _as_parts(given: Any, axis: Any) -> tuple[list[Ragged], int]:
+    parts = [] if is_ragged(given) else list(given)
+    if (like := next(filter(is_ragged, parts), None)) is None:
+        return require_alike(parts or given, "concat"), axis  # It raises, and says why.
+    axis, rows = _as_axis(axis, like), []
+    for i, part in enumerate(parts):
+        name = f"Item {i} given to concat"
+        if axis == 0 and not is_ragged(part):
+            raise TypeError(
+                f"{name} must be a Ragged on axis 0, but it has type {type(part).__name__}.\n"
+                "To add it to each row, pass axis=1. To append rows, use Ragged.from_rows first."
+            )
+        rows.append(part if is_ragged(part) else _as_rows(part, like, name))
+    return require_alike(rows, "concat"), axis
+
+
+def concat(parts: Iterable[Any], axis: int = 0) -> Ragged:
     """Append rows (`axis=0`), or join the parts row by row (`axis=1`). Capacities add.
+
+    On axis 1, a part may also be a scalar, which adds one element to each row, or an array
+    `[num_rows, k, *features]`, which adds `k`. Beside records, it may be a record of those. A
+    negative axis counts from the last feature axis.
 
     Dtypes are promoted as in `jnp.concatenate`, but an integer that would wrap or round raises.
 
@@ -24,13 +94,10 @@ def concat(parts: Iterable[Ragged], axis: int = 0) -> Ragged:
     [[1, 2], [], [3], [4]]
     >>> ragged.concat([a, b], axis=1).to_list()
     [[1, 2, 3], [4]]
+    >>> ragged.concat([101, a, 102], axis=1).to_list()
+    [[101, 1, 2, 102], [101, 102]]
     """
-    parts = require_alike(parts, "concat")
-    if axis not in (0, 1):
-        raise ValueError(
-            f"concat takes axis=0 (append rows) or axis=1 (join row by row), but got {axis!r}.\n"
-            "To join features, use a.map(lambda x, y: jnp.concatenate([x, y]), b)."
-        )
+    parts, axis = _as_parts(parts, axis)
     counts = [layout.num_rows(r) for r in parts]
     if axis == 1 and len(set(counts)) > 1:
         raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core import records
 from .._core.arguments import as_integers, as_numbers
-from .._core.base import INT32_MAX, ArrayOrRecord, Ragged, is_ragged, offsets_of, same_rows
+from .._core.base import INT32_MAX, NO_ROW, ArrayOrRecord, Ragged, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.fields import cut_at, map_fields, plain_values
 from .._core.positions import empty_as_integers
@@ -149,6 +149,11 @@ def _by_rows(r: Ragged, rows: Any) -> Ragged:
     rows = as_numbers(rows, "rows")
     if rows.dtype != bool:
         _require_concrete("r[rows]", "r.take_rows(rows, capacity=...)", r.offsets, rows)
+        if (filler := select.is_filler(rows)) is not None and filler.any():
+            raise IndexError(
+                f"Row {NO_ROW} is out of range. It is ragged.NO_ROW, the index of a filler row.\n"
+                "To get an empty row for each filler, use r.take_rows(rows)."
+            )
     elif not is_traced(rows):  # take_rows refuses a traced mask, and says what to use instead.
         _require_concrete("r[mask]", "r.take_rows(mask, capacity=...)", r.offsets)
     return select.take_rows(r, rows)

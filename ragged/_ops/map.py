@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from .. import _kernels as kernels
 from .._core import layout
@@ -20,6 +20,7 @@ from .._core.arguments import (
 from .._core.base import Ragged, build, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.fields import num_slots, values_of
+from .._core.keys import element_keys, taking_key_last
 from .._core.mirror import mirrored
 from .._core.offsets import check_fits, checked_offsets
 from .._core.user_function import as_result, require_function, sort_arguments
@@ -76,12 +77,15 @@ def _needs_wide_gradient(x: AnyArray) -> bool:
     return is_small and kernels.wide_dtype(x.dtype) != x.dtype
 
 
-def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
+def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | None = None) -> Ragged:
     """Call `f(element, *args)` on each element. It returns an array or a record.
 
     Each of `args` is a `Ragged` with the same rows (one value an element), or a pytree of
     `[num_rows, ...]` arrays (one value a row). `f` need not be defined on the padding. A large
     value per row, such as a matrix, is not copied for each element.
+
+    With a random `key`, `f` also gets `key=`, as Equinox layers expect. Each element has a key of
+    its own, made from its row and its position, so other rows and the capacity do not change it.
 
     >>> r = Ragged.from_rows([[1, 2], [], [3]])
     >>> r.map(lambda x, scale: scale * x, jnp.array([10, 20, 30])).to_list()
@@ -89,6 +93,8 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any) -> Ragged:
     """
     offsets, checks = offsets_of(self), Checks()
     require_function(f, "map")
+    if key is not None:
+        f, args = taking_key_last(f), (*args, element_keys(self, key))
     f = mirrored(f)
     per_slot, per_row, rebuild = sort_arguments(self, args, checks)
     capacity, narrow = layout.capacity(self), {}

@@ -1,7 +1,7 @@
 """To and from rectangular arrays."""
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -102,30 +102,42 @@ def from_padded(
     return checks.guard(build(cls, values, offsets))
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.partial(jax.jit, static_argnums=(3, 4))
 def _pad(
-    offsets: Offsets, fields: list[Array], fills: list[Array], width: int
+    offsets: Offsets, fields: list[Array], fills: list[Array], width: int, in_front: bool
 ) -> tuple[list[Array], Bool[Array, "rows width"]]:
     offsets = jax.lax.optimization_barrier(offsets)
-    positions = jnp.arange(width, dtype=jnp.int32)[None]
-    mask = positions < jnp.diff(offsets)[:, None]
+    positions, lengths = jnp.arange(width, dtype=jnp.int32)[None], jnp.diff(offsets)[:, None]
+    if in_front:
+        positions -= jnp.maximum(width - lengths, 0)
+    mask = positions >= 0 if in_front else positions < lengths
     slots = offsets[:-1, None] + positions
     pairs = zip(fields, fills, strict=True)
     return [kernels.masked(mask, kernels.take(x, slots), fill) for x, fill in pairs], mask
 
 
 def to_padded(
-    self: Ragged, width: int | None = None, *, fill: Any = 0, truncate: bool = False
+    self: Ragged,
+    width: int | None = None,
+    *,
+    fill: Any = 0,
+    truncate: bool = False,
+    side: Literal["left", "right"] = "right",
 ) -> tuple[ArrayOrRecord, Bool[Array, "rows width"]]:
     """Returns `(padded, mask)`: the rows as `[rows, width, *features]`, and where they are.
 
     `width` is static, and defaults to the longest row if the offsets are concrete. A longer
-    row raises, unless `truncate` is set.
+    row raises, unless `truncate` is set, which keeps its first elements. `side` is where the `fill`
+    goes: `"left"` puts it in front, as a decoder needs.
 
     >>> padded, mask = Ragged.from_rows([[1, 2], [], [3]]).to_padded(fill=-1)
     >>> padded.tolist()
     [[1, 2], [-1, -1], [3, -1]]
+    >>> Ragged.from_rows([[1, 2], [3]]).to_padded(side="left")[0].tolist()
+    [[1, 2], [0, 3]]
     """
+    if not isinstance(side, str) or side not in ("left", "right"):
+        raise ValueError(f"side must be 'left' or 'right', in lower case, but it is {side!r}.")
     xp, offsets = numpy_if_concrete(offsets_of(self))
     longest, checks = xp.max(xp.diff(offsets), initial=0), Checks()
     if width is None and kernels.is_traced(offsets):
@@ -144,5 +156,6 @@ def to_padded(
             longest=longest,
             width=width,
         )
-    padded, mask = _pad(self.offsets, fields_of(self), as_fills(fill, values_of(self)), width)
+    fills = as_fills(fill, values_of(self))
+    padded, mask = _pad(self.offsets, fields_of(self), fills, width, side == "left")
     return checks.guard((record_like(self, padded), mask))

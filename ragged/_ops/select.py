@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int, Int32, PyTree
+from jaxtyping import Array, Bool, Int, Int32, PyTree, Shaped
 
 from .. import _kernels as kernels
 from .._core import layout
 from .._core.arguments import as_integers, as_numbers, on_device
-from .._core.base import INT32_MAX, Ragged, build, is_ragged, offsets_of, same_rows
+from .._core.base import INT32_MAX, NO_ROW, Ragged, build, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import FEW_READS, copy_runs, gather, num_slots, plain_values, values_of
 from .._core.layout import repeat_per_row
@@ -36,9 +36,10 @@ def require_same_num_rows(r: Ragged, other: Ragged, what: str) -> None:
         )
 
 
-def check_rows(rows: Any, num_rows: int, checks: Checks) -> None:
+def check_rows(rows: Any, num_rows: int, checks: Checks, unless: Any = None) -> None:
+    outside = (rows < -num_rows) | (rows >= num_rows)
     checks.fail_if(
-        (rows < -num_rows) | (rows >= num_rows),
+        outside if unless is None else outside & ~unless,
         IndexError,
         "Row {row} is out of range for a Ragged with {num_rows} rows.\n"
         "Pass an index below {num_rows}, or a negative one to count from the end.",
@@ -47,8 +48,14 @@ def check_rows(rows: Any, num_rows: int, checks: Checks) -> None:
     )
 
 
-def _as_row_indices(rows: Any, num_rows: int) -> Int32[AnyArray, " chosen"]:
-    rows = as_numbers(rows, "rows")
+def is_filler(rows: Shaped[AnyArray, "*shape"]) -> Bool[AnyArray, "*shape"] | None:
+    """Where the rows are `NO_ROW`, or None if their dtype cannot hold it."""
+    if not jnp.issubdtype(rows.dtype, jnp.integer) or jnp.iinfo(rows.dtype).max < NO_ROW:
+        return None
+    return rows == NO_ROW if kernels.is_traced(rows) else np.asarray(np.asarray(rows) == NO_ROW)
+
+
+def _as_row_indices(rows: AnyArray, num_rows: int) -> Int32[AnyArray, " chosen"]:
     if rows.ndim != 1:
         raise ValueError(
             f"rows must have one axis, but the shape is {rows.shape}.\n"
@@ -72,15 +79,17 @@ def _as_row_indices(rows: Any, num_rows: int) -> Int32[AnyArray, " chosen"]:
 def take_rows(self: Ragged, rows: Any, *, capacity: int | None = None) -> Ragged:
     """The rows at these indices, which may repeat. Negative ones count from the end.
 
-    `capacity` is static. It defaults to the total if the offsets and `rows` are concrete.
-    Concrete `rows` may also be a boolean mask.
+    `ragged.NO_ROW`, the index of a batch's filler rows, gives an empty row. `capacity` is static.
+    It defaults to the total if the offsets and `rows` are concrete. Concrete `rows` may also be a
+    boolean mask.
 
     >>> Ragged.from_rows([[1, 2], [], [3]]).take_rows([-1, 0, 0])
     Ragged([[3], [1, 2], [1, 2]], dtype=int32, capacity=5)
     """
-    num_rows, checks = len(self), Checks()
-    rows = _as_row_indices(rows, num_rows)
-    check_rows(rows, num_rows, checks)
+    num_rows, checks, given = len(self), Checks(), as_numbers(rows, "rows")
+    rows = _as_row_indices(given, num_rows)
+    # In int32, a larger index has saturated to NO_ROW. So the given ones say which are fillers.
+    check_rows(rows, num_rows, checks, unless=is_filler(given))
     xp, bounds, rows = numpy_if_concrete(self.offsets, rows)
     rows = xp.clip(xp.where(rows < 0, rows + num_rows, rows), 0, num_rows)
     starts, ends = bounds[rows], bounds[xp.minimum(rows + 1, num_rows)]

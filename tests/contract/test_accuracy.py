@@ -44,6 +44,12 @@ def bag(features):
     return f
 
 
+def attend(q, v):
+    """With equal scores, each result is the mean of `v`. Both are vectors."""
+    q, v = (Ragged(x[:, None], jnp.array([0, len(x)])) for x in (q, v))
+    return ragged.attention(q, 0 * v, v).values
+
+
 # A function of N terms, and its value.
 FORWARDS = {
     "sum": (lambda x: long_row(x).sum()[1], TOTAL),
@@ -62,6 +68,7 @@ FORWARDS = {
     "gather_sum": (bag(1), TOTAL),
     "gather_sum with features": (bag(4), TOTAL),
     "outer_sum": (lambda x: ragged.outer_sum(*[long_row(x[:, None])] * 2)[1], TOTAL * TERM),
+    "attention": (lambda x: attend(x[:1], x), TERM),
     "segment_sum": (by_ids(ops.segment_sum), TOTAL),
     "segment_sum in order": (by_ids(ops.segment_sum, indices_are_sorted=True), TOTAL),
     "segment_mean": (by_ids(ops.segment_mean), TERM),
@@ -119,6 +126,7 @@ BACKWARDS = {
     "matmul": lambda w, x: (
         (long_row(jnp.ones_like(x)[:, None]) @ jnp.pad(w, 1)[:, None, None]).values
     ),
+    "attention": lambda w, x: attend(x, w),
     "cumsum": lambda w, x: one_row(x.at[:1].set(w)).cumsum().values,
     "cummax": lambda w, x: one_row(x.at[:1].set(w)).cummax().values,
     "cumlogsumexp": lambda w, x: one_row((x - 99).at[:1].set(w)).cumlogsumexp().values,

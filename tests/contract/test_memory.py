@@ -94,6 +94,11 @@ SHARED = {
         rows(array(CAPACITY // 64, 64), 4),
         array(CAPACITY // 64, 1),
     ),
+    "attention": (
+        lambda k, q: ragged.attention(q, k, k),
+        rows(array(CAPACITY // 16, 16)),
+        rows(array(64, 16)),
+    ),
     "to_padded": (split("to_padded", width=2, truncate=True), array(CAPACITY), ints(ROWS + 1)),
     **{
         f"{name} of any rows": (split(name), array(CAPACITY), ints(ROWS + 1))

@@ -6,6 +6,7 @@ import tracemalloc
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -152,3 +153,126 @@ def test_leading_empty_rows_have_no_say_in_the_type():
     found = [batch for batch, _ in ragged.batches(source, num_rows=2, capacity=4)]
     assert [x.to_list() for x in found] == [[[], []], [[], [1, 2]]]
     assert found[0].dtype == found[1].dtype == source[1].dtype
+
+
+def fits(lengths, plan):
+    """Whether the plan holds these rows: the longest in the widest place, and so on."""
+    places = np.repeat(plan.widths, plan.counts)[::-1]
+    return len(lengths) <= len(places) and all(np.sort(lengths)[::-1] <= places[: len(lengths)])
+
+
+@settings(max_examples=60)
+@given(
+    lengths=st.lists(st.tuples(*[st.sampled_from([0, 1, 2, 5])] * 2), min_size=1, max_size=60),
+    item_size=st.sampled_from([None, 1, 7]),
+    key=st.sampled_from([None, KEY]),
+    plan=st.sampled_from([None, ragged.BucketPlan([1, 2, 5, 9], [2, 1, 1, 0])]),
+)
+def test_a_dict_is_batched_together_until_a_budget_is_full(lengths, item_size, key, plan):
+    lengths = np.array(lengths)
+    x, y, labels = numbered(lengths[:, 0]), numbered(lengths[:, 1]), 7 + np.arange(len(lengths))
+
+    def item(part):
+        rows = (Ragged.from_rows(rows[part], dtype="int32") for rows in (y, x))
+        return dict(zip("yx", rows, strict=True), label=labels[part])
+
+    source = item(slice(None))
+    if item_size:
+        source = (item(slice(i, i + item_size)) for i in range(0, len(x), item_size))
+    options = dict(num_rows=4, capacity=dict(x=6, y=11), key=key, plan=plan and dict(y=plan))
+    found = list(ragged.batches(source, **options))
+    order, done = order_of(found), 0
+    assert (order if key is None else sorted(order)) == list(range(len(x)))
+
+    def allowed(ids):
+        first, second = lengths[ids].T
+        within = len(ids) <= 4 and first.sum() <= 6 and second.sum() <= 11
+        return within and (plan is None or fits(second, plan))
+
+    for batch, ids in found:
+        ids = [i for i in ids.tolist() if i != NO_ROW]
+        assert list(batch) == ["y", "x", "label"]
+        assert (batch["x"].capacity, batch["y"].capacity) == (6, 11)
+        for name, rows in dict(x=x, y=y).items():
+            assert batch[name].to_list() == [rows[i].tolist() for i in ids] + [[]] * (4 - len(ids))
+        assert_array_equal(batch["label"], labels[ids + ids[:1] * (4 - len(ids))])
+        done += len(ids)
+        assert allowed(ids)
+        assert key is not None or done == len(x) or not allowed([*ids, done])
+
+
+def test_every_batch_fits_the_plan_and_compiles_once():
+    r = Ragged.from_rows(numbered(np.random.default_rng(0).geometric(0.2, 300)))
+    plan, traces, sums = ragged.BucketPlan([4, 64], [13, 3]), [], jnp.zeros(300, int)
+
+    @jax.jit
+    def step(sums, batch, ids):
+        traces.append(batch)
+        return sums.at[ids].set(batch.map_rows(lambda x, mask: x.sum(where=mask), plan=plan))
+
+    for batch, ids in ragged.batches(r, num_rows=16, capacity=200, plan=plan, key=KEY):
+        sums = step(sums, batch, ids)
+    assert len(traces) == 1
+    assert_array_equal(sums, r.sum())
+
+
+def test_a_dict_may_hold_records_lists_series_and_keys():
+    keys = jax.random.split(KEY, 3)
+    source = dict(
+        x=ragged.zip(a=Ragged.from_rows([[1], [], [2, 3]])),
+        image=np.arange(12.0).reshape(3, 2, 2),
+        about=dict(flag=[True, False, True], key=keys),
+        label=pd.Series([5, 6, 7], index=[2, 0, 1]),
+    )
+    _, (batch, _) = ragged.batches(source, num_rows=2, capacity=2)
+    assert batch["x"]["a"].to_list() == [[2, 3], []] and batch["label"].tolist() == [7, 7]
+    assert_array_equal(batch["image"], source["image"][[2, 2]])
+    assert batch["about"]["flag"].tolist() == [True, True] and batch["about"]["key"][1] == keys[2]
+
+
+def test_a_source_may_reuse_its_buffer_and_reorder_its_keys():
+    def source():
+        label, x = np.zeros(1, "int32"), Ragged.from_rows([[1]])
+        for label[0] in range(4):
+            yield dict(x=x, y=label) if label[0] % 2 else dict(y=label, x=x)
+
+    ((batch, _),) = ragged.batches(source(), num_rows=4, capacity=4)
+    assert batch["y"].tolist() == [0, 1, 2, 3]
+
+
+def test_an_entry_that_stays_empty_does_not_hold_up_an_endless_source():
+    item = dict(x=Ragged.from_rows([[1]] * 500), empty=Ragged.from_rows([[]] * 500))
+    source = itertools.repeat(item, 100)
+    batch, _ = next(ragged.batches(source, num_rows=2, capacity=2))
+    assert batch["empty"].to_list() == [[], []] and len(list(source)) > 80
+
+
+R = Ragged.from_rows([[1], [2, 3, 4]])
+BOTH, NARROW = dict(a=R[:, :1], b=R), ragged.BucketPlan([2, 3], [2, 0])
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "error", "message"),
+    [
+        (BOTH, dict(capacity=2), ValueError, "capacity for 'b' is 2, but row 1 has 3"),
+        (BOTH, dict(plan=NARROW), ValueError, "plan for 'b' holds 2 elements, but row 1 has 3"),
+        ([R[:1], R], dict(plan=NARROW), ValueError, "plan holds 2 elements, but row 2 has 3"),
+        (R, dict(plan=NARROW, num_rows=3), ValueError, "places for 2 rows, but each batch has 3"),
+        (R, dict(plan=[3]), TypeError, "must be a BucketPlan"),
+        (R, dict(capacity=dict(a=3)), TypeError, "holds no dict"),
+        (BOTH, dict(capacity=dict(a=3)), ValueError, r"keys \['a'\].*under \['a', 'b'\]"),
+        (BOTH, dict(plan=dict(c=NARROW)), ValueError, r"plan has the keys \['c'\]"),
+        (dict(a=R, y=[1, 2, 3]), {}, ValueError, "same number of rows.*'a': 2, 'y': 3"),
+        (dict(a=R, y=1), {}, ValueError, r"entry 'y' has shape \(\)"),
+        (dict(a=R, y=["p", "q"]), {}, TypeError, "entry 'y'"),
+        (dict(y=[1, 2]), {}, TypeError, "at least one Ragged"),
+        ((R, [1, 2]), {}, TypeError, r"(?s)item 1 has type list.*dict\(x=r"),
+        ([BOTH, dict(a=R)], {}, ValueError, r"item 1 is a dict with the keys \['a'\] after"),
+        ([BOTH, R], {}, ValueError, "item 1 is a Ragged after a dict"),
+        ([BOTH, dict(a=[1, 2], b=R)], {}, ValueError, "type for 'a'.*holds a plain array"),
+        ([dict(a=R, y=[1, 2]), dict(a=R, y=[0.5, 2])], {}, ValueError, "type for 'y'"),
+    ],
+)
+def test_errors_of_dicts_and_plans_name_the_cause(source, options, error, message, unchecked_types):
+    with pytest.raises(error, match=message):
+        list(ragged.batches(source, **dict(num_rows=2, capacity=3) | options))

@@ -120,8 +120,9 @@ def test_row_operations_move_no_data(names, way, kind, backend):
     with jax.set_mesh(mesh):
         f = f if way == "jit" else jax.shard_map(f, in_specs=P("d"), out_specs=P("d"))
         outs, reduced = run_locally(f, stack)
-    # Whether a check has failed, and whether any member's search needs another step.
-    assert reduced <= {"s32[]", *["pred[]"] * (names in (["searchsorted"], ["histogram"]))}
+    # Whether a check has failed, and whether any member's loop needs another step.
+    loops = names in (["searchsorted"], ["histogram"], ["attention"])
+    assert reduced <= {"s32[]", *["pred[]"] * loops}
     for name, out in zip(names, outs, strict=True):
         found = ragged.unstack(out) if isinstance(out, Ragged) else np.asarray(out)
         for ours, rows in zip(found, members, strict=True):

@@ -17,6 +17,7 @@ import numpy as np
 import ragged
 from ragged._kernels.cpu import loader
 from ragged._kernels.rules import (
+    attention,
     by_id,
     check,
     gather_sum,
@@ -140,6 +141,31 @@ def _outer_sum(c):
     return [c.array(dtype, c.capacity, n) for n in _matrix_sizes(c)], {}
 
 
+def _attention(*more):
+    """`more` names the arrays after q, k and v, which are all in the wide dtype."""
+
+    def arguments(c):
+        # The work is quadratic. Some rows are still long enough for the threads to share.
+        c.rows, c.capacity = min(c.rows, 33), min(c.capacity, 1500)
+        dtype, keys = c.one([*FLOATS, "bfloat16", "float16"]), c.one([c.capacity, c.table % 1501])
+        key_heads, group = c.one([1, 2]), c.one([1, 1, 3])
+        depth, value_depth = (c.one([0, 1, 3, 8, 17, 33]) for _ in range(2))
+        shapes = dict(
+            q=(c.capacity, key_heads * group, depth),
+            k=(keys, key_heads, depth),
+            v=(keys, key_heads, value_depth),
+            out=(c.capacity, key_heads * group, value_depth),
+            one=(c.capacity, key_heads * group, 1),
+        )
+        wide = dtype if dtype in FLOATS else "float32"
+        arrays = [c.array(dtype, *shapes[x]) for x in "qkv"]
+        arrays += [c.array(wide, *shapes[x]) for x in more]
+        left, right = (c.one([0, 2, 70, 2**31 - 1, 2**31 - 1]) for _ in range(2))
+        return [c.offsets(), *arrays], dict(left=left, right=right, scale=1e-4)
+
+    return arguments
+
+
 def _scan(c):
     dtype = c.one(NUMBERS)
     op = c.one([*OPS, "logsumexp"] if dtype in FLOATS else OPS)
@@ -198,6 +224,9 @@ KERNELS = {
     "centre": (softmax._centre, _of(FLOATS, slots, slots, transposed=flag)),
     "matmul": (matmul.matmul, _matmul),
     "outer_sum": (matmul.outer_sum, _outer_sum),
+    "attention": (attention._attention, _attention()),
+    "attention_gradient": (attention._gradient, _attention("out", "one", "one", "out", "one")),
+    "attention_tangent": (attention._tangent, _attention("out", "one", "one", "q", "k", "v")),
     "resize_rows": (
         tiles._resize_rows,
         _of(BYTES, lambda c, d: c.offsets(), Case.entries, size=_capacity, repeat=flag),
@@ -246,7 +275,7 @@ def run(name, seed):
     jitted = None
     for variant in range(9):
         case = Case(seed, variant)
-        offsets, (arrays, options) = case.offsets(), arguments(case)
+        (arrays, options), offsets = arguments(case), case.offsets()
         if jitted is None:
             jitted = functools.partial(kernel, **options)
             axes = [None if case.shared and case.flag() else 0 for _ in (offsets, *arrays)]

@@ -106,7 +106,8 @@ def sequential_steps(jaxpr):
     return sum(map(of, jaxpr.eqns))
 
 
-@each_kernel
+# Attention must loop, because all pairs at once would take quadratic memory.
+@pytest.mark.parametrize("name", [name for name in DECLARED if "attention" not in name])
 def test_a_portable_form_has_no_loop_over_elements(name, x64):
     def steps(capacity):
         case = Valid(capacity, ())

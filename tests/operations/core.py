@@ -1,5 +1,6 @@
 """Constructors, elementwise operations, reductions and scans."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -121,6 +122,18 @@ TABLE = {
         lambda r: r.pick(r.lengths // 2, fill=5), or_fill(lambda x: x[len(x) // 2], 5)
     ),
     "concat rows": Operation(appended, lambda x: 3 * x.sum(0)),
+    "concat with a scalar and an array": Operation(
+        lambda r: ragged.concat([2, r, r.sum()[:, None]], axis=1),
+        lambda x: np.concatenate([np.full((1, *x.shape[1:]), 2), x, x.sum(0, keepdims=True)]),
+    ),
+    "to_padded on the left": Operation(
+        lambda r: r.to_padded(3, fill=2, truncate=True, side="left")[0],
+        lambda x: np.concatenate([np.full((3, *x.shape[1:]), 2), x[:3]])[-3:],
+    ),
+    "map with a key": Operation(
+        lambda r: r.map(lambda x, key: x * (jax.random.uniform(key) < 1), key=jax.random.key(0)),
+        np.copy,
+    ),
     "concat row by row": Operation(
         lambda r: ragged.concat([r, -r, r], axis=1), lambda x: np.concatenate([x, -x, x])
     ),

@@ -200,14 +200,18 @@ def test_members_of_a_vmap_may_share_arguments(axes, backend):
         return jax.vmap(loss, (axes,))(arrays).sum()
 
     def apart(arrays):
-        members = [[x if a is None else x[i] for x, a in zip(arrays, axes, strict=True)] for i in (0, 1)]
+        members = [
+            [x if a is None else x[i] for x, a in zip(arrays, axes, strict=True)] for i in (0, 1)
+        ]
         return sum(map(loss, members))
 
     arrays = tuple(
         a.values if axis is None else jnp.stack([a.values, b.values])
         for a, b, axis in zip(first, second, axes, strict=True)
     )
-    for ours, theirs in zip(*(jax.jit(jax.grad(f))(arrays) for f in (together, apart)), strict=True):
+    for ours, theirs in zip(
+        *(jax.jit(jax.grad(f))(arrays) for f in (together, apart)), strict=True
+    ):
         assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
 
 

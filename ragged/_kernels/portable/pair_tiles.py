@@ -37,7 +37,7 @@ class Side(NamedTuple):
 
 
 class _Tiles(NamedTuple):
-    """For each tile: its slots, the slots that it sees, and the one that its first lines up with."""
+    """Each tile's slots, the slots that it sees, and the one that its first slot lines up with."""
 
     first: Int32[Array, " tiles"]
     size: Int32[Array, " tiles"]
@@ -100,9 +100,9 @@ def fold_pairs(
     """Results of the types `like`, for each slot of `own`. Each is 0 in the padding.
 
     The functions work on matrices: one tile of each array, for one head of the keys. The heads of
-    the queries that share it count as more queries. `start(zeros)` gives the first state, from zeros
-    like a tile's results. `step(state, own, other, sees)` gives the next, and `finish(state)` the
-    results, which must be 0 for an element that saw nothing.
+    the queries that share it count as more queries. `start(zeros)` gives the first state, from
+    zeros like a tile's results. `step(state, own, other, sees)` gives the next, and `finish(state)`
+    the results, which must be 0 for an element that saw nothing.
     """
     outs = [jnp.zeros(x.shape, x.dtype) for x in like]
     (capacity, own_heads), (other_capacity, other_heads) = (

@@ -81,8 +81,8 @@ class _PairSums:
         names = [*self._fixed, *self._linear]
         return _PairSums(self._terms.derivative(), f"{self.kernel.name}_tangent", names)
 
-    def _tangent(self, *arrays: Any, **params: Any) -> list[Array]:
-        offsets, key_offsets, *arrays = arrays[len(self._terms.results) :]
+    def _tangent(self, *given: Any, **params: Any) -> list[Array]:
+        offsets, key_offsets, *arrays = given[len(self._terms.results) :]
         count, size = len(self._fixed), len(self._fixed) + len(self._linear)
         arrays, tangents = arrays[:size], arrays[size + 1 :]  # The one between is of key_offsets.
         found = []
@@ -95,9 +95,10 @@ class _PairSums:
                 found.append(sums.kernel(offsets, key_offsets, *fixed, *linear, **params))
         return [add_all(list(terms)) for terms in zip(*found, strict=True)]
 
-    def _transpose(self, *arrays: Any, **params: Any) -> dict[str, Array]:
+    def _transpose(self, *operands: Any, **params: Any) -> dict[str, Array]:
         results = self._terms.results
-        cotangents, (offsets, key_offsets, *arrays) = arrays[: len(results)], arrays[len(results) :]
+        cotangents = operands[: len(results)]
+        offsets, key_offsets, *arrays = operands[len(results) :]
         fixed, linear = arrays[: len(self._fixed)], arrays[len(self._fixed) :]
         cotangents = _or_zeros(cotangents, [fixed[i] for i in results])
         found = self.transposed.kernel(offsets, key_offsets, *fixed, *cotangents, **params)

@@ -6,6 +6,13 @@ DOUBLED = [[200], [], [2, 4], [6]]
 SLOTS = [[5], [], [6, 7], [8]]
 
 ADVICE = [
+    # keys.py
+    Advice(
+        "r.map(keep, key=seed)",
+        {"r.map(keep, key=`jax.random.key(seed)`)": ROWS},
+        keep="lambda x, key: x * jax.random.bernoulli(key, 1.0).astype(x.dtype)",
+        seed="0",
+    ),
     # arguments.py
     Advice(
         "r.take_rows(x)",

@@ -80,7 +80,7 @@ ADVICE = [
         width="2",
         traced="r",
     ),
-    # batches.py
+    # batches.py, budgets.py and source.py
     Advice(
         "read(r, key=seed)",
         {"sorted(read(r, key=`jax.random.key(seed)`))": sorted(ROWS), "read(r, key=`None`)": ROWS},
@@ -89,7 +89,11 @@ ADVICE = [
     ),
     Advice(
         "read(source)",
-        {"read(`map(Ragged.from_arrow, source)`)": ROWS},
+        {
+            "read(`map(Ragged.from_arrow, source)`)": ROWS,
+            "read(`dict(x=r, y=labels)`)['y']": [10, 20, 30, 40],
+        },
+        labels="per_row",
         read="lambda source: next(ragged.batches(source, num_rows=4, capacity=6))[0]",
         source="[ints[:2].to_arrow(), ints[2:].to_arrow()]",
     ),
@@ -106,6 +110,16 @@ ADVICE = [
         read="lambda source: next(ragged.batches(source, num_rows=8, capacity=8))[0]",
         other="r",
         r="ints",
+    ),
+    Advice(
+        "read(lengths)",
+        {"next(read(`Ragged.from_rows`(ROWS)))[0]['x']": ROWS},
+        read="lambda x: ragged.batches({'x': x}, num_rows=4, capacity=6)",
+    ),
+    Advice(
+        "ragged.batches(r, num_rows=6, capacity=6, plan=plan)",
+        {"next(ragged.batches(r, `num_rows=4`, capacity=6, plan=plan))[0]": ROWS},
+        plan="ragged.plan_buckets(lengths)",
     ),
     # shard.py
     Advice(

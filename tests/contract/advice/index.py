@@ -6,6 +6,7 @@ MASK = "lengths >= 2"
 SECONDS = [[10], [], [20, 30], [40]]
 
 ADVICE = [
+    Advice("r[rows]", {"`r.take_rows(rows)`": [[1, 2], []]}, rows="[2, ragged.NO_ROW]"),
     # Rows.
     *(
         Advice(

@@ -38,6 +38,52 @@ ADVICE = [
         {"r.sum(where=`r > 0`)": SUMS, "r.sum(where=`r.with_values(mask)`)": [0, 0, 3, 3]},
         mask="per_slot != 5",
     ),
+    # attention.py
+    Advice(
+        "ragged.attention(r, *[r[..., None]] * 2)",
+        {"attend(`r.map(lambda x: x.reshape(heads, -1))`)[..., 0, 0]": ROWS},
+        attend="lambda x: ragged.attention(x, x, x, window=(0, 0))",
+        heads="1",
+    ),
+    Advice(
+        "ragged.attention(pairs, k, k)",
+        {
+            "ragged.attention(pairs, *[k.`take_rows`([0] * 4)] * 2)[..., 1]": [
+                [10],
+                [],
+                [10, 10],
+                [10],
+            ]
+        },
+        k="pairs[:1]",
+    ),
+    Advice(
+        "ragged.attention(pairs, pairs, pairs, window=0)",
+        {"ragged.attention(pairs, pairs, pairs, `window=(n, 0)`)[..., 1]": SECONDS},
+        n="0",
+    ),
+    # concat.py
+    Advice(
+        "ragged.concat([r, x], axis=1)",
+        {
+            "ragged.concat([r, `x[:, None]`], axis=1)": [[100, 10], [20], [1, 2, 30], [3, 40]],
+            "(lambda x: ragged.concat([r, `jnp.broadcast_to(x, (len(r), 1, *x.shape))`], axis=1))"
+            "(x[0])": [[*row, 10] for row in ROWS],
+        },
+        x="per_row",
+    ),
+    Advice(
+        "ragged.concat([r, x])",
+        {
+            "ragged.concat([r, x], `axis=1`)": [[*row, 7] for row in ROWS],
+            "ragged.concat([r, `Ragged.from_rows`(x)])": [*ROWS, *[[7]] * 4],
+        },
+        x="[[7.0]] * 4",
+    ),
+    Advice(
+        "ragged.concat([ints, 2**32], axis=1)",
+        {"ragged.concat([ints`.astype`(float), 2**32], axis=1)[:, -1]": [2**32] * 4},
+    ),
     # bins.py
     Advice(
         "r.histogram(edges)",

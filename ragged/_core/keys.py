@@ -1,0 +1,62 @@
+"""Random keys for rows and elements. Each depends on its own place alone."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, Shaped
+
+from .. import _kernels as kernels
+from .._kernels import Offsets
+from .base import Ragged, offsets_of, same_rows
+from .layout import capacity, slot_positions
+
+
+def is_one_key(key: Any) -> bool:
+    """Whether it is one key, from `jax.random.key` or from `jax.random.PRNGKey`."""
+    if not isinstance(key, jax.Array | np.ndarray):
+        return False
+    return key.ndim == 0 if kernels.is_key(key.dtype) else key.ndim == 1 and key.dtype == np.uint32
+
+
+def _require_key(key: Any) -> None:
+    if not is_one_key(key):
+        found = f"{key.dtype}{list(key.shape)}" if hasattr(key, "shape") else repr(key)
+        raise TypeError(
+            f"key must be one JAX random key, but it is {found}.\n"
+            "Pass jax.random.key(seed). An array with one key per row goes among the other "
+            "arguments."
+        )
+
+
+@jax.jit
+def _per_row(key: PRNGKeyArray, offsets: Offsets) -> Shaped[Array, "rows ..."]:
+    # Unlike jax.random.split, this never depends on how many keys are made.
+    rows = jnp.arange(len(offsets) - 1, dtype=jnp.uint32)
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _per_slot(key: PRNGKeyArray, offsets: Offsets, slots: int) -> Shaped[Array, "slots ..."]:
+    of_rows = kernels.broadcast(offsets, _per_row(key, offsets), slots)
+    return jax.vmap(jax.random.fold_in)(of_rows, slot_positions(offsets, slots))
+
+
+def row_keys(r: Ragged, key: Any) -> Shaped[Array, "rows ..."]:
+    """`fold_in(key, row)` for each row."""
+    _require_key(key)
+    return _per_row(key, offsets_of(r))
+
+
+def element_keys(r: Ragged, key: Any) -> Ragged:
+    """`fold_in(fold_in(key, row), position)` for each element."""
+    _require_key(key)
+    return same_rows(r, _per_slot(key, offsets_of(r), capacity(r)))
+
+
+def taking_key_last(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, whose `key=` then travels like any other argument."""
+    return lambda *args: f(*args[:-1], key=args[-1])

@@ -1,0 +1,84 @@
+"""Reading the source of `batches` as columns: a lone `Ragged`, or the entries of a dict."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .._core.base import is_ragged
+from . import packing
+from .budgets import Budget, Budgets
+from .packing import Form, HostRows
+
+
+class Column(NamedTuple):
+    form: Form
+    rows: HostRows
+    budget: Budget | None  # A plain array has none.
+
+
+class Item(NamedTuple):
+    """One item of the source. A lone `Ragged` has one column, and no `names`."""
+
+    names: list[Any] | None
+    columns: list[Column]
+
+
+def under(names: list[Any] | None, column: int) -> str:
+    """Says which column is meant, for a message."""
+    return "" if names is None else f" for {names[column]!r}"
+
+
+def _kind(names: list[Any] | None) -> str:
+    return "a Ragged" if names is None else f"a dict with the keys {names}"
+
+
+def _read_dict(item: Mapping[Any, Any], names: list[Any], budgets: Budgets) -> list[Column]:
+    ragged_names = [name for name in names if is_ragged(item[name])]
+    if not ragged_names:
+        raise TypeError(
+            f"batches needs at least one Ragged in a dict, but there is none under {names}.\n"
+            "Make one with Ragged.from_rows."
+        )
+    by_name = dict(zip(ragged_names, budgets.of(ragged_names), strict=True))
+    columns = [
+        Column(*packing.read(item[name], "batches"), by_name[name])
+        if name in by_name
+        else Column(*packing.read_array(item[name], f"The entry {name!r}"), None)
+        for name in names
+    ]
+    counts = {name: len(x.rows.ids) for name, x in zip(names, columns, strict=True)}
+    if len(set(counts.values())) > 1:
+        raise ValueError(
+            f"The entries of a dict need the same number of rows, but they have {counts}.\n"
+            "A plain array has one entry per row. Leave out what all rows share."
+        )
+    return columns
+
+
+def read_items(source: Iterable[Any], budgets: Budgets) -> Iterator[Item]:
+    """The rows are numbered through all items, and each is known to fit in a batch."""
+    names, before = None, 0
+    for i, item in enumerate(source):
+        if not (is_ragged(item) or isinstance(item, Mapping)):
+            raise TypeError(
+                f"batches takes a Ragged, a dict or an iterable of either, but item {i} has type "
+                f"{type(item).__name__}.\nConvert each one, as in map(Ragged.from_arrow, source). "
+                "To batch rows with their labels, pass dict(x=r, y=labels)."
+            )
+        found = None if is_ragged(item) else list(item)
+        if i == 0:
+            names = found
+        elif (found is None) != (names is None) or set(found or ()) != set(names or ()):
+            raise ValueError(
+                f"Batches need one form throughout, but item {i} is {_kind(found)} after "
+                f"{_kind(names)}.\nGive every item the same keys."
+            )
+        if isinstance(item, Mapping):
+            columns = _read_dict(item, names or [], budgets)
+        else:
+            columns = [Column(*packing.read(item, "batches"), *budgets.of(None))]
+        columns = [x._replace(rows=packing.numbered_from(before, x.rows)) for x in columns]
+        for n, x in enumerate(columns):
+            if x.budget is not None:
+                x.budget.check(x.rows, under(names, n))
+        before += len(columns[0].rows.ids)
+        yield Item(names, columns)
