@@ -1,7 +1,7 @@
 """Joining the rows of several `Ragged`."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -64,10 +64,11 @@ def _as_rows(part: Any, like: Ragged, name: str) -> Ragged:
     return build(type(like), values, on_device(width * np.arange(rows + 1, dtype=np.int32)))
 
 
-def _as_parts(given: Any, axis: Any) -> tuple[list[Ragged], int]:
-    parts = [] if is_ragged(given) else list(given)
-    if (like := next(filter(is_ragged, parts), None)) is None:
-        return require_alike(parts or given, "concat"), axis  # It raises, and says why.
+def _as_parts(parts: Any, axis: Any) -> tuple[list[Ragged], int]:
+    parts = parts if is_ragged(parts) else list(parts)
+    like = next(filter(is_ragged, parts), None) if isinstance(parts, list) else None
+    if like is None:
+        return require_alike(cast(Any, parts), "concat"), axis  # It raises, and says why.
     axis, rows = _as_axis(axis, like), []
     for i, part in enumerate(parts):
         name = f"Item {i} given to concat"
