@@ -1,6 +1,8 @@
 """Putting the same field of several `Ragged` into one array."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._kernels import hide_constant, is_key, is_traced
+from .._kernels import hide_constant, is_key, is_traced, masked
+from .._kernels.partition import on_one_device
 from .arguments import aligned_empty
 from .convert import can_lose, convert_elements
 
@@ -60,6 +63,17 @@ def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
     return [joined]
 
 
+def sharded_alike(arrays: Sequence[Any]) -> Sequence[Any]:
+    """Under `vmap` on an explicit mesh, JAX refuses to join a shared array with a mapped one.
+
+    A select by a flag that is made from all of them maps each one. XLA then removes it.
+    """
+    if not is_traced(*arrays) or on_one_device(arrays):
+        return arrays
+    true = functools.reduce(operator.and_, (jnp.all(x[:0] == x[:0]) for x in arrays))
+    return [masked(true, x) for x in arrays]
+
+
 def concatenate(offsets: Sequence[Any], fields: Sequence[Any], what: str) -> Array:
     """The buffers end to end, with their padding."""
     dtype = common_dtype(fields, what)
@@ -67,4 +81,4 @@ def concatenate(offsets: Sequence[Any], fields: Sequence[Any], what: str) -> Arr
     for traced, run in itertools.groupby(without_loss(offsets, fields, dtype, what), is_traced):
         parts = list(run)
         pieces += parts if traced else map(hide_constant, _join_concrete(parts, dtype))
-    return jnp.concatenate(pieces)
+    return jnp.concatenate(sharded_alike(pieces))

@@ -13,7 +13,7 @@ from .._core.base import Ragged, build, is_ragged, require_alike
 from .._core.checks import numpy_if_concrete
 from .._core.convert import convert
 from .._core.fields import copy_runs, fields_of, record_like, values_of
-from .._core.join import common_dtype, concatenate
+from .._core.join import common_dtype, concatenate, sharded_alike
 from .._core.offsets import to_offsets
 from .._kernels import AnyArray
 
@@ -109,7 +109,7 @@ def concat(parts: Iterable[Any], axis: int = 0) -> Ragged:
 
     # Each row of each part is one run of the joined buffers. Only their order differs by axis.
     xp, *all_offsets = numpy_if_concrete(*(r.offsets for r in parts))
-    starts, base = [], 0
+    all_offsets, starts, base = sharded_alike(all_offsets), [], 0
     for r, offsets in zip(parts, all_offsets, strict=True):
         starts.append(offsets[:-1] + base)
         base += layout.capacity(r)

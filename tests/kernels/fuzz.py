@@ -66,6 +66,15 @@ class Case:
             return x.astype(jnp.dtype(dtype))
         return (x * 1e5).astype(np.int64).astype(dtype)
 
+    def moderate(self, dtype, *shape):
+        """Mostly from -1 to 1, for a kernel in which one NaN would reach every result of a row."""
+        x = self.array(dtype, *shape)
+        return (
+            x
+            if self.variant % 3 == 2
+            else np.tanh(np.nan_to_num(x.astype("f8") / 99)).astype(x.dtype)
+        )
+
     def slots(self, dtype):
         return self.array(dtype, self.capacity, *self.features)
 
@@ -158,10 +167,10 @@ def _attention(*more):
             one=(c.capacity, key_heads * group, 1),
         )
         wide = dtype if dtype in FLOATS else "float32"
-        arrays = [c.array(dtype, *shapes[x]) for x in "qkv"]
-        arrays += [c.array(wide, *shapes[x]) for x in more]
+        arrays = [c.moderate(dtype, *shapes[x]) for x in "qkv"]
+        arrays += [c.moderate(wide, *shapes[x]) for x in more]
         left, right = (c.one([0, 2, 70, 2**31 - 1, 2**31 - 1]) for _ in range(2))
-        return [c.offsets(), *arrays], dict(left=left, right=right, scale=1e-4)
+        return [c.offsets(), *arrays], dict(left=left, right=right, scale=0.3)
 
     return arguments
 

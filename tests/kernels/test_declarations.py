@@ -46,6 +46,10 @@ class Valid(fuzz.Case):
     def weights(self, dtype):
         return self.array(dtype, self.capacity)
 
+    def moderate(self, dtype, *shape):
+        # Terms cancel in these kernels, so in float32 the order of a sum would show.
+        return super().moderate("float64", *shape)
+
     def offsets(self):
         return np.int32([0, 2, 2, 5 + self.variant // 3, TOTAL, TOTAL])
 

@@ -238,6 +238,9 @@ parts += squares, (wide @ squares).values, r.sum(where=r > 0)
 parts += tuple(ragged.ops.segment_sum(x.values, ids % n, n) for x in (r, wide) for n in (9, 50_000))
 reads = r.with_values(ids % 999)
 parts += jax.vjp(lambda t: ragged.gather_sum(t, reads), wide.values[:999])[1](wide.sum())
+q = ragged.Ragged.from_lengths(wide.values[:8000].reshape(-1, 2, 9), [2500, 0, *[30] * 50])
+attend = lambda x: ragged.attention(*[q.with_values(x)] * 3).values
+parts += attend(q.values), *jax.vjp(attend, q.values)[1](q.values)
 print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in parts)).hexdigest())
 """
 

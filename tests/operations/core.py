@@ -131,7 +131,9 @@ TABLE = {
         lambda x: np.concatenate([np.full((3, *x.shape[1:]), 2), x[:3]])[-3:],
     ),
     "map with a key": Operation(
-        lambda r: r.map(lambda x, key: x * (jax.random.uniform(key) < 1), key=jax.random.key(0)),
+        lambda r: r.map(
+            lambda x, key: jnp.where(jax.random.uniform(key) < 1, x, 0), key=jax.random.key(0)
+        ),
         np.copy,
     ),
     "concat row by row": Operation(

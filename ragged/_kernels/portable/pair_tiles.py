@@ -6,7 +6,8 @@ the work follows the number of pairs, the memory follows the number of elements,
 scattered.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -71,13 +72,23 @@ def _cut(own: Side, other: Side, width: int, count: int) -> _Tiles:
     return _Tiles(*(take(x, order) for x in (first, size, first_seen, num_seen, opposite)))
 
 
-def _read(x: Heads, first: Array, size: Array, width: int, heads: int) -> Float[Array, "_ _ _ _"]:
+def _taker(x: Heads) -> Callable[[Array], Array]:
+    """`take` from `x`. On a CPU, XLA would keep a float32 copy of bfloat16 for a loop to read."""
+    if x.dtype != jnp.bfloat16:
+        return functools.partial(take, x)
+    bits = lax.bitcast_convert_type(x, jnp.uint16)
+    return lambda slots: lax.bitcast_convert_type(take(bits, slots), x.dtype)
+
+
+def _read(
+    taker: Callable[[Array], Array], first: Array, size: Array, width: int, heads: int
+) -> Float[Array, "_ _ _ _"]:
     """[tiles, heads, width * group, depth], with zeros in the spare places."""
     places = jnp.arange(width, dtype="int32")[None]
-    tiles = masked(places < size[:, None], take(x, first[:, None] + places))
-    group, depth = x.shape[1] // heads, x.shape[2]
+    tiles = masked(places < size[:, None], taker(first[:, None] + places))
+    group, depth = tiles.shape[2] // heads, tiles.shape[3]
     tiles = tiles.reshape(len(first), width, heads, group, depth).swapaxes(1, 2)
-    return tiles.reshape(len(first), heads, width * group, depth).astype(wide_dtype(x.dtype))
+    return tiles.reshape(len(first), heads, width * group, depth).astype(wide_dtype(tiles.dtype))
 
 
 def _write(out: Array, tiles: Array, first: Array, size: Array, width: int) -> Array:
@@ -128,19 +139,21 @@ def fold_pairs(
         real = (mine < size) & (theirs[None] < other_size)
         return real & (distance >= -own.before) & (distance <= own.after)
 
-    def on_group(outs: list[Array], group: _Tiles) -> tuple[list[Array], None]:
-        def read(arrays: Sequence[Heads]) -> list[Array]:
-            return [_read(x, group.first, group.size, width, heads) for x in arrays]
+    own_takers, other_takers = ([_taker(x) for x in side.arrays] for side in (own, other))
 
-        own_tiles = read(own.arrays)
+    def on_group(outs: list[Array], group: _Tiles) -> tuple[list[Array], None]:
+        def read(takers: Iterable[Callable[[Array], Array]]) -> list[Array]:
+            return [_read(x, group.first, group.size, width, heads) for x in takers]
+
+        own_tiles = read(own_takers)
 
         def meet(i: Array, state: Any) -> Any:
             first, size = group.first_seen + i * other_width, group.num_seen - i * other_width
-            other_tiles = [_read(x, first, size, other_width, heads) for x in other.arrays]
+            other_tiles = [_read(x, first, size, other_width, heads) for x in other_takers]
             mask = jax.vmap(sees)(group.size, size, first - group.opposite)
             return jax.vmap(jax.vmap(step, (0, 0, 0, None)))(state, own_tiles, other_tiles, mask)
 
-        zeros = [jnp.zeros_like(x) for x in read(outs)]
+        zeros = [jnp.zeros_like(x) for x in read(map(_taker, outs))]
         steps = ceil_div(group.num_seen[0], other_width)
         state = lax.fori_loop(jnp.int32(0), steps, meet, jax.vmap(jax.vmap(start))(zeros))
         found = zip(outs, jax.vmap(jax.vmap(finish))(state), strict=True)
