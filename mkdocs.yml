@@ -41,6 +41,7 @@ nav:
   - transforms.md
   - capacities.md
   - rows.md
+  - sequences.md
   - select.md
   - sort.md
   - data.md

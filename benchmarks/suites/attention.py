@@ -103,7 +103,7 @@ def _attention(race: Race, heads: int, depth: int) -> Iterator[Result]:
         yield race(f"{name}, portable backend", data, portable, plans, None, agree_in_norm)
         arrays, mask = [r.to_padded()[0] for r in rows], rows[0].to_padded()[1]
         padded = {"padded": _in_chunks(padded_loss, None, arrays, mask)}
-        yield race(name, data, ours, padded, 20, _agree_on_loss)
+        yield race(f"{name}, against padding", data, ours, padded, 20, _agree_on_loss)
 
     for length in (8, 48, 512):
         count = race.size(8192 // length)
