@@ -17,6 +17,7 @@ from .._core.base import ArrayOrRecord, Ragged, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.compile_once import compile_once
 from .._core.fields import values_of
+from .._core.join import sharded_alike
 from .._core.keys import row_keys, taking_key_last
 from .._core.mirror import mirrored
 from .._core.offsets import check_longest
@@ -50,6 +51,8 @@ def _run(
     *,
     skip_empty: bool,
 ) -> RowData:
+    arrays, structure = jax.tree.flatten(data.per_row)
+    data = data._replace(per_row=structure.unflatten(sharded_alike([offsets, *arrays])[1:]))
     if max_length is not None:
         check_longest(offsets, max_length := as_size(max_length, "max_length"), checks)
     if plan is not None:
@@ -79,7 +82,7 @@ def _mask_problem(f: Callable[..., Any]) -> str | None:
         names = [p.name for p in parameters if p.kind < p.KEYWORD_ONLY]
         if len(names) < 2 and not any(p.kind == p.VAR_POSITIONAL for p in parameters):
             return "this f has no parameter for the mask"
-        if names[1:2] in (["axis"], ["ord"], ["n"]):
+        if names[1:2] in (["axis"], ["ord"], ["n"], ["key"]):
             return f"this f takes the mask for its parameter {names[1]!r}"
     return None
 
@@ -91,7 +94,7 @@ def _prepare(
     require_function(f, name)
     args = args if key is None else (*args, row_keys(r, key))
     per_slot, per_row, rebuild = sort_arguments(r, args, checks)
-    mirror = mirrored(f if key is None else taking_key_last(f))
+    mirror = mirrored(f if key is None else taking_key_last(f, key))
 
     def call(row: RowData, mask: Bool[Array, " width"]) -> PyTree[Array]:
         values, others = row.per_slot

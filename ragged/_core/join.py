@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array
 
 from .._kernels import hide_constant, is_key, is_traced, masked
-from .._kernels.partition import on_one_device
+from .._kernels.partition import mesh_of
 from .arguments import aligned_empty
 from .convert import can_lose, convert_elements
 
@@ -64,11 +64,10 @@ def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
 
 
 def sharded_alike(arrays: Sequence[Any]) -> Sequence[Any]:
-    """Under `vmap` on an explicit mesh, JAX refuses to join a shared array with a mapped one.
-
-    A select by a flag that is made from all of them maps each one. XLA then removes it.
+    """Under `vmap` on an explicit mesh, JAX refuses to join or index a shared array with a mapped
+    one. A select by a flag that is made from all of them maps each one. XLA then removes it.
     """
-    if not is_traced(*arrays) or on_one_device(arrays):
+    if not is_traced(*arrays) or not mesh_of([jax.typeof(x) for x in arrays]).explicit_axes:
         return arrays
     true = functools.reduce(operator.and_, (jnp.all(x[:0] == x[:0]) for x in arrays))
     return [masked(true, x) for x in arrays]

@@ -1,4 +1,8 @@
-"""Random keys for rows and elements. Each depends on its own place alone."""
+"""Random keys for rows and elements. Each depends on its own place alone.
+
+They travel as plain bits, like any other argument. Padding copies its neighbours, and with real
+keys JAX's check for reused keys would report those copies.
+"""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, Shaped
+from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from .. import _kernels as kernels
 from .._kernels import Offsets
@@ -32,31 +36,46 @@ def _require_key(key: Any) -> None:
         )
 
 
+def _from_bits(bits: Array, like: PRNGKeyArray) -> Array:
+    """Keys of the kind that the user passed."""
+    return jax.random.wrap_key_data(bits, dtype=like.dtype) if kernels.is_key(like.dtype) else bits
+
+
 @jax.jit
-def _per_row(key: PRNGKeyArray, offsets: Offsets) -> Shaped[Array, "rows ..."]:
+def _per_row(key: PRNGKeyArray, offsets: Offsets) -> UInt32[Array, "rows ..."]:
     # Unlike jax.random.split, this never depends on how many keys are made.
     rows = jnp.arange(len(offsets) - 1, dtype=jnp.uint32)
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+    return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(key, rows))
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _per_slot(key: PRNGKeyArray, offsets: Offsets, slots: int) -> Shaped[Array, "slots ..."]:
-    of_rows = kernels.broadcast(offsets, _per_row(key, offsets), slots)
-    return jax.vmap(jax.random.fold_in)(of_rows, slot_positions(offsets, slots))
+def _per_slot(key: PRNGKeyArray, offsets: Offsets, slots: int) -> UInt32[Array, "slots ..."]:
+    of_rows = _from_bits(kernels.broadcast(offsets, _per_row(key, offsets), slots), key)
+    keys = jax.vmap(jax.random.fold_in)(of_rows, slot_positions(offsets, slots))
+    return jax.random.key_data(keys)
 
 
-def row_keys(r: Ragged, key: Any) -> Shaped[Array, "rows ..."]:
-    """`fold_in(key, row)` for each row."""
+def row_keys(r: Ragged, key: Any) -> UInt32[Array, "rows ..."]:
+    """The bits of `fold_in(key, row)` for each row."""
     _require_key(key)
     return _per_row(key, offsets_of(r))
 
 
 def element_keys(r: Ragged, key: Any) -> Ragged:
-    """`fold_in(fold_in(key, row), position)` for each element."""
+    """The bits of `fold_in(fold_in(key, row), position)` for each element."""
     _require_key(key)
     return same_rows(r, _per_slot(key, offsets_of(r), capacity(r)))
 
 
-def taking_key_last(f: Callable[..., Any]) -> Callable[..., Any]:
-    """`f`, whose `key=` then travels like any other argument."""
-    return lambda *args: f(*args[:-1], key=args[-1])
+def taking_key_last(f: Callable[..., Any], like: Any) -> Callable[..., Any]:
+    """`f`, which gets its `key=` from a last argument that holds the bits."""
+
+    def call(*args: Any) -> Any:
+        try:
+            return f(*args[:-1], key=_from_bits(args[-1], like))
+        except TypeError as error:
+            if "argument 'key'" in str(error):
+                error.add_note("Given a key, the function needs a last parameter named key.")
+            raise
+
+    return call

@@ -41,7 +41,7 @@ class _Queue:
         self._where, self.budget, self.settled = where, first.budget, False
         self._take_type(first)
         self._parts: list[HostRows] = []
-        self.total = 0
+        self.total, self._had_elements = 0, False
 
     def _take_type(self, column: Column) -> None:
         self._form, self._like = column.form, [x[:0].copy() for x in column.rows.fields]
@@ -52,11 +52,17 @@ class _Queue:
         if size and same_kind and not self.settled:
             self._take_type(column)
         elif not same_kind or (size and column.form != self._form):
+            advice = "Bring them to one form with r.astype or r.map."
+            if same_kind and not self._had_elements:
+                advice = (
+                    "The earlier rows were all empty, and so float by default. Give them their "
+                    "type, as in Ragged.from_rows(rows, dtype=int)."
+                )
             raise ValueError(
                 f"Batches need one type{self._where} throughout, but item {item} holds "
-                f"{column.form.describe()} after {self._form.describe()}.\n"
-                "Bring them to one form with r.astype or r.map."
+                f"{column.form.describe()} after {self._form.describe()}.\n{advice}"
             )
+        self._had_elements |= size > 0
         self.settled |= size > 0
         self._parts.append(column.rows)
         self.total += size

@@ -35,10 +35,11 @@ class Budget(NamedTuple):
                 rows.lengths > most, ValueError, message, most=most, where=where, **numbers
             )
 
+        fix = "Raise it to {longest} or more" if where else "Pass capacity={longest} or more"
         limit(
             self.capacity,
             "The capacity{where} is {most}, but row {row} has {length} elements, and a batch "
-            "holds whole rows.\nPass capacity={longest} or more, or shorten the row.",
+            f"holds whole rows.\n{fix}, or shorten the row.",
         )
         if self.plan is not None:
             limit(
@@ -48,30 +49,30 @@ class Budget(NamedTuple):
             )
 
 
-def _as_plan(plan: Any, num_rows: int) -> BucketPlan | None:
+def _as_plan(plan: Any, num_rows: int, where: str) -> BucketPlan | None:
     if plan is not None:
         require_plan(plan)
         if (places := sum(plan.counts)) < num_rows:
             raise ValueError(
-                f"The plan has places for {places} rows, but each batch has {num_rows}, and a "
-                f"filler row needs a place too.\nPass num_rows={places}, or add "
+                f"The plan{where} has places for {places} rows, but each batch has {num_rows}, and "
+                f"a filler row needs a place too.\nPass num_rows={places}, or add "
                 f"{num_rows - places} to the count of its narrowest bucket."
             )
     return plan
 
 
-def _each(argument: Any, read: Callable[[Any], Any]) -> Any:
+def _each(argument: Any, read: Callable[[Any, str], Any]) -> Any:
     if isinstance(argument, Mapping):
-        return {name: read(x) for name, x in argument.items()}
-    return read(argument)
+        return {name: read(x, f" for {name!r}") for name, x in argument.items()}
+    return read(argument, "")
 
 
 class Budgets:
     """The arguments `capacity` and `plan`, each of which is one value or a dict."""
 
     def __init__(self, capacity: Any, plan: Any, num_rows: int) -> None:
-        self._capacity = _each(capacity, lambda x: as_size(x, "capacity"))
-        self._plan = _each(plan, lambda x: _as_plan(x, num_rows))
+        self._capacity = _each(capacity, lambda x, where: as_size(x, f"capacity{where}"))
+        self._plan = _each(plan, lambda x, where: _as_plan(x, num_rows, where))
 
     def of(self, names: list[Any] | None) -> list[Budget]:
         """One for each name of a `Ragged` in a dict. With None, one for a lone `Ragged`."""

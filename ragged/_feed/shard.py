@@ -3,7 +3,7 @@
 import heapq
 import math
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -118,6 +118,12 @@ def shard(
     >>> stack.to_list(), rows.tolist()
     ([[[1, 2], [3], []]], [[0, 1, 2147483647]])
     """
+    if isinstance(r, Mapping):
+        raise TypeError(
+            "shard takes one Ragged, not a dict. Sharded one by one, its entries would no longer "
+            "line up.\nTake one batch per device from ragged.batches, and join those with "
+            "jax.tree.map(lambda *xs: jnp.stack(xs), *batches)."
+        )
     form, rows = packing.read(require_ragged(r, "r"), "shard")
     if not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be a Mesh, as from jax.make_mesh, not {type(mesh).__name__}.")

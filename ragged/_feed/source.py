@@ -33,6 +33,12 @@ def _kind(names: list[Any] | None) -> str:
 
 def _read_dict(item: Mapping[Any, Any], names: list[Any], budgets: Budgets) -> list[Column]:
     ragged_names = [name for name in names if is_ragged(item[name])]
+    for name in names:
+        if isinstance(item[name], Mapping) and any(map(is_ragged, item[name].values())):
+            raise TypeError(
+                f"The entry {name!r} is a dict that holds a Ragged, but batches looks only one "
+                "level deep.\nGive each Ragged a key of its own in the outer dict."
+            )
     if not ragged_names:
         raise TypeError(
             f"batches needs at least one Ragged in a dict, but there is none under {names}.\n"

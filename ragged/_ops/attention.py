@@ -2,6 +2,7 @@
 
 import functools
 import math
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -42,6 +43,11 @@ def _check_shapes(q: Ragged, k: Ragged, v: Ragged) -> None:
             "Project both to one depth. Only v may have a depth of its own."
         )
     heads, key_heads, value_heads = (math.prod(plain_values(r, "").shape[1:-1]) for r in (q, k, v))
+    if not kernels.is_static(heads, key_heads):
+        raise TypeError(
+            f"The number of heads must be static, but {shapes}.\n"
+            "Export one function for each number of heads."
+        )
     if key_heads != value_heads or (heads % key_heads if key_heads else heads):
         raise ValueError(
             "k and v need the same number of heads, and it must divide that of q, but "
@@ -59,17 +65,22 @@ def _as_window(window: Any, causal: Any) -> tuple[int, int]:
             f"window must be a pair (left, right), but it is {window!r}.\n"
             "For the query's own position and the n before it, pass window=(n, 0)."
         )
+    if kernels.is_traced(*window) or any(n is None for n in window):
+        raise TypeError(
+            f"Each side of window must be a static integer, but it is {window!r}.\n"
+            "To leave a side open, pass a number that no row reaches, such as 2**31."
+        )
     left, right = (
-        as_size(min(n, INT32_MAX) if isinstance(n, int) else n, "Each side of window")
+        as_size(min(int(n), INT32_MAX) if isinstance(n, Integral) else n, "Each side of window")
         for n in window
     )
     return left, 0 if causal else right
 
 
-def _as_scale(scale: Any, depth: int) -> float | Array:
-    """A Python float, unless it is traced."""
+def _as_scale(scale: Any, depth: Any) -> float | Array:
+    """A Python float, unless it is traced or `jax.export` has made the depth symbolic."""
     if scale is None:
-        return max(1, depth) ** -0.5
+        return max(1, depth) ** -0.5 if kernels.is_static(depth) else jnp.asarray(depth) ** -0.5
     scale = as_numbers(scale, "scale")
     if scale.ndim or jnp.issubdtype(scale.dtype, jnp.complexfloating):
         raise ValueError(

@@ -161,7 +161,8 @@ def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "ca
         found = f"dtype {where.dtype}" if is_ragged(where) else f"type {type(where).__name__}"
         raise TypeError(
             f"where= must be a boolean Ragged, but it has {found}.\n"
-            "Pass a comparison such as r > 0, or r.with_values(mask)."
+            "Pass a comparison such as r > 0. For one flag per slot, pass r.with_values(mask), "
+            "and for one per row, r.broadcast(mask)."
         )
     flags = values_of(where).shape[1:]
     for x in fields_of(r):

@@ -15,7 +15,7 @@ from .._core.convert import convert
 from .._core.fields import copy_runs, fields_of, record_like, values_of
 from .._core.join import common_dtype, concatenate, sharded_alike
 from .._core.offsets import to_offsets
-from .._kernels import AnyArray
+from .._kernels import AnyArray, is_static
 
 
 def _as_axis(axis: Any, r: Ragged) -> int:
@@ -37,13 +37,16 @@ def _as_block(part: Any, field: Any, rows: int, name: str) -> AnyArray:
         part = convert(as_numbers(part, name), dtype, name, advice, exact=True)
     x, features = as_array(part, name), field.shape[1:]
     if x.ndim == 0:
-        return (np if isinstance(x, np.ndarray) else jnp).broadcast_to(x, (rows, 1, *features))
+        return (np if isinstance(x, np.ndarray) and is_static(*features) else jnp).broadcast_to(
+            x, (rows, 1, *features)
+        )
     if x.ndim != 2 + len(features) or len(x) != rows or x.shape[2:] != features:
         needed = ", ".join(map(str, [rows, "k", *features]))
+        count = x.shape[-1 - len(features)] if x.ndim > len(features) else 1
         raise ValueError(
             f"{name} has shape {x.shape}, but an array that adds k elements to each row needs "
-            f"the shape ({needed}).\nFor one element per row, pass x[:, None]. For one element "
-            "that all rows share, pass jnp.broadcast_to(x, (len(r), 1, *x.shape))."
+            f"the shape ({needed}).\nFor one element per row, pass x[:, None]. For elements "
+            f"that all rows share, pass jnp.broadcast_to(x, {(rows, count, *features)})."
         )
     return x
 

@@ -94,7 +94,7 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | Non
     offsets, checks = offsets_of(self), Checks()
     require_function(f, "map")
     if key is not None:
-        f, args = taking_key_last(f), (*args, element_keys(self, key))
+        f, args = taking_key_last(f, key), (*args, element_keys(self, key))
     f = mirrored(f)
     per_slot, per_row, rebuild = sort_arguments(self, args, checks)
     capacity, narrow = layout.capacity(self), {}

@@ -265,6 +265,8 @@ BOTH, NARROW = dict(a=R[:, :1], b=R), ragged.BucketPlan([2, 3], [2, 0])
         (dict(a=R, y=[1, 2, 3]), {}, ValueError, "same number of rows.*'a': 2, 'y': 3"),
         (dict(a=R, y=1), {}, ValueError, r"entry 'y' has shape \(\)"),
         (dict(a=R, y=["p", "q"]), {}, TypeError, "entry 'y'"),
+        (dict(a=BOTH), {}, TypeError, "entry 'a' is a dict that holds a Ragged"),
+        (BOTH, dict(capacity=dict(a=3, b=-1)), ValueError, "capacity for 'b' must not be negative"),
         (dict(y=[1, 2]), {}, TypeError, "at least one Ragged"),
         ((R, [1, 2]), {}, TypeError, r"(?s)item 1 has type list.*dict\(x=r"),
         ([BOTH, dict(a=R)], {}, ValueError, r"item 1 is a dict with the keys \['a'\] after"),

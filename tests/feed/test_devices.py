@@ -129,6 +129,28 @@ def test_row_operations_move_no_data(names, way, kind, backend):
             assert_rows(ours, [OPERATIONS[name].on_row(row) for row in rows])
 
 
+@pytest.mark.parametrize(
+    "widths",
+    [
+        dict(plan=ragged.BucketPlan([3], [2])),
+        pytest.param(dict(max_length=3), marks=pytest.mark.sweep),
+    ],
+    ids=str,
+)
+def test_the_members_on_an_explicit_mesh_may_share_a_key_and_values_per_row(widths):
+    def f(r):
+        def noisy(row, mask, shift, key):
+            return row + shift + jax.random.uniform(key, dtype="float32")
+
+        return r.transform_rows(noisy, np.float32([1, 2]), key=jax.random.key(0), **widths)
+
+    members = [padded_with_nan(random_rows(0, lengths), 5) for lengths in ([3, 1], [0, 2])]
+    with jax.set_mesh(mesh := make_mesh()):
+        found = jax.jit(jax.vmap(f))(spread(ragged.stack(members), mesh))
+    for ours, r in zip(found.to_list(), members, strict=True):
+        assert_rows(f(r), ours)
+
+
 @KINDS
 def test_gradients_and_shared_operands_stay_local(kind, backend):
     mesh = make_mesh(kind)

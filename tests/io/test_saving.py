@@ -92,6 +92,8 @@ def test_an_exported_function_takes_and_returns_one():
         lambda r: r.map(jnp.multiply, r.sum()),
         lambda r: r.map_rows(lambda row, mask: row[0]),
         lambda r: r.log_softmax().sum(where=r > 2),
+        lambda r: ragged.concat([1.0, r], axis=1),
+        lambda r: ragged.attention(r / 40, r / 40, r),
     ],
 )
 def test_an_exported_function_may_have_a_symbolic_feature_axis(unchecked_types, f):

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ragged
 from ragged import Ragged
+from ragged._kernels.portable.pair_tiles import Side, fold_pairs
 
 from ..harness import (
     assert_rows,
@@ -81,7 +82,7 @@ MASKS = [
     dict(window=(3, 20), scale=0.7),
     dict(window=(0, 0)),
     dict(causal=True, window=(70, 5)),
-    dict(window=(10**12, 2**31 - 1), scale=-1.0),
+    dict(window=(10**12, np.int64(2**40)), scale=-1.0),
 ]
 
 
@@ -232,6 +233,35 @@ def test_the_memory_for_one_long_row(features, dtype, backend):
     assert sizes.temp_size_in_bytes + sizes.output_size_in_bytes < 15 * x.size * x.dtype.itemsize
 
 
+@pytest.mark.slow
+def test_one_row_of_30_000_tokens_and_its_gradient(native):
+    """With equal scores, query `i` takes the mean of the first `i + 1` values."""
+    size = 30_000
+    v = Ragged.from_lengths(np.random.default_rng(0).random((size, 4), "float32"), [size])
+    out, _, _, dv = with_gradients(0 * v, v, v, v, causal=True)
+    x, counts = np.float64(v.flatten()), np.arange(1, size + 1)[:, None]
+    assert_allclose(out.flatten(), x.cumsum(0) / counts, rtol=1e-5)
+    assert_allclose(dv.flatten(), (x / counts)[::-1].cumsum(0)[::-1], rtol=1e-5)
+
+
+@portable_in_sweep
+def test_a_few_rows_with_many_keys_among_many_with_few(backend):
+    compare(draw([1] * 300, [900, *[2] * 298, 500], depths=(16, 4)))
+
+
+def test_short_rows_do_not_wait_for_a_long_one_in_the_portable_form():
+    def side(lengths):
+        offsets = np.int32(np.cumsum([0, *lengths]))
+        return Side(offsets, [jnp.zeros((offsets[-1], 1, 32), "float32")], 2**31 - 1, 2**31 - 1)
+
+    def count(state, *_):
+        return [state[0] + 1]
+
+    like = [jax.ShapeDtypeStruct((1000, 1, 1), "float32")]
+    (steps,) = fold_pairs(side([1] * 1000), side([1] * 999 + [8000]), like, list, count, list)
+    assert steps.ravel().tolist() == [1] * 999 + [1000]
+
+
 @pytest.mark.optimised
 @pytest.mark.slow
 def test_the_work_of_a_narrow_window_is_linear(backend):
@@ -276,6 +306,7 @@ def ones(*features, lengths=(2, 1)):
         (dict(window=3), TypeError, "pair"),
         (dict(window=(-1, 2)), ValueError, "window must not be negative"),
         (dict(window=(1.5, 2)), TypeError, "window must be an integer"),
+        (dict(window=(None, 2)), TypeError, "To leave a side open"),
         (dict(causal="no"), TypeError, "True or False"),
         (dict(scale=[1, 2]), ValueError, "one real number"),
         (dict(max_length=1), ValueError, "has 2 elements, but max_length is 1"),

@@ -92,6 +92,22 @@ def test_only_one_key_is_taken(name, key, unchecked_types):
         getattr(zeros(LENGTHS), name)(noisy, key=key)
 
 
+def test_no_key_is_reported_as_reused():
+    with jax.debug_key_reuse(True):
+        found = (
+            zeros([1]).map(noisy, key=jax.random.key(3)),
+            zeros([1]).transform_rows(noisy, key=jax.random.key(3)),
+        )
+    assert [r.to_list() for r in found] == [[[draw(0, 0)]], [[draw(0)]]]
+
+
+def test_a_function_with_no_place_for_the_key_is_told_so():
+    with pytest.raises(TypeError, match="last parameter named key"):
+        zeros(LENGTHS).map(lambda x: x, key=KEY)
+    with pytest.raises(TypeError, match="takes the mask for its parameter 'key'"):
+        zeros(LENGTHS).map_rows(lambda row, key: row[0], key=KEY)
+
+
 @pytest.fixture
 def points():
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):

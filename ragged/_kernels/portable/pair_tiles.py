@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int32, PyTree
 
-from ..arrays import Offsets, Operand, ceil_div, masked, running_totals, take, wide_dtype
+from ..arrays import Offsets, Operand, ceil_div, is_static, masked, running_totals, take, wide_dtype
 from .reduce import row_ids
 from .tiles import num_tiles
 
@@ -24,6 +24,8 @@ Heads = Float[Operand, "_ _ _"]  # Slots, heads and depth.
 _NARROWEST, _WIDEST = 8, 128
 # A step holds at most this many scores.
 _SCORES = 2**19
+# With this few tiles side by side, they waste too little to repay compiling a second loop.
+_FEW = 4
 
 
 class Side(NamedTuple):
@@ -123,9 +125,9 @@ def fold_pairs(
         return outs
     width, other_width, heads = _width(own), _width(other), min(own_heads, other_heads)
     count = num_tiles(len(own.offsets) - 1, capacity, width)
-    # All tiles that go side by side take as many steps as the first, so they are a small share.
     scores = max(own_heads, other_heads) * width * other_width
-    budget = min(_SCORES, sum(x.size for x in (*own.arrays[:1], *other.arrays[:1])) // 4)
+    size = own.arrays[0].size + other.arrays[0].size
+    budget = min(_SCORES, size // 4) if is_static(size) else _SCORES
     at_once = max(1, min(budget // scores, count // 8))
     groups = ceil_div(count, at_once)
     tiles = _cut(own, other, width, groups * at_once)
@@ -159,6 +161,18 @@ def fold_pairs(
         found = zip(outs, jax.vmap(jax.vmap(finish))(state), strict=True)
         return [_write(out, x, group.first, group.size, width) for out, x in found], None
 
+    if at_once > _FEW:
+        # Tiles that go side by side all take as many steps as the first. So a tile goes alone if
+        # it would make its group cost more than all tiles need.
+        steps = ceil_div(tiles.num_seen, other_width).astype("float32")
+        alone = jnp.sum(steps * at_once > steps.sum(), dtype="int32")
+
+        def on_tile(i: Array, outs: list[Array]) -> list[Array]:
+            return on_group(outs, _Tiles(*(take(x, i[None]) for x in tiles)))[0]
+
+        outs = lax.fori_loop(jnp.int32(0), alone, on_tile, outs)
+        rest = alone + jnp.arange(groups * at_once, dtype="int32")
+        tiles = _Tiles(*(masked(rest < len(rest), take(x, rest)) for x in tiles))
     return lax.scan(on_group, outs, _Tiles(*(x.reshape(groups, at_once) for x in tiles)))[0]
 
 

@@ -121,7 +121,23 @@ ADVICE = [
         {"next(ragged.batches(r, `num_rows=4`, capacity=6, plan=plan))[0]": ROWS},
         plan="ragged.plan_buckets(lengths)",
     ),
+    Advice(
+        "read(Ragged.from_rows(rows))",
+        {"read(`Ragged.from_rows(rows, dtype=int)`)": ROWS},
+        rows="[[]] * 5000",
+        items="lambda x: [dict(x=x, y=np.zeros(5000, 'i4')), dict(x=ints, y=lengths)]",
+        read="lambda x: list(ragged.batches(items(x), num_rows=2500, capacity=6))[-1][0]['x'][:4]",
+    ),
     # shard.py
+    Advice(
+        "ragged.shard(data, mesh, 'd')",
+        {
+            "(lambda batches: `jax.tree.map(lambda *xs: jnp.stack(xs), *batches)`['x'])"
+            "([x for x, _ in `ragged.batches`(data, num_rows=2, capacity=4)])": [ROWS[:2], ROWS[2:]]
+        },
+        data="dict(x=r, y=per_row)",
+        mesh=MESH,
+    ),
     Advice(
         "ragged.shard(r, mesh, 'd', capacity=1)",
         {"sorted(ragged.shard(r, mesh, 'd', `capacity=4`)[0].to_list()[0])": sorted(ROWS)},

@@ -35,7 +35,11 @@ ADVICE = [
     ),
     Advice(
         "r.sum(where=mask)",
-        {"r.sum(where=`r > 0`)": SUMS, "r.sum(where=`r.with_values(mask)`)": [0, 0, 3, 3]},
+        {
+            "r.sum(where=`r > 0`)": SUMS,
+            "r.sum(where=`r.with_values(mask)`)": [0, 0, 3, 3],
+            "(lambda mask: r.sum(where=`r.broadcast(mask)`))(lengths < 2)": [100, 0, 0, 3],
+        },
         mask="per_slot != 5",
     ),
     # attention.py
@@ -67,8 +71,9 @@ ADVICE = [
         "ragged.concat([r, x], axis=1)",
         {
             "ragged.concat([r, `x[:, None]`], axis=1)": [[100, 10], [20], [1, 2, 30], [3, 40]],
-            "(lambda x: ragged.concat([r, `jnp.broadcast_to(x, (len(r), 1, *x.shape))`], axis=1))"
-            "(x[0])": [[*row, 10] for row in ROWS],
+            "ragged.concat([r, `jnp.broadcast_to(x, (4, 4))`], axis=1)": [
+                [*row, 10, 20, 30, 40] for row in ROWS
+            ],
         },
         x="per_row",
     ),
