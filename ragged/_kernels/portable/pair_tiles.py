@@ -6,8 +6,7 @@ the work follows the number of pairs, the memory follows the number of elements,
 scattered.
 """
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -74,20 +73,17 @@ def _cut(own: Side, other: Side, width: int, count: int) -> _Tiles:
     return _Tiles(*(take(x, order) for x in (first, size, first_seen, num_seen, opposite)))
 
 
-def _taker(x: Heads) -> Callable[[Array], Array]:
-    """`take` from `x`. On a CPU, XLA would keep a float32 copy of bfloat16 for a loop to read."""
+def _take(x: Heads, slots: Array) -> Array:
+    """On a CPU, XLA would keep a float32 copy of bfloat16 for a loop to `take` from."""
     if x.dtype != jnp.bfloat16:
-        return functools.partial(take, x)
-    bits = lax.bitcast_convert_type(x, jnp.uint16)
-    return lambda slots: lax.bitcast_convert_type(take(bits, slots), x.dtype)
+        return take(x, slots)
+    return lax.bitcast_convert_type(take(lax.bitcast_convert_type(x, jnp.uint16), slots), x.dtype)
 
 
-def _read(
-    taker: Callable[[Array], Array], first: Array, size: Array, width: int, heads: int
-) -> Float[Array, "_ _ _ _"]:
+def _read(x: Heads, first: Array, size: Array, width: int, heads: int) -> Float[Array, "_ _ _ _"]:
     """[tiles, heads, width * group, depth], with zeros in the spare places."""
     places = jnp.arange(width, dtype="int32")[None]
-    tiles = masked(places < size[:, None], taker(first[:, None] + places))
+    tiles = masked(places < size[:, None], _take(x, first[:, None] + places))
     group, depth = tiles.shape[2] // heads, tiles.shape[3]
     tiles = tiles.reshape(len(first), width, heads, group, depth).swapaxes(1, 2)
     return tiles.reshape(len(first), heads, width * group, depth).astype(wide_dtype(tiles.dtype))
@@ -141,21 +137,19 @@ def fold_pairs(
         real = (mine < size) & (theirs[None] < other_size)
         return real & (distance >= -own.before) & (distance <= own.after)
 
-    own_takers, other_takers = ([_taker(x) for x in side.arrays] for side in (own, other))
-
     def on_group(outs: list[Array], group: _Tiles) -> tuple[list[Array], None]:
-        def read(takers: Iterable[Callable[[Array], Array]]) -> list[Array]:
-            return [_read(x, group.first, group.size, width, heads) for x in takers]
+        def read(arrays: Sequence[Heads]) -> list[Array]:
+            return [_read(x, group.first, group.size, width, heads) for x in arrays]
 
-        own_tiles = read(own_takers)
+        own_tiles = read(own.arrays)
 
         def meet(i: Array, state: Any) -> Any:
             first, size = group.first_seen + i * other_width, group.num_seen - i * other_width
-            other_tiles = [_read(x, first, size, other_width, heads) for x in other_takers]
+            other_tiles = [_read(x, first, size, other_width, heads) for x in other.arrays]
             mask = jax.vmap(sees)(group.size, size, first - group.opposite)
             return jax.vmap(jax.vmap(step, (0, 0, 0, None)))(state, own_tiles, other_tiles, mask)
 
-        zeros = [jnp.zeros_like(x) for x in read(map(_taker, outs))]
+        zeros = [jnp.zeros_like(x) for x in read(outs)]
         steps = ceil_div(group.num_seen[0], other_width)
         state = lax.fori_loop(jnp.int32(0), steps, meet, jax.vmap(jax.vmap(start))(zeros))
         found = zip(outs, jax.vmap(jax.vmap(finish))(state), strict=True)
