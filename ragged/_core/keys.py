@@ -36,7 +36,7 @@ def _require_key(key: Any) -> None:
         )
 
 
-def _from_bits(bits: Array, like: PRNGKeyArray) -> Array:
+def _from_bits(bits: Array, like: Any) -> Array:
     """Keys of the kind that the user passed."""
     return jax.random.wrap_key_data(bits, dtype=like.dtype) if kernels.is_key(like.dtype) else bits
 
