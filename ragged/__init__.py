@@ -5,6 +5,7 @@ import sys as _sys
 from . import _old_paths, ops
 from ._buckets.plan import BucketPlan, plan_buckets
 from ._buckets.view import Bucket, Bucketed
+from ._buckets.whole import whole
 from ._core.base import NO_ROW
 from ._core.records import zip
 from ._core.stack import stack, unstack
@@ -17,7 +18,11 @@ from ._ops.elementwise import where
 from ._ops.gather_sum import gather_sum
 from ._ops.matmul import outer_sum
 from ._ops.pairs import cartesian
+from ._ops.series.interp import interp
 from ._ragged import Ragged
+from ._tables.group_by import group_by
+from ._tables.take import take
+from ._tables.ungroup import ungroup
 
 __all__ = [
     "NO_ROW",
@@ -31,14 +36,19 @@ __all__ = [
     "cartesian",
     "concat",
     "gather_sum",
+    "group_by",
+    "interp",
     "ops",
     "options",
     "outer_sum",
     "plan_buckets",
     "shard",
     "stack",
+    "take",
+    "ungroup",
     "unstack",
     "where",
+    "whole",
     "zip",
 ]
 

@@ -14,7 +14,6 @@ from ._io import arrow, awkward, csr, export, lists
 from ._ops import (
     associative,
     bins,
-    differences,
     elementwise,
     index,
     matmul,
@@ -30,6 +29,7 @@ from ._ops import quantile as quantiles
 from ._ops import reduce as reductions
 from ._ops import sort as sorting
 from ._ops.elementwise import binary, unary
+from ._ops.series import differences, discounted, lags, ranks, windows
 
 if TYPE_CHECKING:  # Type checkers lose the return type of `property(f)`, but not of this.
     from functools import cached_property as _property
@@ -121,6 +121,12 @@ class Ragged(AbstractRagged):
     cumlogsumexp = scan.cumlogsumexp
     reduce = associative.reduce
     associative_scan = associative.associative_scan
+
+    # Series
+    shift = lags.shift
+    fill_forward = lags.fill_forward
+    rolling = windows.rolling
+    discounted_cumsum = discounted.discounted_cumsum
     diff = differences.diff
     unwrap = differences.unwrap
 
@@ -146,6 +152,7 @@ class Ragged(AbstractRagged):
     # Order
     sort = sorting.sort
     argsort = sorting.argsort
+    rank = ranks.rank
     top_k = sorting.top_k
     unique = sorting.unique
     median = quantiles.median

@@ -18,6 +18,7 @@ LAYERS = [
     "ops",
     "_old_paths",
     "_segments",
+    "_tables",
     "_feed",
     "_ragged",
     "_io",

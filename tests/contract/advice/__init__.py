@@ -1,9 +1,11 @@
-"""The advice in every error message, with one table for each layer of the package.
+"""The advice in every error message, with one table for each part of the package.
 
-To cover a new message, add an `Advice` to the table of its layer. `entry.py` explains the parts,
+To cover a new message, add an `Advice` to the table of its part. `entry.py` explains the parts,
 and has the data. Reuse that data, because each new shape costs a compilation.
 """
 
-from . import buckets, core, data, index, ops
+import importlib
+import pkgutil
 
-ADVICE = [*core.ADVICE, *index.ADVICE, *ops.ADVICE, *buckets.ADVICE, *data.ADVICE]
+_names = [m.name for m in pkgutil.iter_modules(__path__, f"{__name__}.")]
+ADVICE = [x for name in _names for x in getattr(importlib.import_module(name), "ADVICE", [])]

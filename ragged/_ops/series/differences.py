@@ -10,16 +10,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from .. import _kernels as kernels
-from .._core import dtypes
-from .._core.arguments import as_array
-from .._core.base import Ragged, build, offsets_of
-from .._core.checks import Checks, numpy_if_concrete
-from .._core.compare import compare
-from .._core.convert import convert
-from .._core.fields import map_fields
-from .._core.offsets import one_shorter
-from .._kernels import Offsets, Slots, masked
+from ... import _kernels as kernels
+from ..._core import dtypes
+from ..._core.arguments import as_array
+from ..._core.base import Ragged, build, offsets_of
+from ..._core.checks import Checks, numpy_if_concrete
+from ..._core.compare import compare
+from ..._core.convert import convert
+from ..._core.fields import map_fields
+from ..._core.offsets import one_shorter
+from ..._kernels import Offsets, Slots, masked
 
 
 @jax.jit

@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def whole(*args):
+    raise NotImplementedError

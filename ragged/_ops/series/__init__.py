@@ -1,0 +1,1 @@
+"""Rows as series in order: lags, differences, windows, fills and interpolation."""

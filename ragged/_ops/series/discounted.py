@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def discounted_cumsum(*args):
+    raise NotImplementedError

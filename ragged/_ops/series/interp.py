@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def interp(*args):
+    raise NotImplementedError

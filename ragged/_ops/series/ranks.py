@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def rank(*args):
+    raise NotImplementedError

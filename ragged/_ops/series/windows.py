@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def rolling(*args):
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def group_by(*args):
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def take(*args):
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def ungroup(*args):
+    raise NotImplementedError
