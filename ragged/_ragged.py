@@ -7,7 +7,7 @@ from jaxtyping import Array, Int32, PyTree, Shaped
 
 from ._buckets import map_rows as whole_rows
 from ._buckets import view
-from ._core import construct, layout, stack
+from ._core import construct, layout, records, stack
 from ._core.base import AbstractRagged
 from ._core.repr import describe
 from ._io import arrow, awkward, csr, export, lists
@@ -89,6 +89,11 @@ class Ragged(AbstractRagged):
     to_list = lists.to_list
     flatten = lists.flatten
     __iter__ = lists.iterate
+
+    # Records
+    fields = _property(records.fields)
+    with_fields = records.with_fields
+    split_fields = records.split_fields
 
     # Other libraries
     from_arrow = classmethod(arrow.from_arrow)

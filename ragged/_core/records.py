@@ -1,14 +1,23 @@
-"""Making records, and taking their fields."""
+"""Making records, and choosing, adding and taking apart their fields."""
 
+import copy
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
 
-from .base import Ragged, is_record, require_ragged, same_rows
+from .. import _kernels as kernels
+from .._kernels import Offsets, PerRow, Slots
+from .arguments import as_array, field_name, is_array_data, on_device
+from .base import Ragged, is_ragged, is_record, require_ragged, same_rows
 from .checks import Checks
-from .layout import aligned_values
+from .fields import values_of
+from .layout import aligned_values, capacity
 
 
 def zip(**fields: Ragged) -> Ragged:
@@ -26,22 +35,136 @@ def zip(**fields: Ragged) -> Ragged:
     return checks.guard_rows(first, values)
 
 
-def _fields(values: Any) -> Mapping[str, Any]:
+def _members(values: Any) -> dict[str, Any]:
+    """What a container holds, by name. Some of it may be no array, such as a static field."""
     if isinstance(values, Mapping):
-        return values
+        # JAX sorts the keys of a dict. So does this, to give one order inside and outside jit.
+        keys = sorted(values) if type(values) is dict else values
+        return {str(key): values[key] for key in keys}
     if dataclasses.is_dataclass(values):
         return {f.name: getattr(values, f.name) for f in dataclasses.fields(values)}
+    if isinstance(values, tuple | list) and not hasattr(values, "_fields"):
+        return {str(i): value for i, value in enumerate(values)}
     return {name: getattr(values, name) for name in getattr(values, "_fields", ())}
 
 
+def _holds_arrays(member: Any) -> bool:
+    return any(hasattr(x, "shape") for x in jax.tree.leaves(member))
+
+
+def named_fields(values: Any) -> dict[str, Any]:
+    return {name: value for name, value in _members(values).items() if _holds_arrays(value)}
+
+
+def _record_of(r: Ragged, problem: str) -> Any:
+    if not is_record(values := values_of(r)):
+        raise TypeError(
+            f"This Ragged is not a record, so {problem}.\nMake one with ragged.zip(name=r)."
+        )
+    return values
+
+
+def _field_values(r: Ragged, name: str) -> Any:
+    found = named_fields(_record_of(r, f"it has no field {name!r}"))
+    if name not in found:
+        raise KeyError(f"The record has no field {name!r}. Its fields are {list(found)}.")
+    return found[name]
+
+
 def field(r: Ragged, name: str) -> Ragged:
-    if not is_record(r.values):
-        raise TypeError(f"This Ragged is not a record, so it has no field {name!r}.")
-    fields = {
-        key: value
-        for key, value in _fields(r.values).items()
-        if any(hasattr(x, "shape") for x in jax.tree.leaves(value))
+    """`r["pt"]`."""
+    return same_rows(r, _field_values(r, name))
+
+
+def some_fields(r: Ragged, names: list[str]) -> Ragged:
+    """`r[["pt", "eta"]]`."""
+    return same_rows(r, {str(name): _field_values(r, name) for name in names})
+
+
+def fields(self: Ragged) -> list[str]:
+    """The names of a record's fields, or `[]` if this is not a record.
+
+    They come in JAX's order, which is sorted for a dict. A tuple's are `"0"`, `"1"` and so on.
+
+    >>> Ragged.from_rows([{"pt": [30.0, 20.0], "eta": [0.5, -1.0]}]).fields
+    ['eta', 'pt']
+    """
+    return list(named_fields(self.values))
+
+
+def split_fields(self: Ragged) -> Any:
+    """A record's own kind of container, such as a dict or a NamedTuple, with a `Ragged` per field.
+
+    A field that is a record itself becomes one `Ragged` of that record.
+
+    >>> muons = Ragged.from_rows([{"pt": [30, 20], "charge": [1, -1]}])
+    >>> {name: field.to_list() for name, field in muons.split_fields().items()}
+    {'charge': [[1, -1]], 'pt': [[30, 20]]}
+    """
+    values = _record_of(self, "it has no fields to split")
+    return jax.tree.map(
+        lambda member: same_rows(self, member) if _holds_arrays(member) else member,
+        values,
+        is_leaf=lambda node: node is not values,
+    )
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _repeat(offsets: Offsets, x: PerRow, capacity: int) -> Slots:
+    """`x` has one value per row, or one for all rows."""
+    bounds = jnp.stack([offsets[0], offsets[-1]]) if len(x) == 1 else offsets
+    return kernels.broadcast(bounds, x, capacity)
+
+
+def _as_field(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
+    if is_ragged(value):
+        return aligned_values(r, value, checks)
+    x = as_array(value, name)
+    if x.ndim and x.shape[:2] not in ((len(r), 1), (1, 1)):
+        raise ValueError(
+            f"{name} is an array of shape {x.shape}, but a field must be a Ragged, a scalar, or "
+            f"an array whose shape starts with ({len(r)}, 1).\nFor one value per row, pass "
+            "r.broadcast(x). For one value per slot, pass r.with_values(x)."
+        )
+    return _repeat(r.offsets, on_device(x[:, 0] if x.ndim else x[None]), capacity(r))
+
+
+def _updated(values: Any, new: dict[str, Any]) -> Any:
+    old, members = named_fields(values), _members(values)
+    if all(name in old or members.get(name, ...) is None for name in new):
+        return eqx.tree_at(
+            lambda record: [_members(record)[name] for name in new],
+            values,
+            list(new.values()),
+            is_leaf=lambda node: node is None,
+        )
+    out = copy.copy(values) if isinstance(values, dict) else old
+    out.update(new)
+    return out
+
+
+def with_fields(self: Ragged, /, **fields: Any) -> Ragged:
+    """The record with these fields added or replaced. It keeps its rows and its capacity.
+
+    Each field is a `Ragged` with the same rows, a scalar for every element, or one value per row
+    with the shape `[num_rows, 1, *features]`, as `keepdims=True` gives it. A dict of these makes a
+    nested record.
+
+    A NamedTuple, a dataclass or a tuple keeps its type if it has every name already. Otherwise the
+    result is a dict of the fields, without the class's methods and static attributes.
+
+    >>> muons = Ragged.from_rows([{"pt": [30, 20]}, {"pt": [5]}])
+    >>> muons = muons.with_fields(hard=muons["pt"] > 25, total=muons["pt"].sum(keepdims=True))
+    >>> muons["hard"].to_list(), muons["total"].to_list()
+    ([[True, False], [False]], [[50, 50], [5]])
+    """
+    values, checks = _record_of(self, "it cannot take more fields"), Checks()
+    new = {
+        name: jax.tree.map_with_path(
+            lambda path, x, name=name: _as_field(self, x, field_name(name, path), checks),
+            value,
+            is_leaf=is_array_data,
+        )
+        for name, value in fields.items()
     }
-    if name not in fields:
-        raise KeyError(f"The record has no field {name!r}. Its fields are {list(fields)}.")
-    return same_rows(r, fields[name])
+    return checks.guard_rows(self, _updated(values, new))

@@ -32,6 +32,15 @@ def _is_sequence(x: Any) -> bool:
     return isinstance(x, list | tuple | range) or getattr(x, "ndim", 0) > 0
 
 
+def _is_everything(x: Any) -> bool:
+    """Whether `x` is a bare `:`."""
+    return isinstance(x, slice) and all(part is None for part in (x.start, x.stop, x.step))
+
+
+def _is_names(x: Any) -> bool:
+    return isinstance(x, list) and bool(x) and all(isinstance(name, str) for name in x)
+
+
 def _describe(x: Any) -> str:
     is_array = isinstance(x, np.ndarray | jax.Array)
     return f"an array of shape {x.shape} and dtype {x.dtype}" if is_array else f"{x!r:.60}"
@@ -50,9 +59,9 @@ def _read_slice(cut: slice, advice: str | None) -> slice:
     for x in parts:
         if x is not None and not _is_integer(x):
             raise TypeError(
-                f"A slice takes single integers or None, but this one holds {_describe(x)}.\n"
-                "For a bound that differs between rows, compare it with the positions, as in "
-                "r.filter(r.with_values(r.positions) < stops[:, None])."
+                f"This slice takes single integers or None, but it holds {_describe(x)}.\n"
+                "Only r[:, starts:stops] takes one bound per row. To choose rows too, index in "
+                "steps, as in r[:, starts:stops][rows]."
             )
     if is_traced(cut.step):
         raise TypeError("The step of a slice must be static, but it is traced. Pass a Python int.")
@@ -142,9 +151,9 @@ def _by_rows(r: Ragged, rows: Any) -> Ragged:
     names = isinstance(rows, list) and any(isinstance(x, str) for x in rows[:1])
     if names or not _is_sequence(rows):
         raise TypeError(
-            "A Ragged takes an integer, a slice, a vector of indices or flags, a Ragged or one "
-            f"field name as its first index, but got {_describe(rows)}.\n"
-            "To add a feature axis, use r[..., None]. To choose several fields, use ragged.zip."
+            "A Ragged takes an integer, a slice, a vector of indices or flags, a Ragged, a "
+            f"field name or a list of names as its first index, but got {_describe(rows)}.\n"
+            "To add a feature axis, use r[..., None]."
         )
     rows = as_numbers(rows, "rows")
     if rows.dtype != bool:
@@ -167,11 +176,29 @@ def _require_concrete(form: str, instead: str, *arrays: Any) -> None:
         )
 
 
-def _by_positions(r: Ragged, positions: Any) -> Any:
+def _read_bound(bound: Any, rows: int) -> Any:
+    """A bound of `r[:, a:b]`: None, one integer, or one integer per row."""
+    if not _is_sequence(bound):
+        return _read_slice(slice(bound), None).stop
+    bound = as_integers(bound, "A slice's bounds", saturate=True)
+    if bound.shape != (rows,):
+        raise ValueError(
+            f"A slice's bound has shape {bound.shape}, but the Ragged has {rows} rows.\n"
+            f"Pass one integer, or one per row with the shape ({rows},)."
+        )
+    return bound
+
+
+def _by_positions(r: Ragged, positions: Any, *, all_rows: bool) -> Any:
     if not isinstance(positions, slice):
         return take_position(r, as_integers(positions, "The position"))
-    cut = _read_slice(positions, None)
-    return select.slice_each_row(r, cut.start, cut.stop, cut.step or 1)
+    if all_rows:
+        start, stop = (_read_bound(x, len(r)) for x in (positions.start, positions.stop))
+        step = _read_slice(slice(None, None, positions.step), None).step
+    else:
+        cut = _read_slice(positions, None)
+        start, stop, step = cut.start, cut.stop, cut.step
+    return select.slice_each_row(r, start, stop, step or 1)
 
 
 def _require_concrete_row(r: Ragged, row: Any, positions: Any) -> None:
@@ -182,7 +209,7 @@ def _require_concrete_row(r: Ragged, row: Any, positions: Any) -> None:
                 "Call it outside jit, or use r.take_rows([i], capacity=...)[:, j], which gives "
                 "an array of that one element."
             )
-    elif all(x is None for x in (positions.start, positions.stop, positions.step)):
+    elif _is_everything(positions):
         instead = "r.take_rows([i], capacity=...), which gives a Ragged of that one row"
         _require_concrete("r[i]", instead, r.offsets, row)
     else:
@@ -207,10 +234,11 @@ def _in_one_row(r: Ragged, row: Any, positions: Any) -> Any:
 
 def _split(items: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
     """The index of the rows, of the ragged axis and of the features."""
-    if any(is_ragged(x) or isinstance(x, str) for x in items):
+    if any(is_ragged(x) or isinstance(x, str) or _is_names(x) for x in items):
         raise TypeError(
-            "A field name or a Ragged must be the whole index.\n"
-            "Index in steps, as in r['pt'][:, 0] or r[keep][..., 0]."
+            "A field name, a list of names or a Ragged must be the whole index.\n"
+            "Index in steps, as in r['pt'][:, 0] or r[keep][..., 0]. For several fields, use "
+            "r[['pt', 'eta']]."
         )
     dots = [i for i, x in enumerate(items) if x is ...]
     if len(dots) > 1:
@@ -250,8 +278,10 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
 
     - `r[i]` is one row as an array, and `r[rows]` the rows at some indices or under a mask.
       Both need concrete offsets. `r[a:b]` is a static slice of the rows.
-    - `r[:, a:b]` slices each row as Python would, and `r[:, i]` is one element a row.
-    - `r[..., k]` indexes the features, and `r["name"]` takes a field.
+    - `r[:, a:b]` slices each row as Python would. `a` and `b` may be traced, and may be arrays
+      with one bound per row. `r[:, i]` is one element per row.
+    - `r[..., k]` indexes the features.
+    - `r["pt"]` is one field of a record, and `r[["pt", "eta"]]` a dict record of those fields.
     - `r[keep]` is `r.filter(keep)`, and `r[positions]` gathers inside each row. These two
       indices are a boolean and an integer `Ragged`.
 
@@ -260,6 +290,8 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
     >>> r = Ragged.from_rows([[1, 2, 3], [4], [5, 6]])
     >>> r[:, 1:].to_list()
     [[2, 3], [], [6]]
+    >>> r[:, : jnp.array([2, 0, -1])].to_list()
+    [[1, 2], [], [5]]
     >>> r[1:, -1].tolist()
     [4, 6]
     """
@@ -267,6 +299,8 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
     items = index if isinstance(index, tuple) else (index,)
     if len(items) == 1 and isinstance(items[0], str):
         return records.field(self, items[0])
+    if len(items) == 1 and _is_names(items[0]):
+        return records.some_fields(self, items[0])
     if len(items) == 1 and is_ragged(items[0]):
         return _by_ragged(self, items[0])
     rows, positions, features = _split(items)
@@ -278,4 +312,4 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
     r = _by_features(self, features)
     if _is_integer(rows):
         return _in_one_row(r, rows, positions)
-    return _by_positions(_by_rows(r, rows), positions)
+    return _by_positions(_by_rows(r, rows), positions, all_rows=_is_everything(rows))

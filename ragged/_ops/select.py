@@ -107,12 +107,12 @@ def slice_rows(r: Ragged, rows: slice) -> Ragged:
 
 
 def slice_each_row(r: Ragged, start: Any, stop: Any, step: int) -> Ragged:
-    """`r[:, start:stop:step]`. The bounds are None or fit in int32, and may be traced."""
+    """`r[:, start:stop:step]`. A bound is None, or one int32 for all rows or for each."""
     if start is None and stop is None and abs(step) == 1:
         return r if step == 1 else flip(r)
     defaults = (-INT32_MAX - 1, INT32_MAX)[:: 1 if step > 0 else -1]
     ends = [default if i is None else i for i, default in zip((start, stop), defaults, strict=True)]
-    ends = [i if kernels.is_traced(i) else np.int32(i) for i in ends]
+    ends = [i if kernels.is_traced(i) else np.asarray(i, np.int32) for i in ends]
     xp, bounds, start, stop = numpy_if_concrete(r.offsets, *ends)
     lengths, lowest = xp.diff(bounds), -int(step < 0)
     start, stop = (
