@@ -206,8 +206,8 @@ def places_from(plan: BucketPlan) -> _Vector:
     return np.cumsum([0, *plan.counts[::-1]], dtype=np.int32)[::-1]
 
 
-def check_plan(plan: Any, offsets: Offsets, checks: Checks) -> None:
-    """Fails unless each row has a place."""
+def check_plan(plan: Any, offsets: Offsets, checks: Checks, note: str = "") -> None:
+    """Fails unless each row has a place. `note` ends each message about lengths."""
     require_plan(plan)
     xp, bounds = numpy_if_concrete(offsets)
     lengths, places = xp.diff(bounds), places_from(plan)
@@ -221,7 +221,7 @@ def check_plan(plan: Any, offsets: Offsets, checks: Checks) -> None:
         (longest := xp.max(lengths, initial=0)) > (widest := max(plan.widths, default=0)),
         ValueError,
         "The longest row has {longest} elements, but the plan's largest width is {widest}.\n"
-        "It needs a bucket of width {longest}. Pass these lengths to plan_buckets too.",
+        "It needs a bucket of width {longest}. Pass these lengths to plan_buckets too." + note,
         longest=longest,
         widest=widest,
     )
@@ -231,7 +231,7 @@ def check_plan(plan: Any, offsets: Offsets, checks: Checks) -> None:
         rows > places[1:],
         ValueError,
         "The plan has {places} places for rows longer than {width}, but there are {rows} such "
-        "rows.\nIts buckets wider than {width} need {missing} more. " + advice,
+        "rows.\nIts buckets wider than {width} need {missing} more. " + advice + note,
         places=places[1:],
         width=widths,
         rows=rows,

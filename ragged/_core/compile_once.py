@@ -32,12 +32,17 @@ def _compile(worker: Callable[..., Any], option: Hashable, traced: Traced) -> Ca
 
 
 def compile_once(
-    worker: Callable[..., Any], f: Callable[..., Any], option: Hashable, *operands: PyTree[AnyArray]
+    worker: Callable[..., Any],
+    f: Callable[..., Any],
+    option: Hashable,
+    *operands: PyTree[AnyArray],
+    owner: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """`partial(worker, f, option)`, where the worker calls `f` on one item of each of `operands`.
 
     Outside `jit`, JAX would compile the worker's loops in each call, and keep them all. Here the
     arrays that `f` closes over become arguments. `f` is traced each time, as they may have changed.
+    If `f` wraps a user's function, pass that as `owner`, so that the program lives as long as it.
     """
     mirror, types = mirrored(f), item_type(operands)
 
@@ -54,7 +59,7 @@ def compile_once(
         key, own = (worker, option), {}
         found = fingerprint(traced.jaxpr, with_consts=False), traced.structure
         with contextlib.suppress(TypeError):  # Not every function has a hash or a weak reference.
-            own = _by_function.setdefault(f, own)
+            own = _by_function.setdefault(f if owner is None else owner, own)
         known = dict(programs[key] for programs in (own, _latest) if key in programs)
         program = known.get(found) or _compile(worker, option, traced)
         own[key] = _latest[key] = found, program

@@ -20,34 +20,59 @@ def require_function(f: object, name: str) -> None:
         raise TypeError(f"{name} takes a function first, but got {type(f).__name__}.")
 
 
+class Whole(eqx.Module):
+    """An argument whose rows have their own lengths. `ragged.whole` makes it."""
+
+    rows: Ragged
+
+
 class Arguments(NamedTuple):
     """A function's extra arguments, sorted by kind and keyed by their place."""
 
     per_slot: dict[int, PyTree[Array]]
     per_row: dict[int, AnyArray]
-    # Takes dicts like those two, and puts their items back in the form that the user passed.
-    rebuild: Callable[[dict[int, Any], dict[int, Any]], tuple[Any, ...]]
+    whole: dict[int, Ragged]
+    # Takes dicts like those, and puts their items back in the form that the user passed.
+    rebuild: Callable[..., tuple[Any, ...]]
 
 
-def sort_arguments(r: Ragged, args: tuple[Any, ...], checks: Checks) -> Arguments:
+_OTHER_LENGTHS = (
+    "The operands must have the same offsets, but {difference}.\n"
+    "For a Ragged with its own lengths, pass ragged.whole(other). f then gets its row and its mask."
+)
+
+
+def sort_arguments(
+    r: Ragged, args: tuple[Any, ...], checks: Checks, *, takes_whole: bool = False
+) -> Arguments:
     """A `Ragged` must have the rows of `r`, and an array one entry per row."""
     leaves, structure = jax.tree.flatten_with_path(
-        args, is_leaf=lambda x: x is not args and is_array_data(x)
+        args, is_leaf=lambda x: x is not args and (isinstance(x, Whole) or is_array_data(x))
     )
-    per_slot, per_row, static = {}, {}, {}
+    per_slot, per_row, whole, static = {}, {}, {}, {}
     for i, (path, x) in enumerate(leaves):
-        if is_ragged(x):
+        if isinstance(x, Whole):
+            if not takes_whole:
+                raise TypeError(
+                    f"{field_name('args', path)} is a ragged.whole, but this function gets one "
+                    "element at a time.\nFor a function of whole rows, use map_rows or "
+                    "transform_rows."
+                )
+            whole[i] = x.rows
+        elif is_ragged(x) and takes_whole and len(x) == len(r):
+            per_slot[i] = aligned_values(r, x, checks, _OTHER_LENGTHS)
+        elif is_ragged(x):
             per_slot[i] = aligned_values(r, x, checks)
         elif x is None or callable(x):  # A Module's missing bias, or its activation.
             static[i] = x
         else:
             per_row[i] = as_per_row(x, num_rows(r), field_name("args", path))
 
-    def rebuild(per_slot: dict[int, Any], per_row: dict[int, Any]) -> tuple[Any, ...]:
-        found = per_slot | per_row | static
+    def rebuild(*parts: dict[int, Any]) -> tuple[Any, ...]:
+        found = {i: x for part in (*parts, static) for i, x in part.items()}
         return structure.unflatten(found[i] for i in range(len(found)))
 
-    return Arguments(per_slot, per_row, rebuild)
+    return Arguments(per_slot, per_row, whole, rebuild)
 
 
 def as_result(out: Any, name: str) -> PyTree[Array]:

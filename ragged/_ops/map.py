@@ -96,7 +96,7 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | Non
     if key is not None:
         f, args = taking_key_last(f, key), (*args, element_keys(self, key))
     f = mirrored(f)
-    per_slot, per_row, rebuild = sort_arguments(self, args, checks)
+    per_slot, per_row, _, rebuild = sort_arguments(self, args, checks)
     capacity, narrow = layout.capacity(self), {}
     for i, x in [(i, x) for i, x in per_row.items() if _needs_wide_gradient(x)]:
         if math.prod(x.shape[1:]) <= max(_SHORT, _FEW // max(1, capacity)):

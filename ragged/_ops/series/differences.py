@@ -1,5 +1,6 @@
 """Operations on the steps between neighbouring elements."""
 
+import functools
 import math
 import operator
 from typing import Any
@@ -8,17 +9,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Shaped
 
 from ... import _kernels as kernels
 from ..._core import dtypes
 from ..._core.arguments import as_array
-from ..._core.base import Ragged, build, offsets_of
+from ..._core.base import Ragged, build, offsets_of, same_rows
 from ..._core.checks import Checks, numpy_if_concrete
 from ..._core.compare import compare
 from ..._core.convert import convert
-from ..._core.fields import map_fields
+from ..._core.fields import map_fields, values_of
+from ..._core.layout import slot_positions
 from ..._core.offsets import one_shorter
+from ..._core.per_row import for_each_row
+from ..._core.user_function import fills_like
 from ..._kernels import Offsets, Slots, masked
 
 
@@ -30,15 +34,37 @@ def _diff(offsets: Offsets, shorter: Offsets, x: Slots) -> Slots:
     return later != earlier if x.dtype == bool else later - earlier
 
 
-def diff(self: Ragged) -> Ragged:
+@jax.jit
+def _diff_after(offsets: Offsets, x: Slots, prepend: Shaped[Array, "..."]) -> Slots:
+    dtypes.of_sum(x.dtype)  # Refuses keys.
+    real = kernels.valid(offsets, len(x))
+    first = for_each_row(prepend, (len(offsets) - 1, *x.shape[1:]), "prepend")
+    x, first = masked(real, x), kernels.broadcast(offsets, first, len(x))
+    earlier = masked(slot_positions(offsets, len(x)) > 0, jnp.roll(x, 1, axis=0), first)
+    return x != earlier if x.dtype == bool else x - earlier
+
+
+def diff(self: Ragged, *, prepend: Any = None) -> Ragged:
     """Each element less the one before it, as `np.diff`. The capacity stays.
 
-    A row becomes one shorter, unless it is empty.
+    Each row becomes one shorter, unless `prepend` is given. An empty row stays empty.
 
-    >>> Ragged.from_rows([[1, 4, 9], [], [5]]).diff().to_list()
+    Args:
+        prepend: An element to put in front of each row, so that the result keeps the rows. It
+            broadcasts to `[num_rows, *features]`, and the dtype of the elements must hold it.
+            For a record, pass one value, or one for each field.
+
+    >>> r = Ragged.from_rows([[1, 4, 9], [], [5]])
+    >>> r.diff().to_list()
     [[3, 5], [], []]
+    >>> r.diff(prepend=r.first(fill=0)).to_list()
+    [[0, 3, 5], [], [0]]
     """
-    shorter = one_shorter(offsets := offsets_of(self))
+    offsets = offsets_of(self)
+    if prepend is not None:
+        firsts = jax.tree.leaves(fills_like(prepend, values_of(self), "prepend"))
+        return same_rows(self, map_fields(functools.partial(_diff_after, offsets), self, firsts))
+    shorter = one_shorter(offsets)
     return build(type(self), map_fields(lambda x: _diff(offsets, shorter, x), self), shorter)
 
 
