@@ -20,6 +20,7 @@ from .._core.convert import can_lose, convert
 from .._core.fields import num_slots, plain_values, values_of
 from .._core.layout import repeat_per_row
 from .._core.offsets import one_shorter
+from .._core.per_row import for_each_row
 from .._kernels import AnyArray, Offsets, Slots, SlotTree, look_up
 from .select import require_same_num_rows
 
@@ -36,7 +37,7 @@ def _before(a: Any, b: Any) -> Any:
     return _less(a, b) if alike else compare(_less, a, b)
 
 
-def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
+def scalars_of(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
     x = plain_values(r, name)
     dtypes.of_max(x.dtype)
     if x.ndim != 1:
@@ -47,16 +48,17 @@ def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
     return x
 
 
-def _check_edges(edges: Ragged, checks: Checks) -> None:
-    xp, bounds, x = numpy_if_concrete(edges.offsets, _scalars(edges, "edges"))
+def check_edges(edges: Ragged, checks: Checks, name: str = "edges") -> None:
+    xp, bounds, x = numpy_if_concrete(edges.offsets, scalars_of(edges, name))
     slots = xp.arange(len(x), dtype="int32")
     # Rows count from 1 here, to tell them from the padding.
     rows = repeat_per_row(bounds, xp.arange(1, len(bounds), dtype="int32"), len(x))
     checks.fail_if(
         (rows[1:] == rows[:-1]) & (rows[1:] > 0) & _before(x[1:], x[:-1]),
         ValueError,
-        "edges must never fall, but they do at position {position} of row {row}.\n"
+        "{name} must never fall, but they do at position {position} of row {row}.\n"
         "Sort each row, with any NaN last.",
+        name=name,
         position=slots[1:] - bounds[rows[1:] - 1],
         row=rows[1:] - 1,
     )
@@ -106,7 +108,7 @@ def _bisect(
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _search(
+def search(
     edges: Ragged, x: Array | Split, offsets: Offsets | None, right: bool
 ) -> Int32[Array, "..."]:
     """`x` has one entry for each slot of `offsets`, or without them one for each row."""
@@ -118,7 +120,7 @@ def _search(
     return _bisect(values, runs[0], runs[1], x, right)
 
 
-def _as_sought(x: Any, dtype: Any) -> AnyArray | Split:
+def as_sought(x: Any, dtype: Any) -> AnyArray | Split:
     """A Python number takes the edges' dtype, as in `jnp.searchsorted`, but no integer rounds."""
     if dtype.kind in "iu":
         fits = type(x) is int and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
@@ -129,6 +131,16 @@ def _as_sought(x: Any, dtype: Any) -> AnyArray | Split:
         return convert(np.asarray(x), dtype, "x", "Convert the edges to a wider dtype.")
     x = x if type(x) is int else as_numbers(x, "x")
     return split_on_host(x, dtype) or as_array(x, "x")
+
+
+def sought_per_row(x: AnyArray | Split, rows: int) -> AnyArray | Split:
+    """`x`, which must have one entry per row. A scalar is repeated."""
+    if (shape := jax.tree.leaves(x)[0].shape)[:1] not in ((), (rows,)):
+        raise ValueError(
+            f"x must have one value a row, so a first axis of {rows}, but its shape is {shape}."
+            "\nFor another number of values in each row, pass a Ragged."
+        )
+    return x if shape else jax.tree.map(lambda part: for_each_row(part, (rows,), "x"), x)
 
 
 @overload
@@ -149,19 +161,13 @@ def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
     rows, checks = len(self), Checks()
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', but it is {side!r}.")
-    _check_edges(self, checks)
+    check_edges(self, checks)
     if is_ragged(x):
         require_same_num_rows(self, x, "The edges and the values")
-        found = _search(self, plain_values(x, "searchsorted"), x.offsets, side == "right")
+        found = search(self, plain_values(x, "searchsorted"), x.offsets, side == "right")
         return checks.guard_rows(x, found)
-    x = _as_sought(x, self.dtype)
-    if (shape := jax.tree.leaves(x)[0].shape)[:1] not in ((), (rows,)):
-        raise ValueError(
-            f"x must have one value a row, so a first axis of {rows}, but its shape is {shape}."
-            "\nFor another number of values in each row, pass a Ragged."
-        )
-    x = x if shape else jax.tree.map(lambda part: jnp.broadcast_to(part, rows), x)
-    return checks.guard(_search(self, x, None, side == "right"))
+    x = sought_per_row(as_sought(x, self.dtype), rows)
+    return checks.guard(search(self, x, None, side == "right"))
 
 
 def _find_bins(
@@ -224,9 +230,9 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
             f"{type(edges).__name__}.\n{advice}"
         )
     require_same_num_rows(self, edges, "The values and the edges")
-    _scalars(self, "The values of a histogram")
+    scalars_of(self, "The values of a histogram")
     checks = Checks()
-    _check_edges(edges, checks)
+    check_edges(edges, checks)
     if weights is not None:
         weights = layout.aligned_values(self, require_ragged(weights, "weights"), checks)
     bins = one_shorter(edges.offsets)

@@ -1,18 +1,22 @@
-"""Choosing one element from each row."""
+"""Choosing elements of each row by their position, with a fill for those that it lacks."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int32
+from jaxtyping import Array, ArrayLike, Int32
 
 from .. import _kernels as kernels
 from .._core import layout
 from .._core.arguments import as_fills, as_integers
-from .._core.base import ArrayOrRecord, Ragged, offsets_of
+from .._core.base import ArrayOrRecord, Ragged, is_ragged, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.fields import map_fields, values_of
-from .._kernels import Offsets, PerRow, Slots, look_up
+from .._core.fields import gather, map_fields, plain_values, values_of
+from .._core.per_row import for_each_row
+from .._core.positions import empty_as_integers
+from .._kernels import AnyArray, Offsets, PerRow, Slots, look_up
+from .select import require_same_num_rows
 
 
 @jax.jit
@@ -22,16 +26,86 @@ def _pick(offsets: Offsets, x: Slots, positions: Int32[Array, "..."], fill: Any)
     return kernels.masked(inside, look_up(x, offsets[:-1] + positions), fill)
 
 
-def pick(self: Ragged, positions: Any, *, fill: Any = None) -> ArrayOrRecord:
-    """One element a row, at `positions[i]` in row `i`, or at one position in all.
+@jax.jit
+def _pick_many(
+    offsets: Offsets, x: Array, wanted: Offsets, positions: Int32[Array, " capacity"], fill: Any
+) -> Slots:
+    offsets, positions = jax.lax.optimization_barrier((offsets, positions))
+    size = len(positions)
+    starts, lengths = (
+        kernels.broadcast(wanted, a, size) for a in (offsets[:-1], jnp.diff(offsets))
+    )
+    inside = (positions >= 0) & (positions < lengths)
+    found = gather(wanted, x, kernels.masked(inside, starts + positions), repeats=True)
+    if fill is not None:
+        fill = for_each_row(fill, (len(offsets) - 1, *x.shape[1:]), "fill")
+        fill = kernels.broadcast(wanted, fill, size)
+    return kernels.masked(inside, found, fill)
 
-    A position outside `[0, length)`, such as the -1 that `argmax` gives an empty row, gives
-    `fill`, or raises without it.
+
+def _as_positions(positions: Ragged, checks: Checks) -> Int32[AnyArray, " capacity"]:
+    x = plain_values(positions, "The positions of pick")
+    if x.ndim != 1:
+        raise ValueError(
+            f"positions must have no feature axes, but the shape is {positions.shape}.\n"
+            "Take one feature with r[..., k]."
+        )
+    if not jnp.issubdtype(x.dtype, jnp.integer):
+        message = (
+            f"positions must be integers, but the dtype is {x.dtype}.\n"
+            "If they are whole numbers, convert them with .astype(int). For flags, use r.filter."
+        )
+        x = values_of(empty_as_integers(positions, message, checks))
+    return as_integers(x, "positions", saturate=True)
+
+
+def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:
+    require_same_num_rows(r, positions, "A Ragged and its positions")
+    offsets, wanted, checks = offsets_of(r), offsets_of(positions), Checks()
+    places, fills = _as_positions(positions, checks), as_fills(fill, values_of(r))
+    if any(f is None for f in fills):
+        xp, bounds, ends, given = numpy_if_concrete(offsets, wanted, places)
+        lengths = layout.repeat_per_row(ends, xp.diff(bounds), len(given))
+        checks.fail_if(
+            (xp.arange(len(given), dtype="int32") < ends[-1]) & ((given < 0) | (given >= lengths)),
+            IndexError,
+            "Position {position} is out of range for row {row}, which has length {length}.\n"
+            "Pass fill= to give such positions a value.",
+            position=given,
+            row=layout.repeat_per_row(ends, xp.arange(len(r), dtype="int32"), len(given)),
+            length=lengths,
+        )
+    values = map_fields(lambda x, f: _pick_many(offsets, x, wanted, places, f), r, fills)
+    return checks.guard_rows(positions, values)
+
+
+@overload
+def pick(self: Ragged, positions: Ragged, *, fill: Any = None) -> Ragged: ...
+@overload
+def pick(
+    self: Ragged, positions: ArrayLike | Sequence[int], *, fill: Any = None
+) -> ArrayOrRecord: ...
+def pick(self: Ragged, positions: Any, *, fill: Any = None) -> Any:
+    """The elements at these positions of each row. Positions do not count from the end.
+
+    Args:
+        positions: One integer for all rows, an array with one per row, or an integer `Ragged`
+            with any number per row.
+        fill: The result for a position outside `[0, length)`, such as -1, or any position in an
+            empty row. Without it, such a position raises. It broadcasts to
+            `[num_rows, *features]`. For a record, pass one value, or one for each field.
+
+    Returns:
+        One element per row, or for `Ragged` positions a `Ragged` with their rows.
 
     >>> r = Ragged.from_rows([[1, 7], [], [3]])
     >>> r.pick(r.argmax(), fill=0)
     Array([7, 0, 3], dtype=int32)
+    >>> r.pick(Ragged.from_rows([[1, -1, 1], [-1], []]), fill=0).to_list()
+    [[7, 0, 7], [0], []]
     """
+    if is_ragged(positions):
+        return _pick_ragged(self, positions, fill)
     offsets, rows, checks = offsets_of(self), layout.num_rows(self), Checks()
     positions = as_integers(positions, "positions")
     if positions.shape not in ((), (rows,)):

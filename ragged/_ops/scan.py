@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from .. import _kernels as kernels
 from .._core import dtypes
-from .._core.base import Ragged, offsets_of, same_rows
+from .._core.base import Ragged, offsets_of
 from .._core.checks import Checks
 from .._core.fields import fields_of, map_fields
 from .._kernels import Offsets, Op, Slots, masked
@@ -23,10 +23,17 @@ _RESULT_DTYPE = {
 }
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _scan_field(offsets: Offsets, x: Slots, op: Op, reverse: bool, exclusive: bool) -> Slots:
-    x = kernels.cast(offsets, x, _RESULT_DTYPE[op](x.dtype))
-    return kernels.scan(offsets, x, op, reverse, exclusive)
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _scan_field(
+    offsets: Offsets, x: Slots, where: Array | None, op: Op, reverse: bool, exclusive: bool
+) -> Slots:
+    dtype = _RESULT_DTYPE[op](x.dtype)
+    x = kernels.cast(offsets, x, dtype)
+    if where is not None:
+        wide = kernels.wide_dtype(dtype)  # Some 8-bit floats have no infinity.
+        members = masked(kernels.valid(offsets, len(x)), where)
+        x = masked(members, x.astype(wide), kernels.identity(op, wide))
+    return kernels.scan(offsets, x, op, reverse, exclusive).astype(dtype)
 
 
 def _require_ragged_axis(r: Ragged, axis: int) -> None:
@@ -37,73 +44,146 @@ def _require_ragged_axis(r: Ragged, axis: int) -> None:
         )
 
 
-def _scan(r: Ragged, op: Op, axis: int, reverse: bool, exclusive: bool) -> Ragged:
+def _scan(
+    r: Ragged, op: Op, axis: int, reverse: bool, exclusive: bool, where: Ragged | None
+) -> Ragged:
     _require_ragged_axis(r, axis)
-    offsets, flags = offsets_of(r), (bool(reverse), bool(exclusive))
-    return same_rows(r, map_fields(lambda x: _scan_field(offsets, x, op, *flags), r))
+    offsets, checks = offsets_of(r), Checks()
+    flags, options = as_where(r, where, checks), (op, bool(reverse), bool(exclusive))
+    return checks.guard_rows(r, map_fields(lambda x: _scan_field(offsets, x, flags, *options), r))
 
 
 def cumsum(
-    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+    self: Ragged,
+    axis: int = 1,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    where: Ragged | None = None,
 ) -> Ragged:
     """The running sum along each row.
 
-    Every scan works on a record field by field, and takes these static arguments:
+    The result has the same rows, so an empty row stays empty. A record goes field by field.
 
     Args:
         axis: Must be the ragged axis.
-        reverse: Runs from the end of the row.
-        exclusive: Leaves each element out of its own result, so that a row starts with what
-            the reduction gives an empty row.
+        reverse: Runs from the end of each row. It is static.
+        exclusive: Leaves each element out of its own result, so that a row starts with 0.
+            It is static.
+        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
+            0, even if it is NaN, and has no gradient.
 
-    >>> Ragged.from_rows([[1, 2, 3], [], [4]]).cumsum().to_list()
+    >>> r = Ragged.from_rows([[1, 2, 3], [], [4]])
+    >>> r.cumsum().to_list()
     [[1, 3, 6], [], [4]]
+    >>> r.cumsum(where=r % 2 == 1).to_list()
+    [[1, 1, 4], [], [0]]
     """
-    return _scan(self, "sum", axis, reverse, exclusive)
+    return _scan(self, "sum", axis, reverse, exclusive, where)
 
 
 def cumprod(
-    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+    self: Ragged,
+    axis: int = 1,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    where: Ragged | None = None,
 ) -> Ragged:
     """The running product along each row, differentiable at zeros.
+
+    The result has the same rows, so an empty row stays empty. A record goes field by field.
+
+    Args:
+        axis: Must be the ragged axis.
+        reverse: Runs from the end of each row. It is static.
+        exclusive: Leaves each element out of its own result, so that a row starts with 1.
+            It is static.
+        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
+            1, even if it is NaN, and has no gradient.
 
     >>> Ragged.from_rows([[2, 3, 4], [5]]).cumprod(exclusive=True).to_list()
     [[1, 2, 6], [1]]
     """
-    return _scan(self, "prod", axis, reverse, exclusive)
+    return _scan(self, "prod", axis, reverse, exclusive, where)
 
 
 def cummax(
-    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+    self: Ragged,
+    axis: int = 1,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    where: Ragged | None = None,
 ) -> Ragged:
     """The running maximum along each row. Ties share the gradient equally.
+
+    The result has the same rows, so an empty row stays empty. A record goes field by field.
+
+    Args:
+        axis: Must be the ragged axis.
+        reverse: Runs from the end of each row. It is static.
+        exclusive: Leaves each element out of its own result, so that a row starts with -inf.
+            It is static.
+        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
+            -inf, even if it is NaN, and has no gradient. Integers use their lowest value.
 
     >>> Ragged.from_rows([[1, 3, 2], [0]]).cummax().to_list()
     [[1, 3, 3], [0]]
     """
-    return _scan(self, "max", axis, reverse, exclusive)
+    return _scan(self, "max", axis, reverse, exclusive, where)
 
 
 def cummin(
-    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+    self: Ragged,
+    axis: int = 1,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    where: Ragged | None = None,
 ) -> Ragged:
     """The running minimum along each row. Ties share the gradient equally.
+
+    The result has the same rows, so an empty row stays empty. A record goes field by field.
+
+    Args:
+        axis: Must be the ragged axis.
+        reverse: Runs from the end of each row. It is static.
+        exclusive: Leaves each element out of its own result, so that a row starts with +inf.
+            It is static.
+        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
+            +inf, even if it is NaN, and has no gradient. Integers use their highest value.
 
     >>> Ragged.from_rows([[1, 3, 2], [0]]).cummin(reverse=True).to_list()
     [[1, 2, 2], [0]]
     """
-    return _scan(self, "min", axis, reverse, exclusive)
+    return _scan(self, "min", axis, reverse, exclusive, where)
 
 
 def cumlogsumexp(
-    self: Ragged, axis: int = 1, *, reverse: bool = False, exclusive: bool = False
+    self: Ragged,
+    axis: int = 1,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    where: Ragged | None = None,
 ) -> Ragged:
     """The running `logsumexp` along each row.
+
+    The result has the same rows, so an empty row stays empty. A record goes field by field.
+
+    Args:
+        axis: Must be the ragged axis.
+        reverse: Runs from the end of each row. It is static.
+        exclusive: Leaves each element out of its own result, so that a row starts with -inf.
+            It is static.
+        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
+            -inf, even if it is NaN, and has no gradient.
 
     >>> Ragged.from_rows([[-jnp.inf, 1000.0, 0.0]]).cumlogsumexp().to_list()
     [[-inf, 1000.0, 1000.0]]
     """
-    return _scan(self, "logsumexp", axis, reverse, exclusive)
+    return _scan(self, "logsumexp", axis, reverse, exclusive, where)
 
 
 # Inline, so that `map` can see that the gradient has zeros in the padding.
