@@ -15,7 +15,15 @@ from jaxtyping import Array, Int32, PyTree
 from .._kernels import AnyArray, is_key, is_traced
 from .base import INT32_MAX, is_ragged, is_record
 from .convert import convert, warn_if_whole_numbers_changed
-from .host_data import count_time, has_missing, holds_strings, is_arrow_bool8, is_time, not_numbers
+from .host_data import (
+    count_time,
+    has_missing,
+    holds_strings,
+    is_arrow_bool8,
+    is_time,
+    not_numbers,
+    to_numpy,
+)
 
 _ALIGNMENT = 64
 
@@ -71,7 +79,7 @@ def as_numbers(x: Any, name: str, times: bool = False) -> AnyArray:
             "the masked entries out with Ragged.from_padded(x.data, mask=~x.mask)."
         )
     try:
-        array = np.asarray(x)
+        array = to_numpy(x)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(x)
     except ValueError as error:

@@ -11,6 +11,41 @@ from .convert import convert
 PYTHON_SCALARS = (bool, int, float, complex)
 
 
+def library_of(x: Any) -> str | None:
+    """The name of the data frame library that `x` comes from, if any."""
+    packages = (cls.__module__.partition(".")[0] for cls in type(x).__mro__)
+    return next((name for name in packages if name in ("pandas", "polars", "pyarrow")), None)
+
+
+def is_frame(x: Any) -> bool:
+    return library_of(x) is not None and len(getattr(x, "shape", ())) == 2
+
+
+def columns_of_frame(frame: Any, name: str) -> dict[Any, Any]:
+    names = list(frame.column_names if library_of(frame) == "pyarrow" else frame.columns)
+    if len(set(names)) < len(names):
+        raise ValueError(f"{name} has two columns of the same name, among {names}.\nRename one.")
+    return {key: frame[key] for key in names}
+
+
+def arrow_inside(x: Any) -> Any:
+    """The Arrow array behind a column of pandas that has an Arrow dtype, or else `x`."""
+    if hasattr(getattr(x, "dtype", None), "pyarrow_dtype"):
+        return getattr(x, "array", x).__arrow_array__()
+    return x
+
+
+def to_numpy(x: Any) -> np.ndarray:
+    """As `np.asarray`, but times from pandas come as those from Polars and Arrow do: in UTC, and
+    not as Python objects.
+    """
+    dtype: Any = getattr(x, "dtype", None)
+    dtype = getattr(dtype, "categories", x).dtype if hasattr(dtype, "ordered") else dtype
+    if hasattr(dtype, "tz"):
+        return np.asarray(x, dtype.base)
+    return np.asarray(arrow_inside(x) if getattr(dtype, "kind", None) in ("m", "M") else x)
+
+
 def _loses_pandas_nulls(column: Any) -> bool:
     """Integers with a null would become floats. A null float is NaN already."""
     dtype = getattr(column.dtype, "categories", column).dtype
@@ -97,7 +132,8 @@ def count_time(x: np.ndarray, name: str) -> np.ndarray:
         )
     advice = (
         f"It counts time in the unit {np.datetime_data(x.dtype)[0]!r}. Subtract an origin first, "
-        "and choose a coarser unit if that is not enough. Or enable x64, with jax_enable_x64."
+        "and choose a coarser unit if that is not enough: for a column t of pandas or Polars, "
+        "(t - t.min()).dt.total_seconds() gives seconds. Or enable x64, with jax_enable_x64."
     )
     counts = x.astype(np.int64)
     return np.asarray(convert(counts, jax.dtypes.canonicalize_dtype(np.int64), name, advice))

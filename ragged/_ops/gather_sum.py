@@ -5,56 +5,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Int, Int32, Shaped
+from jaxtyping import Array, Int, Shaped
 
 from .. import _kernels as kernels
 from .._core import dtypes, layout
-from .._core.arguments import as_integers, as_values
+from .._core.arguments import as_values
 from .._core.base import ArrayOrRecord, Ragged, require_ragged
 from .._core.checks import Checks
-from .._core.fields import num_slots, plain_values, values_of
-from .._core.positions import empty_as_integers
+from .._core.fields import num_slots, plain_values
+from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import Indices, Offsets, Table
 
 # Their features broadcast against the table's, and so do those of the result.
 _Weights = Shaped[Array, "capacity ..."]
 _Sums = Shaped[Array, "rows ..."]
-
-
-def _as_int32(offsets: Offsets, indices: Int[Array, " capacity"]) -> Indices:
-    if indices.dtype == jnp.int32:
-        return indices
-    elements = kernels.masked(kernels.valid(offsets, len(indices)), indices)
-    return jnp.asarray(as_integers(elements, "indices"))
-
-
-@jax.jit
-def _traced_range(offsets: Offsets, indices: Int[Array, " capacity"]) -> Int32[Array, " 2"]:
-    return jnp.stack(kernels.index_range(offsets, _as_int32(offsets, indices)))
-
-
-def _check_range(
-    offsets: Offsets, indices: Int[Array, " capacity"], entries: int, checks: Checks
-) -> None:
-    """Only the extremes are compared, which costs far less than the sums do."""
-    if not kernels.is_traced(offsets, indices):
-        elements = np.asarray(indices)[: np.asarray(offsets)[-1]]
-        found = np.array(
-            [int(elements.min()), int(elements.max())] if len(elements) else [], object
-        )
-        bad = (found < 0) | (found >= entries)
-    else:
-        found = _traced_range(offsets, indices)
-        bad = jnp.stack([found[0] < 0, found[1] >= entries])
-    checks.fail_if(
-        bad,
-        IndexError,
-        "Index {value} is out of range for a table of length {entries}.\n"
-        "Negative indices do not wrap. To leave elements out, filter the indices first.",
-        value=found,
-        entries=entries,
-    )
 
 
 def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: _Weights) -> _Sums:
@@ -73,7 +37,7 @@ def _sum_field(
     offsets: Offsets, indices: Int[Array, " capacity"], table: Table, weights: _Weights | None
 ) -> _Sums:
     dtype = dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
-    wide, indices = kernels.wide_dtype(dtype), _as_int32(offsets, indices)
+    wide, indices = kernels.wide_dtype(dtype), as_int32(offsets, indices)
     if table.dtype != wide and not (table.dtype in kernels.HALVES and wide == jnp.float32):
         table = jax.lax.optimization_barrier(table).astype(wide)
     if weights is None:
@@ -108,13 +72,7 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
     [110.0, 0.0, 1.0]
     """
     offsets, checks = require_ragged(indices, "indices").offsets, Checks()
-    slots = plain_values(indices, "indices")
-    if not jnp.issubdtype(slots.dtype, jnp.integer):
-        message = (
-            f"indices must be integers, but the dtype is {slots.dtype}.\n"
-            "If they are whole numbers, convert them with .astype(int)."
-        )
-        slots = values_of(empty_as_integers(indices, message, checks))
+    slots = integer_values(indices, "indices", checks)
     table = as_values(table, "table")
     if slots.ndim > 1:
         raise ValueError(
@@ -127,7 +85,15 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
         for field in jax.tree.leaves(table):
             _check_weights(features, field.shape[1:])
         factors = layout.aligned_values(indices, weights, checks)
-    _check_range(offsets, slots, num_slots(table), checks)
+    bad, extremes = outside_range(offsets, slots, num_slots(table))
+    checks.fail_if(
+        bad,
+        IndexError,
+        "Index {value} is out of range for a table of length {entries}.\n"
+        "Negative indices do not wrap. To leave elements out, filter the indices first.",
+        value=extremes,
+        entries=num_slots(table),
+    )
     # Guarding the offsets saves a pass over the result, and reaches the gradients too.
     offsets = checks.guard(offsets)
     return jax.tree.map(lambda field: _sum_field(offsets, slots, field, factors), table)

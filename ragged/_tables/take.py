@@ -1,5 +1,99 @@
-"""To be written."""
+"""Looking up a table at a `Ragged` of indices."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Integer, Shaped
+
+from .. import _kernels as kernels
+from .._core.arguments import as_fills, as_size, as_values, on_device
+from .._core.base import Ragged, is_ragged, require_ragged, same_rows
+from .._core.checks import Checks, numpy_if_concrete
+from .._core.fields import num_slots
+from .._core.host_data import columns_of_frame, is_frame
+from .._core.table_indices import as_int32, integer_values, outside_range
+from .._kernels import AnyArray, Offsets, Table
 
 
-def take(*args):
-    raise NotImplementedError
+def check_fill_shape(fill: AnyArray | None, shape: tuple[int, ...], what: str) -> None:
+    if fill is None:
+        return
+    pairs = zip(reversed(fill.shape), reversed(shape), strict=False)
+    if fill.ndim > len(shape) or any(n not in (1, size) for n, size in pairs):
+        raise ValueError(
+            f"fill has shape {fill.shape}, which does not broadcast to {shape}, the shape of "
+            f"{what}.\nPass a scalar, or an array of that shape."
+        )
+
+
+@jax.jit
+def _take(
+    offsets: Offsets, indices: Integer[Array, " capacity"], table: Table, fill: Array | None
+) -> Shaped[Array, "capacity ..."]:
+    indices = as_int32(offsets, kernels.hide_constant(indices))
+    out = kernels.copy_slots(offsets, table, indices, repeats=True)
+    if fill is None:
+        return out
+    outside = kernels.valid(offsets, len(indices)) & ((indices < 0) | (indices >= len(table)))
+    return kernels.masked(~outside, out, fill)
+
+
+def _without_features(offsets: Offsets, indices: Integer[Array, "..."]) -> tuple[Any, Any]:
+    """The offsets and the slots, if each index is an element of its own."""
+    if indices.ndim == 1:
+        return offsets, indices
+    size, per_slot = as_size(indices.size, "The number of indices"), math.prod(indices.shape[1:])
+    flat = numpy_if_concrete(indices)[1].reshape(size)
+    return on_device(numpy_if_concrete(offsets)[1] * np.int32(per_slot)), on_device(flat)
+
+
+def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
+    """`table[indices]` for a `Ragged` of indices: a column read into rows, or an embedding lookup.
+
+    Args:
+        table: An array `[entries, *features]`, a column of pandas, Polars or Arrow, a record of
+            them, or a data frame, which gives a dict with one field per column. Dates and times
+            become integers in their own unit, counted in UTC.
+        indices: Integers. They count from 0 whatever a frame's index says, and may repeat.
+        fill: What an index outside `[0, entries)` gives, such as -1 for "none". Without it, such
+            an index raises. For a record, pass one value or one per field.
+
+    Returns:
+        A `Ragged` with the rows of `indices`, so an empty row stays empty. Its features are those
+        of `indices`, if it has any, and then those of `table`.
+
+    >>> indices = Ragged.from_rows([[2, 0], [], [-1]])
+    >>> ragged.take(jnp.array([10, 20, 30]), indices, fill=0).to_list()
+    [[30, 10], [], [0]]
+    """
+    checks = Checks()
+    slots = integer_values(require_ragged(indices, "indices"), "indices", checks)
+    if is_ragged(table):
+        raise TypeError(
+            "table is a Ragged, but take looks up one flat table for all rows.\nFor positions in "
+            "each row, use table[indices]. For places among all elements, pass table.flatten()."
+        )
+    table = as_values(columns_of_frame(table, "table") if is_frame(table) else table, "table")
+    (fields, structure), fills = jax.tree.flatten(table), as_fills(fill, table)
+    offsets, flat = _without_features(indices.offsets, slots)
+    if any(f is None for f in fills):
+        bad, extremes = outside_range(offsets, flat, num_slots(table))
+        checks.fail_if(
+            bad,
+            IndexError,
+            "Index {value} is out of range for a table of length {entries}.\n"
+            "Negative indices do not wrap. Pass fill= to give such indices a value.",
+            value=extremes,
+            entries=num_slots(table),
+        )
+    # Guarding the offsets saves a pass over the result, and reaches the gradients too.
+    rows, offsets = checks.guard_rows(indices, slots), checks.guard(offsets)
+
+    def look_up(field: AnyArray, fill: AnyArray | None) -> Array:
+        check_fill_shape(fill, field.shape[1:], "one entry of the table")
+        out = _take(offsets, flat, on_device(field), None if fill is None else on_device(fill))
+        return out.reshape(slots.shape + field.shape[1:])
+
+    return same_rows(rows, structure.unflatten(map(look_up, fields, fills)))

@@ -1,5 +1,126 @@
-"""To be written."""
+"""Putting the elements of rows back in the places of a table."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int32, Integer, Shaped
+
+from .. import _kernels as kernels
+from .._core import layout
+from .._core.arguments import as_fills, as_size, on_device
+from .._core.base import ArrayOrRecord, Ragged, is_ragged, require_ragged
+from .._core.checks import Checks
+from .._core.table_indices import as_int32, integer_values, outside_range
+from .._kernels import AnyArray, Offsets, Slots, is_traced
+from .take import check_fill_shape
+
+_OTHER_ROWS = (
+    "r must have the rows of order, but {difference}.\n"
+    "Cut order as r was cut, as with order.filter(keep) or order[:, 1:], and pass fill= for the "
+    "places that are left out."
+)
 
 
-def ungroup(*args):
-    raise NotImplementedError
+@jax.jit(static_argnums=2)
+def _invert_traced(offsets: Offsets, places: Integer[Array, " capacity"], size: int) -> Any:
+    places = kernels.masked(kernels.valid(offsets, len(places)), as_int32(offsets, places), size)
+    sources, slots = jnp.full(size, -1, jnp.int32), jnp.arange(len(places), dtype=jnp.int32)
+    return kernels.out_of_range_ok(
+        lambda: sources.at[places].set(slots, mode="drop", wrap_negative_indices=False)
+    )
+
+
+def _invert(
+    offsets: Offsets, places: Integer[Array, " capacity"], size: int, checks: Checks
+) -> Int32[AnyArray, " {size}"]:
+    """The slot that names each place, or -1. Concrete places stay concrete, and need no check."""
+    bad, extremes = outside_range(offsets, places, size)
+    checks.fail_if(
+        bad,
+        IndexError,
+        "order names place {place}, which is out of range for a result of size {size}.\n"
+        "Pass size=, the length of the table. Negative places do not wrap.",
+        place=extremes,
+        size=size,
+    )
+    if is_traced(offsets, places):
+        sources, total = _invert_traced(offsets, places, size), kernels.hide_constant(offsets)[-1]
+    else:
+        sources, total = np.full(size, -1, np.int32), np.asarray(offsets)[-1]
+        sources[np.asarray(places)[:total]] = np.arange(total, dtype=np.int32)
+    named = (sources >= 0).sum(dtype=np.int32)
+    checks.fail_if(
+        named < total,
+        ValueError,
+        "order names a place twice or more: its {total} elements name only {named} places.\n"
+        "To add up the elements that share a place, use ragged.ops.segment_sum.",
+        total=total,
+        named=named,
+    )
+    return sources
+
+
+@jax.jit
+def _place(x: Slots, sources: Int32[Array, " size"], fill: Array | None) -> Shaped[Array, "..."]:
+    sources = kernels.hide_constant(sources)
+    out = kernels.look_up(x, sources)
+    return out if fill is None else kernels.masked(sources >= 0, out, fill)
+
+
+def ungroup(
+    r: Ragged, order: Ragged, *, size: int | None = None, fill: Any = None
+) -> ArrayOrRecord:
+    """Put each element back at its place in a table: `out[order] = r`. It undoes `ragged.take`.
+
+    Args:
+        r: The elements, in the rows of `order`. They may have features, or be a record.
+        order: The place of each element, as `ragged.group_by` gives. A place that is outside
+            `[0, size)`, or is named twice, raises. An empty row names no place.
+        size: The static length of the result. By default it is `order.capacity`, which for an
+            `order` from `group_by` is the length of the table, also after `filter` or a slice
+            within rows. After choosing rows, pass it.
+        fill: What a place that `order` does not name gets. Without it, such a place raises. It
+            broadcasts against the result. For a record, pass one value or one per field.
+
+    Returns:
+        A JAX array `[size, *features]`, or a record of them. Polars needs `np.asarray` of it.
+
+    >>> order, _ = ragged.group_by(["b", "a", "b"])
+    >>> ragged.ungroup(ragged.take([1, 10, 2], order).cumsum(), order).tolist()
+    [1, 10, 3]
+    """
+    checks = Checks()
+    places = integer_values(require_ragged(order, "order"), "order", checks)
+    if places.ndim > 1:
+        raise ValueError(
+            f"order needs one place per element, but it has feature shape {places.shape[1:]}.\n"
+            "Pass the result first, and the order second."
+        )
+    if not is_ragged(r):
+        raise TypeError(
+            f"r must be a Ragged with the rows of order, but it has type {type(r).__name__}.\n"
+            "For one value per row, such as a mean, pass order.broadcast(x). For several Ragged, "
+            "join them with ragged.zip."
+        )
+    size = len(places) if size is None else as_size(size, "size")
+    values = layout.aligned_values(order, r, checks, _OTHER_ROWS)
+    (fields, structure), fills = jax.tree.flatten(values), as_fills(fill, values)
+    sources = _invert(order.offsets, places, size, checks)
+    if any(f is None for f in fills):
+        checks.fail_if(
+            sources < 0,
+            ValueError,
+            "order does not name place {index}, and the result has size {size}.\n"
+            "Pass fill= to give such places a value, or size= if the table is shorter.",
+            size=size,
+        )
+    # Guarding the sources saves a pass over the result, and reaches the gradients too.
+    sources = checks.guard(on_device(sources))
+
+    def place(field: Array, fill: AnyArray | None) -> Array:
+        check_fill_shape(fill, (size, *field.shape[1:]), "the result")
+        return _place(field, sources, None if fill is None else on_device(fill))
+
+    return structure.unflatten(map(place, fields, fills))

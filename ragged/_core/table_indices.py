@@ -1,0 +1,55 @@
+"""Reading and checking a `Ragged` of indices into a flat table."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int32, Integer, Shaped
+
+from .. import _kernels as kernels
+from .._kernels import AnyArray, Indices, Offsets
+from .arguments import as_integers
+from .base import Ragged
+from .checks import Checks
+from .fields import plain_values, values_of
+from .positions import empty_as_integers
+
+
+def integer_values(r: Ragged, name: str, checks: Checks) -> Integer[AnyArray, "capacity ..."]:
+    slots = plain_values(r, name)
+    if jnp.issubdtype(slots.dtype, jnp.integer):
+        return slots
+    message = (
+        f"{name} must be integers, but the dtype is {slots.dtype}.\n"
+        "If they are whole numbers, convert them with .astype(int)."
+    )
+    return values_of(empty_as_integers(r, message, checks))
+
+
+def as_int32(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Indices:
+    """For use inside `jit`. An index beyond int32 stays out of range."""
+    if indices.dtype == jnp.int32:
+        return indices
+    elements = kernels.masked(kernels.valid(offsets, len(indices)), indices)
+    return jnp.asarray(as_integers(elements, "indices"))
+
+
+@jax.jit
+def _traced_range(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Int32[Array, " 2"]:
+    return jnp.stack(kernels.index_range(offsets, as_int32(offsets, indices)))
+
+
+def outside_range(
+    offsets: Offsets, indices: Shaped[AnyArray, " capacity"], entries: int
+) -> tuple[Any, Any]:
+    """Whether the lowest and the highest index lie outside `[0, entries)`, and those two.
+
+    Finding only the extremes costs far less than reading the table does.
+    """
+    if kernels.is_traced(offsets, indices):
+        found = _traced_range(offsets, indices)
+        return jnp.stack([found[0] < 0, found[1] >= entries]), found
+    elements = np.asarray(indices)[: np.asarray(offsets)[-1]]
+    found = np.array([int(elements.min()), int(elements.max())] if len(elements) else [], object)
+    return (found < 0) | (found >= entries), found

@@ -1,0 +1,146 @@
+"""Columns of NumPy, pandas, Polars and Arrow, as integers that sort as their values do."""
+
+import collections
+import itertools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Integer, Shaped
+
+from .._core.host_data import arrow_inside, has_missing, library_of, to_numpy
+from .host_sort import Integers, dense_ranks, ranks_of_repeats
+
+
+class Ranks(NamedTuple):
+    """Equal values have equal ranks. A missing value has the rank `missing`, above all others."""
+
+    ranks: Integer[np.ndarray, " size"]
+    missing: int | None = None
+
+
+def as_column(x: Any) -> Any:
+    """A column of pandas, Polars or Arrow, or else a NumPy array."""
+    if library_of(x):
+        return arrow_inside(x)
+    if not isinstance(x, list):
+        return np.asanyarray(x)
+    # NumPy would turn [1, "a"] into strings, and [2**63 + 1, -1] into floats.
+    objects = np.array(x, object)
+    if objects.ndim == 1 and len(types := set(map(type, x))) == 1 and not types & {str, bytes}:
+        array = np.asarray(x)
+        return objects if types == {int} and array.dtype.kind == "f" else array
+    return objects
+
+
+def values_at(column: Any, places: Integer[np.ndarray, " count"]) -> Shaped[np.ndarray, " count"]:
+    return to_numpy(
+        column.gather(places) if library_of(column) == "polars" else column.take(places)
+    )
+
+
+def _by_codes(codes: Integers, distinct: Ranks) -> Ranks:
+    """Each code is a place in `distinct`, or -1 for a missing value."""
+    missing = len(distinct.ranks)
+    table = dense_ranks(distinct.ranks)
+    table[distinct.ranks == distinct.missing] = missing
+    return Ranks(np.append(table, np.int32(missing))[codes], missing)
+
+
+def _is_null(item: Any) -> bool:
+    """None, or a value that is not equal to itself: NaN, NaT and pd.NA."""
+    same = item == item
+    return item is None or not (same is True or same is np.True_)
+
+
+def _of_objects(items: list[Any], name: str) -> Ranks:
+    codes_by_item = collections.defaultdict(itertools.count().__next__)
+    try:
+        codes = np.fromiter(map(codes_by_item.__getitem__, items), np.int32, len(items))
+        ascending = sorted(itertools.filterfalse(_is_null, codes_by_item))
+    except TypeError as error:
+        raise TypeError(
+            f"{name} holds values that cannot be sorted: {error}.\n"
+            "Convert them to one type, such as strings or integers."
+        ) from None
+    table = np.full(len(codes_by_item), len(ascending), np.int32)
+    table[[codes_by_item[item] for item in ascending]] = np.arange(len(ascending))
+    return Ranks(table[codes], len(ascending))
+
+
+def _of_floats(x: Shaped[np.ndarray, " size"]) -> Ranks:
+    bits = x.astype(f"f{max(x.itemsize, 4)}")
+    bits = bits.view(f"i{bits.itemsize}")
+    highest = int(np.iinfo(bits.dtype).max)
+    ranks = (bits & highest) * np.sign(bits)
+    ranks[np.isnan(x)] = highest
+    return Ranks(ranks, highest)
+
+
+def _of_numpy(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
+    if np.ma.is_masked(x):
+        mask = np.ma.getmaskarray(x)
+        codes = np.where(mask, -1, np.cumsum(~mask) - 1)
+        return _by_codes(codes, _of_numpy(np.asarray(x)[~mask], name))
+    x = np.asarray(x)
+    if x.dtype.kind in "iub":
+        return Ranks(x.astype(np.uint8) if x.dtype == bool else x)
+    if x.dtype.kind in "mM":  # NaT is the lowest integer, and wraps round to the highest.
+        return Ranks(x.astype(np.int64) - 1, 2**63 - 1)
+    if x.dtype.kind in "SU":
+        return Ranks(ranks_of_repeats(x))
+    if jnp.issubdtype(x.dtype, jnp.floating) and x.itemsize <= 8:
+        return _of_floats(x)
+    return _of_objects(x.tolist(), name)
+
+
+def _of_pandas(column: Any, name: str) -> Ranks:
+    if column.dtype == "category":
+        codes = getattr(column, "array", column).codes
+        return _by_codes(codes, Ranks(np.arange(len(column.dtype.categories))))
+    if column.dtype.kind == "O" or has_missing(column):
+        codes, distinct = column.factorize()
+        return _by_codes(codes, _of_numpy(to_numpy(distinct), name))
+    return _of_numpy(to_numpy(column), name)
+
+
+def _of_polars(column: Any, name: str) -> Ranks:
+    import polars as pl
+
+    if column.dtype in (pl.String, pl.Categorical):
+        column = column.cast(pl.Enum(column.unique().drop_nulls().cast(pl.String).sort()))
+    kind = column.dtype
+    if kind.is_float() or kind in (pl.Date, pl.Datetime, pl.Duration, pl.Object):
+        return _of_numpy(to_numpy(column), name)  # A null becomes NaN, NaT or None.
+    if kind.is_integer() and kind not in (pl.Int128, pl.UInt128) and not column.has_nulls():
+        return Ranks(to_numpy(column))
+    ranks = column.to_physical() if kind == pl.Enum else column.rank("dense")
+    return Ranks(to_numpy(ranks.cast(pl.UInt32).fill_null(2**32 - 1)), 2**32 - 1)
+
+
+def _of_arrow(column: Any, name: str) -> Ranks:
+    import pyarrow as pa
+
+    kind = column.type
+    if pa.types.is_time(kind):  # As Python objects, times of day would lose their nanoseconds.
+        return _of_arrow(column.cast(f"int{kind.bit_width}"), name)
+    if pa.types.is_integer(kind) and not column.null_count:
+        return Ranks(to_numpy(column))
+    if pa.types.is_floating(kind) or pa.types.is_temporal(kind):
+        return _of_numpy(to_numpy(column), name)  # A null becomes NaN or NaT.
+    encoded = column.dictionary_encode()
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+    codes, distinct = to_numpy(encoded.indices.cast("int32").fill_null(-1)), encoded.dictionary
+    # The order of a dictionary means nothing, unless its type says so.
+    if encoded.type.ordered:
+        places = np.ma.array(np.arange(len(distinct)), mask=to_numpy(distinct.is_null()))
+        return _by_codes(codes, _of_numpy(places, name))
+    if distinct.null_count:
+        return _by_codes(codes, _of_arrow(distinct, name))
+    return _by_codes(codes, _of_numpy(to_numpy(distinct), name))
+
+
+def ranks_of(column: Any, name: str) -> Ranks:
+    """For a result of `as_column`, with one axis."""
+    readers = {"pandas": _of_pandas, "polars": _of_polars, "pyarrow": _of_arrow, None: _of_numpy}
+    return readers[library_of(column)](column, name)
