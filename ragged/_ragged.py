@@ -7,14 +7,13 @@ from jaxtyping import Array, Int32, PyTree, Shaped
 
 from ._buckets import map_rows as whole_rows
 from ._buckets import view
-from ._core import construct, layout, records, stack
+from ._core import construct, layout, records, refusals, stack
 from ._core.base import AbstractRagged
 from ._core.repr import describe
 from ._io import arrow, awkward, csr, export, lists
 from ._ops import (
     associative,
     bins,
-    elementwise,
     index,
     matmul,
     padded,
@@ -28,7 +27,8 @@ from ._ops import pick as picking
 from ._ops import quantile as quantiles
 from ._ops import reduce as reductions
 from ._ops import sort as sorting
-from ._ops.elementwise import binary, unary
+from ._ops.elementwise import numpy_functions, operators
+from ._ops.elementwise.operators import binary, unary
 from ._ops.series import differences, discounted, lags, ranks, windows
 
 if TYPE_CHECKING:  # Type checkers lose the return type of `property(f)`, but not of this.
@@ -86,6 +86,7 @@ class Ragged(AbstractRagged):
     with_capacity = construct.with_capacity
     astype = construct.astype
     to_padded = padded.to_padded
+    filled = padded.filled
     to_list = lists.to_list
     flatten = lists.flatten
     __iter__ = lists.iterate
@@ -105,6 +106,7 @@ class Ragged(AbstractRagged):
     __arrow_c_array__ = arrow.arrow_c_array
 
     # Reduce and scan
+    count = reductions.count
     sum = reductions.sum
     prod = reductions.prod
     any = reductions.any
@@ -149,6 +151,7 @@ class Ragged(AbstractRagged):
     first = picking.first
     last = picking.last
     flip = select.flip
+    by_position = padded.by_position
     combinations = pairs.combinations
     searchsorted = bins.searchsorted
     histogram = bins.histogram
@@ -166,6 +169,7 @@ class Ragged(AbstractRagged):
     # Elementwise
     map = mapping.map
     broadcast = mapping.broadcast
+    clip = operators.clip
     __matmul__ = matmul.matmul
     __add__ = binary(operator.add)
     __radd__ = binary(operator.add, reflected=True)
@@ -201,10 +205,16 @@ class Ragged(AbstractRagged):
     __pos__ = unary(operator.pos)
     __abs__ = unary(operator.abs)
     __invert__ = unary(operator.invert)
-    __bool__ = elementwise.refuse_bool
-    __array__ = elementwise.refuse_array
-    __array_ufunc__ = None  # Makes `numpy_array * r` call __rmul__.
+    __array_ufunc__ = numpy_functions.UfuncHook()
+    __array_function__ = numpy_functions.array_function
+
+    # Refused
+    __bool__ = refusals.refuse_bool
+    __array__ = refusals.refuse_array
     __hash__ = None
+    if not TYPE_CHECKING:  # A type checker would take these to mean that they succeed.
+        __setitem__ = refusals.refuse_assignment
+        __getattr__ = refusals.refuse_attribute
 
 
 export.register(Ragged)

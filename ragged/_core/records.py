@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from .. import _kernels as kernels
 from .._kernels import Offsets, PerRow, Slots
 from .arguments import as_array, field_name, is_array_data, on_device
-from .base import Ragged, is_ragged, is_record, require_ragged, same_rows
+from .base import Ragged, is_ragged, is_record, offsets_of, require_ragged, same_rows
 from .checks import Checks
 from .fields import values_of
 from .layout import aligned_values, capacity
@@ -37,15 +37,14 @@ def zip(**fields: Ragged) -> Ragged:
 
 def _members(values: Any) -> dict[str, Any]:
     """What a container holds, by name. Some of it may be no array, such as a static field."""
-    if isinstance(values, Mapping):
-        # JAX sorts the keys of a dict. So does this, to give one order inside and outside jit.
-        keys = sorted(values) if type(values) is dict else values
-        return {str(key): values[key] for key in keys}
-    if dataclasses.is_dataclass(values):
+    if isinstance(values, Mapping) and type(values) is not dict:
+        return {str(key): value for key, value in values.items()}
+    if dataclasses.is_dataclass(values):  # JAX may know it without the names.
         return {f.name: getattr(values, f.name) for f in dataclasses.fields(values)}
-    if isinstance(values, tuple | list) and not hasattr(values, "_fields"):
-        return {str(i): value for i, value in enumerate(values)}
-    return {name: getattr(values, name) for name in getattr(values, "_fields", ())}
+    if names := getattr(values, "_fields", ()):
+        return {name: getattr(values, name) for name in names}
+    children = jax.tree.leaves_with_path(values, is_leaf=lambda node: node is not values)
+    return {jax.tree_util.keystr(path, simple=True): child for path, child in children if path}
 
 
 def _holds_arrays(member: Any) -> bool:
@@ -89,6 +88,7 @@ def fields(self: Ragged) -> list[str]:
     >>> Ragged.from_rows([{"pt": [30.0, 20.0], "eta": [0.5, -1.0]}]).fields
     ['eta', 'pt']
     """
+    offsets_of(self, stack_ok=True)
     return list(named_fields(self.values))
 
 

@@ -13,7 +13,7 @@ from .._core.compile_once import compile_once
 from .._core.fields import fields_of, values_of
 from .._core.user_function import require_function, require_same_type, row_fills
 from .._kernels import AnyArray, Offsets, RowTree, SlotTree, associative
-from .axes import as_where
+from .axes import Axes, as_where, normalise_axes
 from .select import compact
 
 Operation = Callable[[Any, Any], Any]
@@ -38,7 +38,7 @@ def reduce(
     self: Ragged,
     op: Operation,
     identity: Any,
-    axis: int | None = 1,
+    axis: Axes = 1,
     *,
     where: Ragged | None = None,
     keepdims: bool = False,
@@ -54,12 +54,12 @@ def reduce(
     """
     offsets, values, checks = offsets_of(self), values_of(self), Checks()
     require_function(op, "reduce")
-    scalars = all(x.ndim == 1 for x in fields_of(self))
-    if axis not in ((1, -1, None) if scalars else (1,)):
+    axes, *others = {normalise_axes(axis, x.ndim + 1) for x in fields_of(self)}
+    if others or axes not in ((1,), (0, 1)):
         raise ValueError(
             f"reduce combines whole elements, so it cannot take axis={axis} here.\n"
-            "Use axis=1, or axis=None if the elements have no features. To combine the features "
-            "of each element, use r.map."
+            "Use axis=1 for one result per row, or axis=(0, 1) for one in all. To combine the "
+            "features of each element, use r.map."
         )
     empty, flags = row_fills(identity, values, "identity"), as_where(self, where, checks)
     if flags is not None:
@@ -69,10 +69,10 @@ def reduce(
                 "\nPass one flag an element."
             )
         values, offsets = compact(offsets, values, flags)
-    if axis is None:
+    if 0 in axes:
         offsets = jnp.stack([offsets[0], offsets[-1]])
     out = compile_once(_reduce_rows, op, None, values, values)(offsets, values, empty)
-    if keepdims or axis is None:
+    if keepdims or 0 in axes:
         out = jax.tree.map(lambda x: x[:, None] if keepdims else x[0], out)
     return checks.guard(out)
 

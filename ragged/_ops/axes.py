@@ -71,7 +71,7 @@ class Groups:
 
 
 class _FeatureGroup(Groups):
-    """One group, whose slots are a feature axis. XLA fuses a dense sum with its neighbours."""
+    """One group, whose slots are feature axes. XLA fuses a dense sum with its neighbours."""
 
     def reduce(self, x: Slots, op: Op = "sum", dtype: Any = None) -> PerRow:
         if op != "sum":
@@ -87,9 +87,12 @@ class _FeatureGroup(Groups):
 
 Worker = Callable[..., PerRow]
 
+Axes = int | tuple[int, ...] | None
 # For the overloads of the reductions. A negative axis may be either, depending on the features.
 RowAxis = Literal[1] | None
 FeatureAxis = Literal[2, 3, 4, 5, 6, 7, 8]
+RowAxes = RowAxis | tuple[Literal[0], Literal[1]] | tuple[Literal[1], FeatureAxis]
+FeatureAxes = FeatureAxis | tuple[FeatureAxis, ...]
 
 
 class Options(TypedDict, total=False):
@@ -101,56 +104,91 @@ class FillOptions(Options, total=False):
     fill: Any
 
 
+def _merge(x: Array, axes: tuple[int, ...]) -> Array:
+    """`x` with these axes, in this order, as one first axis."""
+    x = jnp.moveaxis(x, axes, range(len(axes)))
+    return x.reshape(math.prod(x.shape[: len(axes)]), *x.shape[len(axes) :])
+
+
 # Inline, so that a kernel can see where its operands come from.
 @functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
 def _run(
     worker: Worker,
-    axis: int | None,
+    axes: tuple[int, ...],
     keepdims: bool,
     offsets: Offsets,
     x: Slots,
     where: Array | None,
     arguments: tuple[Any, ...],
 ) -> Array:
-    if axis == 1:
-        out = worker(Groups(offsets, len(x), where), x, *arguments)
-        return out[:, None] if keepdims else out
-    if where is not None:
+    merged = tuple(axis - 1 for axis in axes if axis > 0)  # As axes of `x`.
+    if where is not None and merged != (0,):
         where = jnp.broadcast_to(kernels.expand(where, x.ndim), x.shape)
-    if axis is None:
-        size = as_size(x.size, "With axis=None, the capacity times the number of features")
-        bounds = jnp.stack([offsets[0], offsets[-1]]) * math.prod(x.shape[1:])
-        groups = Groups(bounds, size, None if where is None else where.ravel())
-        return worker(groups, x.ravel(), *arguments).reshape((1,) * (x.ndim + 1) * keepdims)
-    real, size = kernels.valid(offsets, len(x)), x.shape[axis - 1]
-    x, where = jax.tree.map(
-        lambda a: jnp.moveaxis(a, axis - 1, 0), (kernels.masked(real, x), where)
-    )
-    out = worker(_FeatureGroup(jnp.array([0, size], jnp.int32), size, where), x, *arguments)[0]
-    out = kernels.masked(real, out)
-    return jnp.expand_dims(out, axis - 1) if keepdims else out
+    if 1 not in axes:
+        real = kernels.valid(offsets, len(x))
+        x, where = jax.tree.map(lambda a: _merge(a, merged), (kernels.masked(real, x), where))
+        size = x.shape[0]  # Under jax.export it may be a symbol, which len refuses.
+        group = _FeatureGroup(jnp.array([0, size], jnp.int32), size, where)
+        out = kernels.masked(real, worker(group, x, *arguments)[0])
+        return jnp.expand_dims(out, merged) if keepdims else out
+    if 0 in axes:
+        offsets = jnp.stack([offsets[0], offsets[-1]])
+    if len(merged) > 1:  # Each element becomes several slots of its row.
+        repeats = math.prod(x.shape[axis] for axis in merged[1:])
+        what = "With axis=None, the capacity" if len(axes) > x.ndim else "The capacity"
+        as_size(len(x) * repeats, what + " times the number of features")
+        x, where = jax.tree.map(lambda a: _merge(a, merged), (x, where))
+        offsets = jax.lax.optimization_barrier(offsets) * repeats
+    out = worker(Groups(offsets, len(x), where), x, *arguments)
+    out = out.reshape(out.shape[1:]) if 0 in axes else out
+    return jnp.expand_dims(out, axes) if keepdims else out
 
 
-def normalise_axis(axis: Any, ndim: int) -> int | None:
-    if axis is None:
-        return None
-    choices = "axis=1 for one result a row, axis=None for one in all, or a feature axis"
+_CHOICES = "axis=1 for one result per row, axis=None for one in all, or a feature axis"
+
+
+def _from_start(axis: Any, ndim: int, expected: str) -> int:
     try:
         axis = operator.index(axis)
     except TypeError:
-        raise TypeError(
-            f"axis must be one static integer or None, not {axis!r}. Use {choices}."
-        ) from None
+        raise TypeError(f"axis must be {expected}, not {axis!r}.\nUse {_CHOICES}.") from None
     if not -ndim <= axis < ndim:
         raise ValueError(
-            f"axis={axis} is out of range for a Ragged with ndim={ndim}. Use {choices}."
-        )
-    if axis % ndim == 0:
-        raise ValueError(
-            f"axis={axis} would combine the rows, but their elements do not line up.\n"
-            f"Use {choices}. To combine by position, use r.to_padded()."
+            f"axis={axis} is out of range for a Ragged with ndim={ndim}.\nUse {_CHOICES}."
         )
     return axis % ndim
+
+
+def normalise_axis(axis: Any, ndim: int) -> int | None:
+    """One axis, counted from the start, for an operation that cannot take several."""
+    if axis is None:
+        return None
+    if (found := _from_start(axis, ndim, "one static integer or None")) == 0:
+        raise ValueError(
+            f"axis={axis} runs across the rows, but their elements do not line up.\n"
+            "Use axis=1 to work along each row. To work on the elements at each position, call "
+            "the method on r.by_position()."
+        )
+    return found
+
+
+def normalise_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes of a reduction, counted from the start and in order."""
+    if axis is None:
+        return tuple(range(ndim))
+    given = axis if isinstance(axis, tuple) else (axis,)
+    axes = sorted(_from_start(x, ndim, "a static integer, a tuple of them or None") for x in given)
+    if len(set(axes)) < len(axes):
+        raise ValueError(
+            f"axis={axis} names an axis twice, for a Ragged with ndim={ndim}.\nName each one once."
+        )
+    if 0 in axes and 1 not in axes:
+        raise ValueError(
+            f"axis={axis} would combine the rows, but their elements do not line up.\n"
+            "Use axis=1 for one result per row, or axis=(0, 1) for one over all elements. For one "
+            "result per position, reduce r.by_position(), as in r.by_position().sum()."
+        )
+    return tuple(axes)
 
 
 def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "capacity ..."] | None:
@@ -181,7 +219,7 @@ def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "ca
 def reduction(
     r: Ragged,
     worker: Worker,
-    axis: int | None,
+    axis: Axes,
     where: Ragged | None,
     keepdims: bool,
     arguments: Sequence[tuple[Any, ...]] | None = None,
@@ -189,16 +227,16 @@ def reduction(
     """Runs `worker(groups, x, *arguments[i])` on each field `x`."""
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)
-    axes = [normalise_axis(axis, x.ndim + 1) for x in fields_of(r)]
-    keeps_rows = {a is not None and a > 1 for a in axes}
+    axes = [normalise_axes(axis, x.ndim + 1) for x in fields_of(r)]
+    keeps_rows = {1 not in of_field for of_field in axes}
     if len(keeps_rows) > 1:
         raise ValueError(
             f"axis={axis} is the ragged axis of some fields and a feature axis of others.\n"
             "Pass a positive axis, or reduce the fields one by one."
         )
 
-    def on_field(x: Slots, axis: int | None, extra: tuple[Any, ...]) -> Array:
-        return _run(worker, axis, bool(keepdims), offsets, x, flags, extra)
+    def on_field(x: Slots, axes: tuple[int, ...], extra: tuple[Any, ...]) -> Array:
+        return _run(worker, axes, bool(keepdims), offsets, x, flags, extra)
 
     out = map_fields(on_field, r, axes, arguments or [()] * len(axes))
     return checks.guard_rows(r, out) if keeps_rows.pop() else checks.guard(out)

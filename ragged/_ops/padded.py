@@ -1,4 +1,4 @@
-"""To and from rectangular arrays."""
+"""To and from rectangular arrays, and what else reads the rows as if they were padded."""
 
 import functools
 from typing import Any, Literal
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32
 
 from .. import _kernels as kernels
+from .._core import layout
 from .._core.arguments import (
     as_array,
     as_fills,
@@ -19,9 +20,10 @@ from .._core.arguments import (
 )
 from .._core.base import ArrayOrRecord, Ragged, build, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.fields import copy_runs, fields_of, gather, record_like, values_of
+from .._core.construct import from_row_ids
+from .._core.fields import copy_runs, fields_of, gather, map_fields, record_like, values_of
 from .._core.offsets import check_fits, checked_offsets
-from .._kernels import Offsets, kept_slots
+from .._kernels import Offsets, Slots, kept_slots
 
 
 def _as_mask(mask: Any, shape: tuple[int, ...]) -> Any:
@@ -116,6 +118,17 @@ def _pad(
     return [kernels.masked(mask, kernels.take(x, slots), fill) for x, fill in pairs], mask
 
 
+def _width_and_longest(r: Ragged, width: Any, name: str) -> tuple[int, Any]:
+    xp, offsets = numpy_if_concrete(offsets_of(r))
+    longest = xp.max(xp.diff(offsets), initial=0)
+    if width is None and kernels.is_traced(offsets):
+        raise ValueError(
+            f"{name} cannot find the longest row, because the offsets are traced.\n"
+            "Pass width=, a Python int that is large enough for every call."
+        )
+    return as_size(longest if width is None else width, "width"), longest
+
+
 def to_padded(
     self: Ragged,
     width: int | None = None,
@@ -138,15 +151,8 @@ def to_padded(
     """
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', in lower case, but it is {side!r}.")
-    xp, offsets = numpy_if_concrete(offsets_of(self))
-    longest, checks = xp.max(xp.diff(offsets), initial=0), Checks()
-    if width is None and kernels.is_traced(offsets):
-        raise ValueError(
-            "to_padded cannot find the longest row, because the offsets are traced.\n"
-            "Pass width=, a Python int that is large enough for every call."
-        )
-    width = as_size(longest if width is None else width, "width")
-    as_size((len(offsets) - 1) * width, "num_rows * width")
+    (width, longest), checks = _width_and_longest(self, width, "to_padded"), Checks()
+    as_size(len(self) * width, "num_rows * width")
     if not truncate:
         checks.fail_if(
             longest > width,
@@ -159,3 +165,53 @@ def to_padded(
     fills = as_fills(fill, values_of(self))
     padded, mask = _pad(self.offsets, fields_of(self), fills, width, side == "left")
     return checks.guard((record_like(self, padded), mask))
+
+
+@jax.jit
+def _fill_padding(offsets: Offsets, x: Slots, fill: Any) -> Slots:
+    return kernels.masked(kernels.valid(offsets, len(x)), x, fill)
+
+
+def filled(self: Ragged, fill: Any) -> ArrayOrRecord:
+    """The flat values, `[capacity, *features]`, with `fill` in the padding.
+
+    The padding of `r.values` may hold anything, so this is the safe way to hand flat data to
+    another library. Unlike `flatten`, it works under `jit`. The dtype must be able to hold `fill`.
+    For a record, `fill` is one value or a record with one per field.
+
+    >>> Ragged.from_rows([[1, 2], [], [3]], capacity=5).filled(-1).tolist()
+    [1, 2, 3, -1, -1]
+    """
+    offsets, fills = offsets_of(self), as_fills(fill, values_of(self))
+    return map_fields(lambda x, f: _fill_padding(offsets, x, f), self, fills)
+
+
+def by_position(self: Ragged, width: int | None = None) -> Ragged:
+    """The transpose: row `j` holds the `j`-th element of each row that has one, in row order.
+
+    A reduction of the result is therefore one over axis 0. The result has `width` rows and the same
+    capacity, and its memory does not grow with `num_rows * width`. `width` is static, and defaults
+    to the longest row if the offsets are concrete. A longer row raises, and an empty row adds
+    nothing.
+
+    >>> r = Ragged.from_rows([[1, 2, 3], [], [5, 6]])
+    >>> r.by_position().to_list()
+    [[1, 5], [2, 6], [3]]
+    >>> r.by_position(4).mean(fill=0).tolist()
+    [3.0, 4.0, 3.0, 0.0]
+    """
+    (width, longest), checks = _width_and_longest(self, width, "by_position"), Checks()
+    checks.fail_if(
+        longest > width,
+        ValueError,
+        "The longest row has {longest} elements, but by_position has the width {width}.\n"
+        "Pass width={longest} or more, or drop the rest first with r[:, :{width}].",
+        longest=longest,
+        width=width,
+    )
+    xp, offsets = numpy_if_concrete(self.offsets)
+    slots = xp.arange(layout.capacity(self), dtype="int32")
+    positions = slots - layout.repeat_per_row(offsets, offsets[:-1], len(slots))
+    ids = xp.where(slots < offsets[-1], positions, width)
+    out = from_row_ids(type(self), tuple(fields_of(self)), ids, width)
+    return checks.guard(build(type(self), record_like(self, fields_of(out)), out.offsets))

@@ -14,7 +14,7 @@ from .._core.arguments import as_array, as_numbers
 from .._core.base import ArrayOrRecord, Ragged, is_ragged
 from .._core.checks import Checks, numpy_if_concrete
 from .._kernels import AnyArray, PerRow, Slots, expand, masked, resize, wide_dtype
-from .axes import FeatureAxis, FillOptions, Groups, RowAxis, reduction
+from .axes import Axes, FeatureAxes, FillOptions, Groups, RowAxes, reduction
 from .reduce import with_fill
 
 
@@ -109,21 +109,21 @@ def _quantile(groups: Groups, x: Slots, fill: Array, q: _Level | None) -> PerRow
 
 
 def _reduce(
-    r: Ragged, q: _Level | None, axis: int | None, where: Ragged | None, keepdims: bool, fill: Any
+    r: Ragged, q: _Level | None, axis: Axes, where: Ragged | None, keepdims: bool, fill: Any
 ) -> Any:
     arguments = with_fill(r, fill, "fill", _result_dtype, q)
     return reduction(r, _quantile, axis, where, keepdims, arguments)
 
 
 @overload
-def median(self: Ragged, axis: RowAxis = 1, **options: Unpack[FillOptions]) -> ArrayOrRecord: ...
+def median(self: Ragged, axis: RowAxes = 1, **options: Unpack[FillOptions]) -> ArrayOrRecord: ...
 @overload
-def median(self: Ragged, axis: FeatureAxis, **options: Unpack[FillOptions]) -> Ragged: ...
+def median(self: Ragged, axis: FeatureAxes, **options: Unpack[FillOptions]) -> Ragged: ...
 @overload
-def median(self: Ragged, axis: int, **options: Unpack[FillOptions]) -> ArrayOrRecord | Ragged: ...
+def median(self: Ragged, axis: Axes, **options: Unpack[FillOptions]) -> ArrayOrRecord | Ragged: ...
 def median(
     self: Ragged,
-    axis: int | None = 1,
+    axis: Axes = 1,
     *,
     where: Ragged | None = None,
     keepdims: bool = False,
@@ -139,18 +139,18 @@ def median(
 
 @overload
 def quantile(
-    self: Ragged, q: Any, axis: RowAxis = 1, **options: Unpack[FillOptions]
+    self: Ragged, q: Any, axis: RowAxes = 1, **options: Unpack[FillOptions]
 ) -> ArrayOrRecord: ...
 @overload
-def quantile(self: Ragged, q: Any, axis: FeatureAxis, **options: Unpack[FillOptions]) -> Ragged: ...
+def quantile(self: Ragged, q: Any, axis: FeatureAxes, **options: Unpack[FillOptions]) -> Ragged: ...
 @overload
 def quantile(
-    self: Ragged, q: Any, axis: int, **options: Unpack[FillOptions]
+    self: Ragged, q: Any, axis: Axes, **options: Unpack[FillOptions]
 ) -> ArrayOrRecord | Ragged: ...
 def quantile(
     self: Ragged,
     q: Any,
-    axis: int | None = 1,
+    axis: Axes = 1,
     *,
     where: Ragged | None = None,
     keepdims: bool = False,

@@ -7,12 +7,22 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._core import dtypes
+from .._core import dtypes, layout
 from .._core.arguments import as_fills
-from .._core.base import ArrayOrRecord, Ragged
+from .._core.base import ArrayOrRecord, Ragged, is_record, same_rows
 from .._core.fields import values_of
 from .._kernels import Op, PerRow, Slots, masked, wide_dtype
-from .axes import FeatureAxis, FillOptions, Groups, Options, RowAxis, reduction
+from .axes import (
+    Axes,
+    FeatureAxes,
+    FeatureAxis,
+    FillOptions,
+    Groups,
+    Options,
+    RowAxes,
+    RowAxis,
+    reduction,
+)
 
 
 class _InitialOptions(Options, total=False):
@@ -21,6 +31,11 @@ class _InitialOptions(Options, total=False):
 
 class _VarianceOptions(FillOptions, total=False):
     ddof: float
+
+
+def _count(groups: Groups, x: Slots) -> PerRow:
+    counts = groups.count(x.ndim).astype(int)
+    return jnp.broadcast_to(counts, (len(counts), *x.shape[1:]))
 
 
 def _accumulate(op: Op, groups: Groups, x: Slots) -> PerRow:
@@ -90,24 +105,61 @@ def with_fill(r: Ragged, fill: Any, name: str, dtype: Any, *rest: Any) -> list[t
     return [(f, *rest) for f in as_fills(fill, values, name, dtype)]
 
 
+def _one_axis(axis: Any, name: str) -> Any:
+    if isinstance(axis, tuple):
+        raise TypeError(
+            f"{name} gives a position along one axis, so it cannot take axis={axis}.\n"
+            "Use axis=1 for a position in each row, or axis=None for one in the flat elements."
+        )
+    return axis
+
+
 @overload
-def sum(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+def count(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> Array: ...
 @overload
-def sum(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+def count(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
-def sum(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+def count(self: Ragged, axis: Axes, **options: Unpack[Options]) -> Array | Ragged: ...
+def count(
+    self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
+) -> Array | Ragged:
+    """How many numbers `sum` would add up, in the shape that it gives. An empty row gives 0.
+
+    NaN counts like any other number. A record counts each element once, whatever its fields hold,
+    and gives one array.
+
+    Args:
+        axis: Static. 1 counts per row, and `None` in all. It may be a feature axis or a tuple.
+        where: A boolean `Ragged` with the same rows, true for the elements to count.
+        keepdims: Static. Keeps each axis with size 1, so that the result works as an operand.
+
+    >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+    >>> r.count().tolist(), r.count(where=r > 2).tolist()
+    ([2, 0, 1], [1, 0, 1])
+    """
+    counted = same_rows(self, layout.valid(self)) if is_record(values_of(self)) else self
+    return reduction(counted, _count, axis, where, keepdims)
+
+
+@overload
+def sum(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+@overload
+def sum(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
+@overload
+def sum(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def sum(
-    self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
+    self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
     """The sum of each row. An empty row gives 0.
 
     Every reduction works on a record field by field, and takes these arguments:
 
     Args:
-        axis: Static. 1 gives one result a row, `None` one result in all, and a feature axis
-            a `Ragged`.
+        axis: Static. 1 gives one result per row, `None` one result in all, and a feature axis
+            a `Ragged`. A tuple combines several axes: `(0, 1)` gives one result per feature. It
+            may hold 0 only together with 1. `argmax` and `argmin` take no tuple.
         where: A boolean `Ragged` with the same rows, true for the elements to include.
-        keepdims: Static. Keeps the axis with size 1, so that the result works as an operand.
+        keepdims: Static. Keeps each axis with size 1, so that the result works as an operand.
 
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).sum()
     Array([4., 0., 5.], dtype=float32)
@@ -116,13 +168,13 @@ def sum(
 
 
 @overload
-def prod(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+def prod(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
 @overload
-def prod(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+def prod(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
-def prod(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+def prod(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def prod(
-    self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
+    self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
     """The product of each row, differentiable at zeros. An empty row gives 1.
 
@@ -133,13 +185,13 @@ def prod(
 
 
 @overload
-def any(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+def any(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
 @overload
-def any(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+def any(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
-def any(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+def any(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def any(
-    self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
+    self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
     """Whether any element of each row is true. An empty row gives False.
 
@@ -150,13 +202,13 @@ def any(
 
 
 @overload
-def all(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+def all(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
 @overload
-def all(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+def all(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
-def all(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+def all(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def all(
-    self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
+    self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
     """Whether all elements of each row are true. An empty row gives True.
 
@@ -167,14 +219,14 @@ def all(
 
 
 @overload
-def max(self: Ragged, axis: RowAxis = 1, **options: Unpack[_InitialOptions]) -> ArrayOrRecord: ...
+def max(self: Ragged, axis: RowAxes = 1, **options: Unpack[_InitialOptions]) -> ArrayOrRecord: ...
 @overload
-def max(self: Ragged, axis: FeatureAxis, **options: Unpack[_InitialOptions]) -> Ragged: ...
+def max(self: Ragged, axis: FeatureAxes, **options: Unpack[_InitialOptions]) -> Ragged: ...
 @overload
-def max(self: Ragged, axis: int, **options: Unpack[_InitialOptions]) -> ArrayOrRecord | Ragged: ...
+def max(self: Ragged, axis: Axes, **options: Unpack[_InitialOptions]) -> ArrayOrRecord | Ragged: ...
 def max(
     self: Ragged,
-    axis: int | None = 1,
+    axis: Axes = 1,
     *,
     where: Ragged | None = None,
     keepdims: bool = False,
@@ -192,14 +244,14 @@ def max(
 
 
 @overload
-def min(self: Ragged, axis: RowAxis = 1, **options: Unpack[_InitialOptions]) -> ArrayOrRecord: ...
+def min(self: Ragged, axis: RowAxes = 1, **options: Unpack[_InitialOptions]) -> ArrayOrRecord: ...
 @overload
-def min(self: Ragged, axis: FeatureAxis, **options: Unpack[_InitialOptions]) -> Ragged: ...
+def min(self: Ragged, axis: FeatureAxes, **options: Unpack[_InitialOptions]) -> Ragged: ...
 @overload
-def min(self: Ragged, axis: int, **options: Unpack[_InitialOptions]) -> ArrayOrRecord | Ragged: ...
+def min(self: Ragged, axis: Axes, **options: Unpack[_InitialOptions]) -> ArrayOrRecord | Ragged: ...
 def min(
     self: Ragged,
-    axis: int | None = 1,
+    axis: Axes = 1,
     *,
     where: Ragged | None = None,
     keepdims: bool = False,
@@ -230,7 +282,7 @@ def argmax(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).argmax().tolist()
     [1, -1, 0]
     """
-    return reduction(self, _argmax, axis, where, keepdims)
+    return reduction(self, _argmax, _one_axis(axis, "argmax"), where, keepdims)
 
 
 @overload
@@ -247,18 +299,18 @@ def argmin(
     >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).argmin().tolist()
     [0, -1, 0]
     """
-    return reduction(self, _argmin, axis, where, keepdims)
+    return reduction(self, _argmin, _one_axis(axis, "argmin"), where, keepdims)
 
 
 @overload
-def mean(self: Ragged, axis: RowAxis = 1, **options: Unpack[FillOptions]) -> ArrayOrRecord: ...
+def mean(self: Ragged, axis: RowAxes = 1, **options: Unpack[FillOptions]) -> ArrayOrRecord: ...
 @overload
-def mean(self: Ragged, axis: FeatureAxis, **options: Unpack[FillOptions]) -> Ragged: ...
+def mean(self: Ragged, axis: FeatureAxes, **options: Unpack[FillOptions]) -> Ragged: ...
 @overload
-def mean(self: Ragged, axis: int, **options: Unpack[FillOptions]) -> ArrayOrRecord | Ragged: ...
+def mean(self: Ragged, axis: Axes, **options: Unpack[FillOptions]) -> ArrayOrRecord | Ragged: ...
 def mean(
     self: Ragged,
-    axis: int | None = 1,
+    axis: Axes = 1,
     *,
     where: Ragged | None = None,
     keepdims: bool = False,
@@ -274,14 +326,16 @@ def mean(
 
 
 @overload
-def var(self: Ragged, axis: RowAxis = 1, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord: ...
+def var(self: Ragged, axis: RowAxes = 1, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord: ...
 @overload
-def var(self: Ragged, axis: FeatureAxis, **options: Unpack[_VarianceOptions]) -> Ragged: ...
+def var(self: Ragged, axis: FeatureAxes, **options: Unpack[_VarianceOptions]) -> Ragged: ...
 @overload
-def var(self: Ragged, axis: int, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord | Ragged: ...
+def var(
+    self: Ragged, axis: Axes, **options: Unpack[_VarianceOptions]
+) -> ArrayOrRecord | Ragged: ...
 def var(
     self: Ragged,
-    axis: int | None = 1,
+    axis: Axes = 1,
     *,
     where: Ragged | None = None,
     keepdims: bool = False,
@@ -298,14 +352,16 @@ def var(
 
 
 @overload
-def std(self: Ragged, axis: RowAxis = 1, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord: ...
+def std(self: Ragged, axis: RowAxes = 1, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord: ...
 @overload
-def std(self: Ragged, axis: FeatureAxis, **options: Unpack[_VarianceOptions]) -> Ragged: ...
+def std(self: Ragged, axis: FeatureAxes, **options: Unpack[_VarianceOptions]) -> Ragged: ...
 @overload
-def std(self: Ragged, axis: int, **options: Unpack[_VarianceOptions]) -> ArrayOrRecord | Ragged: ...
+def std(
+    self: Ragged, axis: Axes, **options: Unpack[_VarianceOptions]
+) -> ArrayOrRecord | Ragged: ...
 def std(
     self: Ragged,
-    axis: int | None = 1,
+    axis: Axes = 1,
     *,
     where: Ragged | None = None,
     keepdims: bool = False,
@@ -322,13 +378,13 @@ def std(
 
 
 @overload
-def logsumexp(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
+def logsumexp(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOrRecord: ...
 @overload
-def logsumexp(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
+def logsumexp(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
-def logsumexp(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+def logsumexp(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
 def logsumexp(
-    self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
+    self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
     """`log(sum(exp(row)))` without overflow. An empty row gives -inf.
 

@@ -179,3 +179,28 @@ def test_many_rows_and_a_long_one(backend):
     out = jax.jit(select)(r)
     assert_array_equal(out.lengths, ak.num(select(x)).to_numpy())
     assert_array_equal(out.flatten(), ak.flatten(select(x)).to_numpy())
+
+
+@portable_in_sweep
+@pytest.mark.parametrize("step", [None, -1, pytest.param(2, marks=pytest.mark.sweep), -2])
+def test_slices_with_one_bound_per_row(backend, r, step):
+    def cuts(r, a, b):
+        return [r[:, a:b:step], r[:, a::step], r[:, 1:b:step]]
+
+    rng, jitted = np.random.default_rng(0), jax.jit(cuts)
+    for a, b in rng.choice([-(2**31), *range(-6, 7), 2**31 - 1], (30, 2, 5)).astype("int32"):
+        expected = [
+            [row[i:j:step] for row, i, j in zip(ROWS, starts, stops, strict=True)]
+            for starts, stops in [(a, b), (a, [None] * 5), ([1] * 5, b)]
+        ]
+        for run in (cuts, jitted):
+            assert [x.to_list() for x in run(r, a, b)] == expected
+
+
+def test_bounds_per_row_may_have_any_integer_type(r):
+    expected = [[1], [], [], [5, 6, 7, 8, 9], [10, 11]]
+    for stops in ([1, 0, 0, 2**40, 2], np.uint8([1, 0, 0, 255, 2]), np.uint64([1, 0, 0, 2**63, 2])):
+        assert r[:, :stops].to_list() == expected
+    unsigned = np.uint32([1, 0, 0, 2**32 - 1, 2])
+    assert jax.jit(lambda n: r[..., None][:, :n, 0])(unsigned).to_list() == expected
+    assert r[:0][:, : np.zeros(0, int)].to_list() == []

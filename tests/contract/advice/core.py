@@ -205,8 +205,13 @@ ADVICE = [
     # layout.py
     Advice(
         "r + other",
-        {"r + `r.with_values`(other.values)": [[105], [], [7, 9], [11]]},
-        other="Ragged(per_slot, [0, 4])",
+        {
+            "r + `other.sum(keepdims=True)`": [[111], [], [8, 9], [11]],
+            "np.add(*`ragged.cartesian(r, other)`)": [[105, 106], [], [8, 9], [11]],
+            "`ragged.concat([r, other], axis=1)`": [[100, 5, 6], [], [1, 2, 7], [3, 8]],
+            "r + `r.with_values`(other.values)": [[105], [], [7, 9], [11]],
+        },
+        other="Ragged(per_slot, [0, 2, 2, 3, 4])",
     ),
     # offsets.py
     Advice(
@@ -230,8 +235,60 @@ ADVICE = [
         {"Ragged.from_lengths(per_slot, lengths, `capacity=6`)": SLOTS},
         traced="lengths",
     ),
+    # refusals.py
+    Advice(
+        "bool(r)",
+        {"bool(`r.any(axis=None)`)": True, "bool(`r.all(axis=None)`)": False},
+        r="r > 2",
+    ),
+    Advice(
+        "np.asarray(r)",
+        {
+            "`r.to_padded()`[0]": [[100, 0], [0, 0], [1, 2], [3, 0]],
+            "`r.flatten()`": [100, 1, 2, 3],
+            "`r.to_list()`": ROWS,
+            "`np.exp(r)` > 10": [[1], [], [0, 0], [1]],
+            "`r.map(jnp.exp)` > 10": [[1], [], [0, 0], [1]],
+            "`ragged.take(table, r)`": DOUBLED,
+        },
+        r="ints",
+        table="2 * np.arange(101)",
+    ),
+    Advice(
+        "r.__setitem__(mask, value)",
+        {"`ragged.where(mask, value, r)`": [[0], [], [1, 2], [0]]},
+        mask="r > 2",
+        value="0",
+    ),
+    *(
+        Advice(
+            f"r.__setitem__({name!r}, value)",
+            {f"`r.with_fields({argument})`[{name!r}]": DOUBLED},
+            value="2 * r",
+            r="ragged.zip(pt=r)",
+        )
+        for name, argument in [("e", "e=value"), ("p t", "**{'p t': value}")]
+    ),
+    Advice("r.pt", {"`r['pt']`": ROWS}, r="ragged.zip(pt=r)"),
+    Advice(
+        "r.T",
+        {
+            "`r.by_position()`[..., 0, 0]": [[100, 1, 3], [2]],
+            "`r.map(jnp.transpose)`[0]": [[[100, 10]]],
+        },
+        r="pairs[..., None]",
+    ),
     # records.py, result_size.py and stack.py
     Advice("ragged.zip()", {"`ragged.zip(pt=a, eta=b)`['eta']": DOUBLED}, a="r", b="2 * r"),
+    Advice("r['name']", {"`ragged.zip(name=r)`['name']": ROWS}),
+    Advice(
+        "ragged.zip(a=r).with_fields(b=x)",
+        {
+            "ragged.zip(a=r).with_fields(b=`r.broadcast(x)`)['b']": [[10], [], [30, 30], [40]],
+            "(lambda x: ragged.zip(a=r).with_fields(b=`r.with_values(x)`))(per_slot)['b']": SLOTS,
+        },
+        x="per_row",
+    ),
     Advice("r.take_rows([2, 3])", {"r.take_rows([2, 3], `capacity=`6)": [[1, 2], [3]]}, traced="r"),
     Advice(
         "r.take_rows([2, 2], capacity=1)", {"r.take_rows([2, 2], `capacity=4`)": [[1, 2], [1, 2]]}

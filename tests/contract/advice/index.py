@@ -48,19 +48,17 @@ ADVICE = [
         mask="np.array([False, True, True, False])",
         traced="r start mask",
     ),
-    Advice(
-        "r[None]",
-        {
-            "`r[..., None]`": [[[100]], [], [[1], [2]], [[3]]],
-            "`ragged.zip`(a=record['a'], b=record['b'])": dict(a=ROWS, b=ROWS),
-        },
-        record="ragged.zip(a=r, b=r, c=r)",
-    ),
+    Advice("r[None]", {"`r[..., None]`": [[[100]], [], [[1], [2]], [[3]]]}),
     Advice("r[mask]", {"`r[r.with_values(mask)]`": [[], [], [1, 2], [3]]}, mask="per_slot != 5"),
     # Positions.
     Advice(
-        "r[:, :stops]",
-        {"`r.filter(r.with_values(r.positions) < stops[:, None])`": [[], [], [1], [3]]},
+        "r[rows, starts:stops]",
+        {
+            "`r[:, starts:stops]`": [[], [], [1], [3]],
+            "`r[:, starts:stops][rows]`": [[3], [1]],
+        },
+        rows="[3, 2]",
+        starts="0",
         stops="np.int32([0, 1, 1, 5])",
     ),
     Advice(
@@ -139,8 +137,12 @@ ADVICE = [
     # Several indices at once.
     Advice(
         "r[:, 0, 'pt']",
-        {"`r['pt'][:, 0]`": [[1, 20], [3, 40]], "`r[keep][..., 0]`['pt']": [[2], [3]]},
-        r="ragged.zip(pt=pairs[2:])",
+        {
+            "`r['pt'][:, 0]`": [[1, 20], [3, 40]],
+            "`r[keep][..., 0]`['pt']": [[2], [3]],
+            "`r[['pt', 'eta']]`[..., 0]": dict(pt=[[1, 2], [3]], eta=[[-1, -2], [-3]]),
+        },
+        r="ragged.zip(pt=pairs[2:], eta=-pairs[2:], phi=pairs[2:])",
         keep="r['pt'][..., 0] > 1",
     ),
     Advice(

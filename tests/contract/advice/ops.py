@@ -20,7 +20,7 @@ ADVICE = [
         "r.reduce(jnp.add, 0, axis=2)",
         {
             "r.reduce(jnp.add, 0, `axis=1`)": [[100, 10], [0, 0], [3, 50], [3, 40]],
-            "r[..., 0].reduce(jnp.add, 0, `axis=None`)": 106,
+            "r.reduce(jnp.add, 0, `axis=(0, 1)`)": [106, 100],
             "`r.map`(jnp.sum)": PAIR_SUMS,
         },
         r="pairs",
@@ -29,9 +29,21 @@ ADVICE = [
         "r.sum(axis=0)",
         {
             "r.sum(`axis=1`)": SUMS,
-            "r.sum(`axis=None`)": 106,
-            "`r.to_padded()`[0].sum(axis=0)": [104, 2],
+            "r.sum(`axis=(0, 1)`)": 106,
+            "`r.by_position().sum()`": [104, 2],
         },
+    ),
+    Advice(
+        "r.cumsum(axis=0)",
+        {
+            "r.cumsum(`axis=1`)": [[100], [], [1, 3], [3]],
+            "`r.by_position()`.cumsum()": [[100, 101, 104], [2]],
+        },
+    ),
+    Advice("r.sum(axis=2)", {"r.sum(`axis=1`)": SUMS, "r.sum(`axis=None`)": 106}),
+    Advice(
+        "r.argmin(axis=(0, 1))",
+        {"r.argmin(`axis=1`)": [0, -1, 0, 0], "r.argmin(`axis=None`)": 1},
     ),
     Advice(
         "r.sum(where=mask)",
@@ -144,7 +156,7 @@ ADVICE = [
         {"`r.astype`(int).unwrap(256)": [[200, 10 + 256], [10, 200 - 256]]},
         r="Ragged.from_rows([[200, 10], [10, 200]], dtype='uint32')",
     ),
-    # elementwise.py
+    # elementwise/
     Advice(
         "r + x",
         {
@@ -164,19 +176,44 @@ ADVICE = [
     ),
     Advice("ragged.where(flat > 2, flat, 0)", {"`jnp.where`(flat > 2, flat, 0)": [100, 0, 0, 3]}),
     Advice(
-        "bool(r)",
-        {"bool(`r.any(axis=None)`)": True, "bool(`r.all(axis=None)`)": False},
-        r="r > 2",
+        "np.negative(r, where=keep)",
+        {
+            "`ragged.where(keep, new, r)`": [[-100], [], [1, 2], [-3]],
+            "np.negative(`r.astype(dtype)`)": [[-100], [], [-1, -2], [-3]],
+        },
+        keep="r > 2",
+        new="-r",
+        dtype="int",
     ),
     Advice(
-        "np.asarray(r)",
+        "np.add.reduce(r)",
         {
-            "`r.to_padded()`[0]": PADDED,
-            "`r.flatten()`": [100, 1, 2, 3],
-            "`r.to_list()`": ROWS,
-            "`r.map(jnp.exp)` > 10": [[1], [], [0, 0], [1]],
+            "`r.sum()`": SUMS,
+            "`r.reduce(jnp.add, 0)`": SUMS,
+            "`r.cumsum()`": [[100], [], [1, 3], [3]],
+            "`r.associative_scan(jnp.add)`": [[100], [], [1, 3], [3]],
+            "np.add(*`ragged.cartesian(a, b)`)": [[200], [], [2, 3, 3, 4], [6]],
         },
+        a="r",
+        b="r",
     ),
+    Advice(
+        "matrix @ r",
+        {"(`r @ matrix`)[..., 0]": SECONDS, "`r.map(lambda x: matrix @ x)`[..., 0]": SECONDS},
+        r="pairs",
+        matrix="np.float32([[0, 1], [1, 0]])",
+    ),
+    Advice(
+        "erf(r)",
+        {"`r.map(jax.scipy.special.erf)` > 0.9": [[1], [], [0, 1], [1]]},
+        erf="__import__('scipy.special').special.erf",
+    ),
+    Advice(
+        "np.where(keep)",
+        {"`keep.with_values(keep.positions)[keep]`": [[0], [], [1], [0]]},
+        keep="r > 1",
+    ),
+    Advice("np.sum(r)", {"`r.sum`()": SUMS}),
     # gather_sum.py
     Advice(
         "ragged.gather_sum(table, indices, weights)",
@@ -251,6 +288,14 @@ ADVICE = [
         {
             "r.to_padded(`width=2`)[0]": PADDED,
             "r.to_padded(1, `truncate=True`)[0]": [[100], [0], [1], [3]],
+        },
+    ),
+    Advice("r.by_position()", {"r.by_position(`width=`2)": [[100, 1, 3], [2]]}, traced="r"),
+    Advice(
+        "r.by_position(1)",
+        {
+            "r.by_position(`width=2`)": [[100, 1, 3], [2]],
+            "`r[:, :1]`.by_position(1)": [[100, 1, 3]],
         },
     ),
     # quantile.py and scan.py

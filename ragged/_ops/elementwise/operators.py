@@ -1,0 +1,177 @@
+"""Python's operators, `where` and `clip`."""
+
+import dataclasses
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ... import _kernels as kernels
+from ..._core import layout
+from ..._core.arguments import as_numbers, for_each_field
+from ..._core.base import Ragged, is_ragged, is_record, same_rows
+from ..._core.checks import Checks
+from ..._core.compare import Split, split_on_host
+from ..._core.fields import fields_of, plain_values, values_of
+from .operands import COMPARISONS, OPERATION, Exactly, apply, like_elements
+
+# Wrapping an operand first does not change these results.
+_MODULAR = (operator.and_, operator.or_, operator.xor, operator.add, operator.sub, operator.mul)
+# These convert each operand to a float or a bool on its own, so it need not fit beside the other.
+_CONVERTING = (
+    operator.truediv,
+    jnp.arctan2,
+    jnp.copysign,
+    jnp.float_power,
+    jnp.heaviside,
+    jnp.hypot,
+    jnp.ldexp,
+    jnp.logaddexp,
+    jnp.logaddexp2,
+    jnp.logical_and,
+    jnp.logical_or,
+    jnp.logical_xor,
+    jnp.nextafter,
+)
+_MIRRORED = {
+    operator.lt: operator.gt,
+    operator.le: operator.ge,
+    operator.gt: operator.lt,
+    operator.ge: operator.le,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class _IntegerPower:
+    """A static exponent becomes multiplications: faster, and smooth at zero to any order."""
+
+    exponent: int
+
+    def __call__(self, x: Array) -> Array:
+        return x**self.exponent
+
+
+def _compares_plainly(x: int | float, dtype: Any) -> bool:
+    """Whether JAX's own comparison is right for this Python number, as it is for most."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return True  # It takes their dtype, so a marker such as -9999 still finds itself.
+    # In float32, a small fraction stays between the same two integers, unless it is close to one.
+    return type(x) is int or (abs(x) < 2**16 and (x % 1 == 0 or 0.01 < x % 1 < 0.99))
+
+
+def _split_operand(x: Any, r: Ragged) -> Split | None:
+    """For a comparison, host numbers that might round, or round the elements of `r`."""
+    if is_ragged(x):
+        return None
+    dtype = plain_values(r, OPERATION).dtype
+    if type(x) in (int, float) and _compares_plainly(x, dtype):
+        return None
+    return split_on_host(x if type(x) is int else as_numbers(x, "The operand"), dtype)
+
+
+def _compare(op: Callable[[Any, Any], Any], r: Ragged, x: Any) -> Ragged:
+    if parts := _split_operand(x, r):
+        return apply(Exactly(op), r, *parts)
+    # The result is exact and boolean, so strict promotion has nothing to guard.
+    with jax.numpy_dtype_promotion("standard"):
+        return apply(op, r, like_elements(x, r))
+
+
+def combine(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """`function(a, b)`, where one or both are a `Ragged`. No integer wraps to fit the other."""
+    if function in COMPARISONS:
+        if is_ragged(a):
+            return _compare(function, a, b)
+        return _compare(_MIRRORED.get(function, function), b, a)
+    if function is operator.pow and type(b) is int:
+        return apply(_IntegerPower(b), a)
+    if function in _CONVERTING:
+        a, b = (float(x) if type(x) is int and x.bit_length() > 31 else x for x in (a, b))
+        return apply(function, a, b)
+    a, b = like_elements(a, b), like_elements(b, a)
+    return apply(function, a, b, can_wrap=function not in _MODULAR)
+
+
+def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
+    def method(self: Ragged) -> Ragged:
+        return apply(function, self)
+
+    return method
+
+
+def binary(
+    function: Callable[[Any, Any], Any], *, reflected: bool = False
+) -> Callable[[Ragged, Any], Ragged]:
+    def method(self: Ragged, other: Any) -> Any:
+        if function in (operator.eq, operator.ne) and (other is None or isinstance(other, str)):
+            return NotImplemented
+        return combine(function, other, self) if reflected else combine(function, self, other)
+
+    return method
+
+
+def _holds_record(x: Any) -> bool:
+    return is_ragged(x) and is_record(values_of(x))
+
+
+def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
+    record = x if _holds_record(x) else y
+    structure = jax.tree.structure(values_of(record))
+    first, checks = next(filter(is_ragged, (condition, x, y))), Checks()
+
+    def fields(operand: Any) -> list[Any]:
+        if not is_ragged(operand):
+            return for_each_field(operand, values_of(record), "An operand of where")
+        if jax.tree.structure(values_of(operand)) != structure:
+            raise ValueError(
+                f"where needs records with the same fields, but got {structure} and "
+                f"{jax.tree.structure(values_of(operand))}.\nChoose between single fields instead."
+            )
+        values = layout.aligned_values(first, operand, checks)
+        return [same_rows(first, field) for field in jax.tree.leaves(values)]
+
+    # One choice an element, whatever features each field has.
+    if not is_ragged(condition):
+        condition = apply(jnp.logical_and, same_rows(first, layout.valid(first)), condition)
+    if plain_values(condition, "The condition").ndim != 1:
+        raise ValueError("To choose between records, the condition must have no feature axes.")
+    chosen = []
+    for like, a, b in zip(fields_of(record), fields(x), fields(y), strict=True):
+        expanded = same_rows(first, kernels.expand(values_of(condition), like.ndim))
+        chosen.append(values_of(where(expanded, a, b)))
+    return checks.guard_rows(first, structure.unflatten(chosen))
+
+
+def where(condition: Any, x: Any, y: Any) -> Ragged:
+    """`x` where `condition` holds and `y` elsewhere. They line up as an operator's operands do.
+
+    `x` and `y` may be records, with one condition per element.
+
+    >>> r = Ragged.from_rows([[1, -2], [-3]])
+    >>> ragged.where(r > 0, r, 0).to_list()
+    [[1, 0], [0]]
+    """
+    if not any(map(is_ragged, (condition, x, y))):
+        raise TypeError("ragged.where needs at least one Ragged. For arrays, use jnp.where.")
+    if any(_holds_record(r) for r in (x, y)):
+        return _where_records(condition, x, y)
+    return apply(jnp.where, condition, like_elements(x, y), like_elements(y, x), can_wrap=True)
+
+
+def clip(self: Ragged, min: Any = None, max: Any = None) -> Ragged:
+    """Each element, raised to `min` and then lowered to `max`. NaN stays NaN.
+
+    A bound is `None` for no bound, or any operand: a scalar, a `Ragged` with the same rows, or one
+    value per row with the shape `[num_rows, 1]`. An empty row stays empty.
+
+    >>> Ragged.from_rows([[1, 5], [], [9]]).clip(2, 6).to_list()
+    [[2, 5], [], [6]]
+    """
+    out = same_rows(self, plain_values(self, OPERATION)) if min is None and max is None else self
+    for function, bound in (jnp.maximum, min), (jnp.minimum, max):
+        if bound is not None:
+            out = combine(function, out, bound)
+    return out
