@@ -2,61 +2,24 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import PyTree
 
-from .._core.arguments import as_numbers
 from .._core.base import Ragged
-from .._core.host_data import count_time, is_time
 from . import columns
-from .columns import Column, HostOffsets
+from .columns import Column
+from .missing import HostOffsets, Missing, with_features, with_nulls
+from .pandas_rows import from_pandas
+
+_Names = list[str] | None
 
 # Below, `pa` is the pyarrow module, and each `array` is a ChunkedArray unless it is a `chunk`.
 
 
-def _tidy_row(row: Any, name: str) -> Any:
-    """Arrow would drop an array's mask, refuse its byte order, and heed an empty one's dtype."""
-    if not isinstance(row, np.ndarray) or row.dtype == object:
-        return row
-    return np.asarray(as_numbers(row, f"A row of {name}", times=True)) if row.size else []
-
-
-def _in_one_unit(rows: list[Any]) -> list[Any]:
-    """Arrow would read all times in the unit of the first row, and has no unit above seconds."""
-    if not (units := {row.dtype for row in rows if is_time(row)}):
-        return rows
-    common = np.result_type(*units)
-    coarse = np.datetime_data(common)[0] not in ("s", "ms", "us", "ns")
-    rows = [row.astype(common) if is_time(row) else row for row in rows]
-    return [count_time(row, "A row") if coarse and is_time(row) else row for row in rows]
-
-
-def _from_pandas(pa: Any, series: Any, name: str) -> Any:
-    try:
-        if series.dtype != object:
-            return pa.array(series)
-        rows = series.to_numpy()
-        if any(isinstance(row, np.ndarray) and row.size for row in rows):
-            rows = _in_one_unit([_tidy_row(row, name) for row in rows])
-        # By default Arrow would take each NaN inside a list for a null.
-        return pa.array(rows, mask=series.isna().to_numpy(), from_pandas=False)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
-        null = sys.modules["pandas"].NA
-        for i, row in enumerate(series):
-            if np.iterable(row) and any(x is null for x in row):
-                if any(isinstance(x, str) for x in row):
-                    raise columns.not_numbers(name, "string") from None
-                raise columns.null_element(name, i) from None
-        raise TypeError(
-            f"{name} does not convert to Arrow: {error}.\nGive every row the same type. For rows "
-            "that are arrays with feature axes, use Ragged.from_rows."
-        ) from error
-
-
-def _read(pa: Any, data: Any, name: str) -> Any:
+def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
     """A ChunkedArray, or for a table its names and its columns."""
     if isinstance(data, pa.ChunkedArray):
         return data
@@ -71,7 +34,9 @@ def _read(pa: Any, data: Any, name: str) -> Any:
         if isinstance(data, pandas.DataFrame):
             return [(str(key), series) for key, series in data.items()]
         if isinstance(data, pandas.Series):
-            return _read(pa, _from_pandas(pa, data, name), name)
+            return _read(pa, from_pandas(pa, data, name, fields), name, fields)
+    if (polars := sys.modules.get("polars")) and isinstance(data, polars.DataFrame):
+        return [(series.name, series) for series in data]  # Arrow lacks some of its types.
     if hasattr(data, "__arrow_c_stream__"):
         return pa.chunked_array(data)
     if hasattr(data, "__arrow_c_array__"):
@@ -108,9 +73,13 @@ def _has_sizes(pa: Any, kind: Any) -> bool:
     return pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
 
 
-def _fields(array: Any) -> list[tuple[str, Any]]:
-    """A null struct gives a null in each of its fields."""
-    return list(zip((field.name for field in array.type), array.flatten(), strict=True))
+def _fields(array: Any, fields: _Names, name: str) -> list[tuple[str, Any]]:
+    """The chosen fields of structs. A null struct gives a null in each of them."""
+    from pyarrow import compute
+
+    names = [field.name for field in array.type]
+    places = columns.field_places(names, fields, name)
+    return [(names[i], compute.struct_field(array, [i])) for i in places]
 
 
 def _flatten(pa: Any, array: Any) -> Any:
@@ -150,46 +119,53 @@ def _times(pa: Any, array: Any) -> np.ndarray:
     return _to_numpy(array.cast(pa.int64())).view(f"timedelta64[{unit}]")
 
 
-def _elements(pa: Any, array: Any, offsets: HostOffsets, name: str) -> PyTree[np.ndarray]:
-    given, array = array.type, _plain(pa, array)
+def _present_elements(pa: Any, array: Any, given: Any, name: str, fields: _Names) -> PyTree:
+    """Those that are not null. `given` is the type of `array` before `_plain`."""
     kind, types = array.type, pa.types
-    is_number = types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)
-    is_time = types.is_temporal(kind) and not types.is_interval(kind)
-    # The type comes first: filling its nulls would not help.
+    if types.is_fixed_size_list(kind):
+        flat, count = (
+            _elements(pa, _flatten(pa, array), name, fields),
+            len(array) - array.null_count,
+        )
+        if isinstance(given, pa.FixedShapeTensorType):
+            return with_features(flat, count, given.shape, given.permutation)
+        return with_features(flat, count, [kind.list_size])
     if _has_offsets(pa, kind) or _has_sizes(pa, kind):
         raise columns.nested(name, kind, "cast them to a fixed-size list")
-    others = types.is_null, types.is_struct, types.is_fixed_size_list
-    if not (is_number or is_time or any(test(kind) for test in others)):
-        raise columns.not_numbers(name, kind)
-    if array.null_count and not types.is_struct(kind):  # Its fields have its nulls.
-        columns.refuse_null_elements(array.is_null().to_numpy(), offsets, name)
-    if is_number:
-        return _to_numpy(array)
-    if is_time:
-        return _times(pa, array)
     if types.is_null(kind):  # The type of empty lists, which Python's share.
-        return np.zeros(0)
-    if types.is_struct(kind):
-        columns.check_field_names([field.name for field in kind], name)
-        return {key: _elements(pa, x, offsets, f"{name}[{key!r}]") for key, x in _fields(array)}
-    flat = _elements(pa, _flatten(pa, array), np.int64(kind.list_size) * offsets, name)
-    if not isinstance(given, pa.FixedShapeTensorType):
-        return columns.with_features(flat, len(array), [kind.list_size])
-    order = given.permutation or range(len(given.shape))
-    return flat.reshape(len(array), *given.shape).transpose(0, *(i + 1 for i in order))
+        return columns.no_elements(fields)
+    columns.refuse_fields(fields, name)
+    is_time = types.is_temporal(kind) and not types.is_interval(kind)
+    if not (is_time or types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)):
+        raise columns.not_numbers(name, kind)
+    present = array.drop_null() if array.null_count else array
+    return _times(pa, present) if is_time else _to_numpy(present)
 
 
-def _column(pa: Any, data: Any, name: str, nulls: str) -> Column:
-    array = _read(pa, data, name)
-    if not isinstance(array, list):
-        if isinstance(array.type, pa.FixedShapeTensorType):
-            raise columns.not_rows(name, array.type)
-        array = _plain(pa, array)
-        array = _fields(array) if pa.types.is_struct(array.type) else array
+def _elements(pa: Any, array: Any, name: str, fields: _Names) -> PyTree:
+    given, array = array.type, _plain(pa, array)
+    if pa.types.is_struct(array.type):
+        chosen = _fields(array, fields, name)
+        return {key: _elements(pa, x, f"{name}[{key!r}]", None) for key, x in chosen}
+    present = _present_elements(pa, array, given, name, fields)
+    return with_nulls(present, array.is_null().to_numpy()) if array.null_count else present
+
+
+def _table(pa: Any, parts: list[tuple[str, Any]], name: str, nulls: str) -> Column:
+    found = {key: _column(pa, x, f"{name}[{key!r}]", nulls, None) for key, x in parts}
+    return columns.zip_columns(name, found)
+
+
+def _column(pa: Any, data: Any, name: str, nulls: str, fields: _Names) -> Column:
+    array = _read(pa, data, name, fields)
     if isinstance(array, list):
-        columns.check_field_names([key for key, _ in array], name)
-        fields = {key: _column(pa, x, f"{name}[{key!r}]", nulls) for key, x in array}
-        return columns.zip_columns(name, fields)
+        places = columns.field_places([key for key, _ in array], fields, name)
+        return _table(pa, [array[i] for i in places], name, nulls)
+    if isinstance(array.type, pa.FixedShapeTensorType):
+        raise columns.not_rows(name, array.type)
+    array = _plain(pa, array)
+    if pa.types.is_struct(array.type):
+        return _table(pa, _fields(array, fields, name), name, nulls)
     if pa.types.is_null(array.type):  # No row says what the type is.
         array = pa.chunked_array([pa.nulls(len(array), pa.list_(pa.null()))])
     kind = array.type
@@ -197,7 +173,7 @@ def _column(pa: Any, data: Any, name: str, nulls: str) -> Column:
         raise columns.not_rows(name, kind)
     offsets = _offsets(pa, array)
     columns.check_offsets(offsets, name)
-    elements = _elements(pa, _flatten(pa, array), offsets, name)
+    elements = _elements(pa, _flatten(pa, array), name, fields)
     if array.null_count and nulls == "error":
         columns.refuse_null_rows(array.is_null().to_numpy(), name)
     return Column(name, elements, offsets)
@@ -209,21 +185,34 @@ def from_arrow(
     *,
     nulls: Literal["error", "empty"] = "error",
     capacity: int | None = None,
+    fields: Iterable[str] | None = None,
+    missing: Missing = "error",
 ) -> Ragged:
     """Read a list column, or a table of them, from Arrow, Polars or pandas.
 
     Structs and tables become records, and fixed-size lists inside the rows become features.
     A map is a record of `key` and `value`. Times and dates become integers in their own unit.
-    A null row raises, or with `nulls="empty"` is empty. A null element always raises.
-    `capacity` is static, and defaults to the total.
+
+    Args:
+        nulls: For a null row. `"error"` raises, and `"empty"` reads it as an empty row.
+        capacity: The static number of slots. It defaults to the total.
+        fields: The columns of a table, or the fields of the outermost struct, to read. The
+            others may have any type.
+        missing: For a null element. `"error"` raises, and `"drop"` leaves the element out of
+            every field. A number takes the null's place, and raises if the dtype cannot hold it,
+            as integers cannot hold NaN. A dict gives each field its own choice.
 
     >>> import pyarrow as pa
     >>> Ragged.from_arrow(pa.array([[1.0, 2.0], None, [3.0]]), nulls="empty")
     Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
+    >>> table = pa.table({"id": ["a", "b"], "x": [[1, None], [3]]})
+    >>> Ragged.from_arrow(table, fields=["x"], missing="drop")["x"].to_list()
+    [[1], [3]]
     """
     pa = columns.require("pyarrow", "arrow", "from_arrow")
     columns.check_nulls_option(nulls)
-    return columns.from_column(cls, _column(pa, data, "data", nulls), capacity)
+    column = _column(pa, data, "data", nulls, columns.as_field_names(fields))
+    return columns.from_column(cls, column, capacity, missing)
 
 
 def _to_elements(pa: Any, values: PyTree[np.ndarray]) -> Any:

@@ -2,7 +2,7 @@
 
 import collections
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,8 +17,7 @@ from .._core.construct import assemble
 from .._core.offsets import check_fits, check_order
 from .._kernels import is_key
 from .lists import concrete_fields
-
-HostOffsets = Int[np.ndarray, " boundaries"]
+from .missing import HostOffsets, resolve_nulls
 
 
 def require(module: str, extra: str, what: str) -> Any:
@@ -37,7 +36,7 @@ class Column(NamedTuple):
     """Rows on the host. `name` is the user's expression for them."""
 
     name: str
-    values: PyTree[np.ndarray]
+    values: PyTree  # Of NumPy arrays, or `Incomplete` ones.
     offsets: HostOffsets
 
 
@@ -69,37 +68,27 @@ def refuse_null_rows(missing: Bool[np.ndarray, " rows"], name: str) -> None:
     )
 
 
-def null_element(name: str, row: int) -> ValueError:
-    return ValueError(
-        f"{name} has a null element in row {row}, and a Ragged has no missing values.\n"
-        "Drop such elements first, or replace them with a number such as NaN."
-    )
-
-
-def refuse_null_elements(missing: Bool[np.ndarray, " n"], offsets: HostOffsets, name: str) -> None:
-    if missing.any():
-        raise null_element(name, int(np.searchsorted(offsets, missing.argmax(), side="right")) - 1)
-
-
 def not_rows(name: str, found: object) -> TypeError:
     return TypeError(
         f"{name} must hold one list a row, but its type is {found}.\n"
-        "Select the list columns alone. A column of one number a row makes a plain array, and "
-        "strings must be encoded as lists of integers."
+        "Choose the list columns with fields=[...]. A column of one number per row makes a plain "
+        "array, and strings must be encoded as lists of integers."
     )
 
 
 def nested(name: str, found: object, remedy: str) -> TypeError:
     return TypeError(
         f"{name} has elements of type {found}: nested lists of any length, but a Ragged has one "
-        f"ragged axis.\nIf they all have one length, {remedy}. Otherwise flatten one level."
+        f"ragged axis.\nIf they all have one length, {remedy}. Otherwise flatten one level, "
+        "or choose the other fields with fields=[...]."
     )
 
 
 def not_numbers(name: str, found: object) -> TypeError:
     return TypeError(
         f"{name} has elements of type {found}, but JAX arrays hold numbers only.\n"
-        "Leave it out, or convert it first: encode strings as integers, and decimals as floats."
+        "Choose the other fields with fields=[...], or convert it first: encode strings as "
+        "integers, and decimals as floats."
     )
 
 
@@ -121,7 +110,8 @@ def zip_columns(name: str, columns: dict[str, Column] | tuple[Column, ...]) -> C
             raise ValueError(
                 f"The columns of a record must have equal offsets, but row {row} has length "
                 f"{ours[row]} in {first.name} and {theirs[row]} in {other.name}.\n"
-                "Select the columns that belong together, and make a Ragged of each group."
+                "Choose the columns that belong together with fields=[...], and make a Ragged of "
+                "each group."
             )
     values = jax.tree.map(
         lambda column: column.values, columns, is_leaf=lambda x: isinstance(x, Column)
@@ -129,13 +119,9 @@ def zip_columns(name: str, columns: dict[str, Column] | tuple[Column, ...]) -> C
     return Column(name, values, first.offsets)
 
 
-def with_features(values: PyTree[np.ndarray], count: int, shape: Sequence[int]) -> PyTree:
-    """Splits the first axis into `count` elements of this shape."""
-    return jax.tree.map(lambda x: x.reshape(count, *shape, *x.shape[1:]), values)
-
-
-def from_column(cls: type[Ragged], column: Column, capacity: int | None) -> Ragged:
-    name, values, offsets = column
+def from_column(cls: type[Ragged], column: Column, capacity: int | None, missing: Any) -> Ragged:
+    name = column.name
+    values, offsets = resolve_nulls(*column, missing)
     values = jax.tree.map_with_path(
         lambda path, x: as_array(x, field_name(name, path), times=True), values
     )
@@ -150,17 +136,41 @@ def from_column(cls: type[Ragged], column: Column, capacity: int | None) -> Ragg
     return assemble(cls, values, offsets, capacity, Checks())
 
 
-def _choose_fields(values: PyTree, fields: Sequence[str], what: str) -> Any:
-    """A record of these fields, which keeps their order where a dict would not."""
-    if not is_record(values):
-        raise TypeError(f"{what} got fields=, but this Ragged is not a record. Leave it out.")
+def as_field_names(fields: Iterable[str] | None) -> list[str] | None:
+    if fields is None:
+        return None
     if isinstance(fields, str):
         raise TypeError(f"fields must be a list of names, not one. Pass fields=[{fields!r}].")
-    found, names = named_fields(values), list(fields)
-    check_field_names(names, f"The result of {what}")
-    if missing := [name for name in names if name not in found]:
-        raise KeyError(f"There is no field {missing[0]!r}. Choose from {list(found)}.")
-    return collections.OrderedDict((name, found[name]) for name in names)
+    check_field_names(names := list(map(str, fields)), "The chosen record")
+    return names
+
+
+def field_places(names: Sequence[str], fields: Sequence[str] | None, name: str) -> list[int]:
+    """Where each of `fields` is among the `names` of a record. None chooses them all."""
+    if unknown := [field for field in fields or () if field not in names]:
+        raise KeyError(f"There is no field {unknown[0]!r} in {name}. Choose from {list(names)}.")
+    places = [i for i, key in enumerate(names) if fields is None or key in fields]
+    check_field_names([names[i] for i in places], name)
+    return places
+
+
+def refuse_fields(fields: Sequence[str] | None, name: str) -> None:
+    if fields is not None:
+        raise TypeError(f"fields= chooses from a record, but {name} is not a record. Leave it out.")
+
+
+def no_elements(fields: Sequence[str] | None) -> PyTree[np.ndarray]:
+    """For empty rows of unknown type, which may have been meant to hold records."""
+    return np.zeros(0) if fields is None else {name: np.zeros(0) for name in fields}
+
+
+def _choose_fields(values: PyTree, fields: list[str]) -> Any:
+    """A record of these fields, which keeps their order where a dict would not."""
+    if not is_record(values):
+        refuse_fields(fields, "this Ragged")
+    found = named_fields(values)
+    field_places(list(found), fields, "this Ragged")
+    return collections.OrderedDict((name, found[name]) for name in fields)
 
 
 def to_host(
@@ -168,8 +178,8 @@ def to_host(
 ) -> tuple[PyTree[np.ndarray], Int32[np.ndarray, " boundaries"]]:
     """The elements and the offsets, for a library that takes these kinds of NumPy dtype."""
     values, offsets = concrete_fields(r, what)
-    if fields is not None:
-        values = _choose_fields(values, fields, what)
+    if names := as_field_names(fields):
+        values = _choose_fields(values, names)
 
     def elements(path: Any, x: Any) -> np.ndarray:
         # The narrow floats of ml_dtypes are not built in, and one of them claims the kind "f".

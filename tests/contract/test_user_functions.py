@@ -48,6 +48,20 @@ def scanned(**how):
     return lambda f, r: r.scan_rows(lambda total, x: (total + f(x), None), start, **how)[0]
 
 
+def with_whole(f, r):
+    def of_row(row, mask, other):
+        return jax.vmap(f)(row * other[0]).sum(where=mask)
+
+    return r.map_rows(of_row, ragged.whole(r), plan=PLAN, fill=0)
+
+
+def from_a_scalar(f, r):
+    def step(total, x, first):
+        return total + f(x) + f(first), None
+
+    return r.scan_rows(step, 0, r.first(fill=0), plan=PLAN)[0]
+
+
 def adding(f):
     return lambda a, b: a + b + f(a) / f(a) * f(jnp.ones_like(b))
 
@@ -71,6 +85,8 @@ USES = {
     "transform_rows by max_length": transformed(max_length=4),
     "scan_rows by plan": scanned(plan=PLAN),
     "scan_rows by max_length": scanned(max_length=4),
+    "map_rows with whole": with_whole,
+    "scan_rows from a scalar": from_a_scalar,
     "reduce": lambda f, r: r.reduce(adding(f), 0),
     "associative_scan": lambda f, r: r.associative_scan(adding(f)).sum(),
     "segment_reduce": lambda f, r: ops.segment_reduce(adding(f), 0, r.values, r.row_ids, 2),

@@ -71,7 +71,7 @@ def test_diff_with_prepend_keeps_the_rows():
 
 def test_diff_refuses_a_prepend_that_does_not_fit():
     r = Ragged.from_rows([[1, 4, 9], [], [5]])
-    with pytest.raises(ValueError, match="prepend holds 0.5"):
+    with pytest.raises(ValueError, match=r"prepend holds 0\.5"):
         r.diff(prepend=0.5)
     with pytest.raises(ValueError, match=r"does not broadcast.*\(3,\)"):
         r.diff(prepend=[0, 0, 0, 0])
