@@ -1,5 +1,6 @@
 """The carry of `scan_rows`: its first value in each row, and the loop that advances it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,7 +68,7 @@ def _next_carry(step: Step, init: PyTree, data: RowData) -> PyTree[jax.ShapeDtyp
     """The type of the carry after one step."""
 
     def one_step(init: PyTree[Array], data: RowData) -> PyTree[Array]:
-        first = np.zeros((), np.int32)
+        first = jnp.zeros((), jnp.int32)
         carry = jax.tree.map(lambda x: take(x, first) if x.ndim else x, init)
         return as_result(_as_pair(step(carry, *take_tree(data, first)))[0], "For the carry, step")
 
@@ -124,7 +125,8 @@ def _scan_row(step: Step, reverse: bool, row: RowData, mask: Bool[Array, " width
     def advance(carry: PyTree[Array], slot: tuple[PyTree[Array], Array]) -> tuple[Any, Any]:
         element, real = slot
         narrow = jax.tree.map(lambda x, like: x.astype(like.dtype), wide, arguments)
-        new, y = _as_pair(step(*choose(real, (carry, element), repeat), narrow))
+        given, element = choose(real, (carry, element), repeat)
+        new, y = _as_pair(step(given, element, narrow))
         new = require_same_type(
             new, carry, "For the carry, step", "Give init the type of its result."
         )
@@ -136,4 +138,4 @@ def _scan_row(step: Step, reverse: bool, row: RowData, mask: Bool[Array, " width
 
 def scan_bucket(step: Step, reverse: bool, bucket: RowData, mask: Array) -> RowData:
     """The `per_row` of `bucket` is a pair of the first carries and the rows' arguments."""
-    return without_blocking(jax.vmap(lambda *row: _scan_row(step, reverse, *row)))(bucket, mask)
+    return without_blocking(jax.vmap(functools.partial(_scan_row, step, reverse)))(bucket, mask)

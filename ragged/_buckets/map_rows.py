@@ -153,7 +153,7 @@ def _run_on_rows(
         return _run(function, offsets, data, plan, max_length, skip_empty)
 
     capacity = sum(map(layout.capacity, (r, *wholes.values())))
-    capacity = as_size(capacity, "With ragged.whole, the sum of the capacities")
+    capacity = as_size(capacity, "The sum of the operands' capacities")
     longest, without_empty = longest_rows(r, list(wholes.values()))
     _check_bounds(name, longest, plan, max_length, checks, _LONGER_ROW)
     longest = on_device(without_empty if skip_empty else longest)

@@ -13,7 +13,8 @@ from jaxtyping import Int
 from .._core.arguments import as_integers, as_size
 from .._core.base import is_ragged
 from .._core.checks import Checks, numpy_if_concrete
-from .._kernels import Offsets, is_traced
+from .._core.offsets import AnyOffsets
+from .._kernels import is_traced
 
 _Vector = Int[np.ndarray, " _"]
 
@@ -206,7 +207,7 @@ def places_from(plan: BucketPlan) -> _Vector:
     return np.cumsum([0, *plan.counts[::-1]], dtype=np.int32)[::-1]
 
 
-def check_plan(plan: Any, offsets: Offsets, checks: Checks, note: str = "") -> None:
+def check_plan(plan: Any, offsets: AnyOffsets, checks: Checks, note: str = "") -> None:
     """Fails unless each row has a place. `note` ends each message about lengths."""
     require_plan(plan)
     xp, bounds = numpy_if_concrete(offsets)

@@ -42,13 +42,13 @@ def whole(other: Ragged) -> Whole:
     >>> a.map_rows(count_shared, ragged.whole(b)).tolist()
     [2, 1, 0]
     """
-    return Whole(require_ragged(other, "The argument of ragged.whole"))
+    return Whole(require_ragged(other, "The argument of whole"))
 
 
 def longest_rows(r: Ragged, others: Sequence[Ragged]) -> tuple[AnyOffsets, AnyOffsets]:
     """Offsets for the longest length in each row, and others that leave `r`'s empty rows empty."""
     for other in others:
-        require_same_num_rows(r, other, "A Ragged and its ragged.whole arguments")
+        require_same_num_rows(r, other, "A Ragged and each whole argument")
     xp, *bounds = numpy_if_concrete(*map(offsets_of, (r, *others)))
     longest = functools.reduce(xp.maximum, map(xp.diff, bounds))
     return to_offsets(longest), to_offsets(xp.where(xp.diff(bounds[0]) > 0, longest, 0))

@@ -75,8 +75,7 @@ def _has_sizes(pa: Any, kind: Any) -> bool:
 
 def _fields(array: Any, fields: _Names, name: str) -> list[tuple[str, Any]]:
     """The chosen fields of structs. A null struct gives a null in each of them."""
-    from pyarrow import compute
-
+    compute = columns.require("pyarrow.compute", "arrow", "from_arrow")
     names = [field.name for field in array.type]
     places = columns.field_places(names, fields, name)
     return [(names[i], compute.struct_field(array, [i])) for i in places]

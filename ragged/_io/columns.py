@@ -87,8 +87,9 @@ def nested(name: str, found: object, remedy: str) -> TypeError:
 def not_numbers(name: str, found: object) -> TypeError:
     return TypeError(
         f"{name} has elements of type {found}, but JAX arrays hold numbers only.\n"
-        "Choose the other fields with fields=[...], or convert it first: encode strings as "
-        "integers, and decimals as floats."
+        "Choose the other fields with fields=[...], which applies to the outermost record: for one "
+        "inside a column, pass that column alone. Or convert it first: encode strings as integers, "
+        "and decimals as floats."
     )
 
 

@@ -58,7 +58,7 @@ def with_features(
     def on_field(x: np.ndarray | Incomplete) -> np.ndarray | Incomplete:
         if isinstance(x, np.ndarray):
             return split(x)
-        whole = split(x.whole).all(axis=tuple(range(1, len(shape) + 1)))
+        whole = np.asarray(split(x.whole).all(axis=tuple(range(1, len(shape) + 1))))
         return Incomplete(split(x.numbers), split(x.known), whole)
 
     return jax.tree.map(on_field, values)
@@ -87,8 +87,8 @@ def _filled(x: Incomplete, number: np.ndarray, name: str) -> np.ndarray:
         "another number, as in missing=0. For a record, a dict gives each field its own."
     )
     dtype = np.dtype(np.int64) if is_time(x.numbers) else x.numbers.dtype
-    number = convert(number, jax.dtypes.canonicalize_dtype(dtype), "missing", advice, exact=True)
-    return np.where(x.known, x.numbers, number.astype(dtype).view(x.numbers.dtype))
+    held = convert(number, jax.dtypes.canonicalize_dtype(dtype), "missing", advice, exact=True)
+    return np.where(x.known, x.numbers, np.asarray(held, dtype).view(x.numbers.dtype))
 
 
 def _without_nat(x: np.ndarray | Incomplete) -> np.ndarray | Incomplete:
