@@ -1,5 +1,6 @@
 """What `np.asarray` hides in other libraries' data: nulls, times, and why it is not numbers."""
 
+import datetime
 import sys
 from typing import Any
 
@@ -36,14 +37,18 @@ def arrow_inside(x: Any) -> Any:
 
 
 def to_numpy(x: Any) -> np.ndarray:
-    """As `np.asarray`, but times from pandas come as those from Polars and Arrow do: in UTC, and
-    not as Python objects.
+    """As `np.asarray`, but dates and times from pandas come as those from Polars and Arrow do:
+    in UTC, and not as Python objects.
     """
     dtype: Any = getattr(x, "dtype", None)
     dtype = getattr(dtype, "categories", x).dtype if hasattr(dtype, "ordered") else dtype
     if hasattr(dtype, "tz"):
         return np.asarray(x, dtype.base)
-    return np.asarray(arrow_inside(x) if getattr(dtype, "kind", None) in ("m", "M") else x)
+    array = np.asarray(arrow_inside(x) if getattr(dtype, "kind", None) in ("m", "M") else x)
+    dates = (
+        array.dtype == object and array.size and all(type(y) is datetime.date for y in array.flat)
+    )
+    return array.astype("datetime64[D]") if dates else array
 
 
 def _loses_pandas_nulls(column: Any) -> bool:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Int32, Integer, Shaped
 
 from .. import _kernels as kernels
 from .._kernels import AnyArray, Indices, Offsets
+from .._kernels.arrays import Operand
 from .arguments import as_integers
 from .base import Ragged
 from .checks import Checks
@@ -16,7 +17,7 @@ from .fields import plain_values, values_of
 from .positions import empty_as_integers
 
 
-def integer_values(r: Ragged, name: str, checks: Checks) -> Integer[AnyArray, "capacity ..."]:
+def integer_values(r: Ragged, name: str, checks: Checks) -> Integer[Operand, "capacity ..."]:
     slots = plain_values(r, name)
     if jnp.issubdtype(slots.dtype, jnp.integer):
         return slots

@@ -1,7 +1,7 @@
 """Columns of NumPy, pandas, Polars and Arrow, as integers that sort as their values do."""
 
-import collections
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,7 +9,10 @@ import numpy as np
 from jaxtyping import Integer, Shaped
 
 from .._core.host_data import arrow_inside, has_missing, library_of, to_numpy
-from .host_sort import Integers, dense_ranks, ranks_of_repeats
+from .host_sort import Integers, dense_ranks, drop_repeats, ranks_of_repeats
+
+# Arrow cannot take elements from these.
+_VIEWS = {"string_view": "large_string", "binary_view": "large_binary"}
 
 
 class Ranks(NamedTuple):
@@ -21,16 +24,19 @@ class Ranks(NamedTuple):
 
 def as_column(x: Any) -> Any:
     """A column of pandas, Polars or Arrow, or else a NumPy array."""
+    if library_of(x := arrow_inside(x)) == "pyarrow" and str(x.type) in _VIEWS:
+        return x.cast(_VIEWS[str(x.type)])
     if library_of(x):
-        return arrow_inside(x)
+        return x
     if not isinstance(x, list):
         return np.asanyarray(x)
     # NumPy would turn [1, "a"] into strings, and [2**63 + 1, -1] into floats.
-    objects = np.array(x, object)
-    if objects.ndim == 1 and len(types := set(map(type, x))) == 1 and not types & {str, bytes}:
+    objects, types = np.array(x, object), set(map(type, x))
+    if all(issubclass(t, int | np.integer) for t in types):
         array = np.asarray(x)
-        return objects if types == {int} and array.dtype.kind == "f" else array
-    return objects
+        return objects if array.dtype.kind == "f" else array
+    alike = objects.ndim == 1 and len(types) == 1 and not isinstance(x[0], Sequence)
+    return np.asarray(x) if alike else objects
 
 
 def values_at(column: Any, places: Integer[np.ndarray, " count"]) -> Shaped[np.ndarray, " count"]:
@@ -53,19 +59,27 @@ def _is_null(item: Any) -> bool:
     return item is None or not (same is True or same is np.True_)
 
 
-def _of_objects(items: list[Any], name: str) -> Ranks:
-    codes_by_item = collections.defaultdict(itertools.count().__next__)
+def _of_objects(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
+    items = x.tolist()
     try:
-        codes = np.fromiter(map(codes_by_item.__getitem__, items), np.int32, len(items))
-        ascending = sorted(itertools.filterfalse(_is_null, codes_by_item))
+        ascending = sorted(itertools.filterfalse(_is_null, set(items)))
     except TypeError as error:
         raise TypeError(
             f"{name} holds values that cannot be sorted: {error}.\n"
             "Convert them to one type, such as strings or integers."
         ) from None
-    table = np.full(len(codes_by_item), len(ascending), np.int32)
-    table[[codes_by_item[item] for item in ascending]] = np.arange(len(ascending))
-    return Ranks(table[codes], len(ascending))
+    ranks, missing = dict(zip(ascending, itertools.count())), len(ascending)
+    found = map(ranks.get, items, itertools.repeat(missing))
+    return Ranks(np.fromiter(found, np.int32, len(items)), missing)
+
+
+def _of_many_objects(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
+    """Quicker than a dict, if most values repeat."""
+    try:
+        codes, kept = drop_repeats(x, np.fromiter(map(hash, x), np.int64, len(x)))
+    except TypeError:  # pd.NA cannot say whether it equals anything.
+        return _of_objects(x, name)
+    return _by_codes(codes, _of_objects(kept, name))
 
 
 def _of_floats(x: Shaped[np.ndarray, " size"]) -> Ranks:
@@ -91,37 +105,40 @@ def _of_numpy(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
         return Ranks(ranks_of_repeats(x))
     if jnp.issubdtype(x.dtype, jnp.floating) and x.itemsize <= 8:
         return _of_floats(x)
-    return _of_objects(x.tolist(), name)
+    return _of_many_objects(x.astype(object, copy=False), name)
 
 
 def _of_pandas(column: Any, name: str) -> Ranks:
-    if column.dtype == "category":
+    if column.dtype.name == "category":
         codes = getattr(column, "array", column).codes
         return _by_codes(codes, Ranks(np.arange(len(column.dtype.categories))))
-    if column.dtype.kind == "O" or has_missing(column):
+    if not isinstance(column.dtype, np.dtype) and (column.dtype.kind == "O" or has_missing(column)):
         codes, distinct = column.factorize()
-        return _by_codes(codes, _of_numpy(to_numpy(distinct), name))
+        return _by_codes(codes, _of_objects(np.asarray(distinct, object), name))
     return _of_numpy(to_numpy(column), name)
 
 
 def _of_polars(column: Any, name: str) -> Ranks:
     import polars as pl
 
-    if column.dtype in (pl.String, pl.Categorical):
-        column = column.cast(pl.Enum(column.unique().drop_nulls().cast(pl.String).sort()))
     kind = column.dtype
     if kind.is_float() or kind in (pl.Date, pl.Datetime, pl.Duration, pl.Object):
         return _of_numpy(to_numpy(column), name)  # A null becomes NaN, NaT or None.
     if kind.is_integer() and kind not in (pl.Int128, pl.UInt128) and not column.has_nulls():
         return Ranks(to_numpy(column))
-    ranks = column.to_physical() if kind == pl.Enum else column.rank("dense")
-    return Ranks(to_numpy(ranks.cast(pl.UInt32).fill_null(2**32 - 1)), 2**32 - 1)
+    # Polars compares a null with nothing, so nulls get their code afterwards.
+    present = to_numpy(column.is_not_null())
+    values, codes = column.drop_nulls(), np.full(len(column), -1, np.int32)
+    codes[present], kept = drop_repeats(values, to_numpy(values.hash()), pl.Series.gather)
+    return _by_codes(codes, Ranks(to_numpy(kept.rank("dense"))))
 
 
 def _of_arrow(column: Any, name: str) -> Ranks:
     import pyarrow as pa
 
     kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):  # Such as a UUID.
+        return _of_arrow(column.cast(kind.storage_type), name)
     if pa.types.is_time(kind):  # As Python objects, times of day would lose their nanoseconds.
         return _of_arrow(column.cast(f"int{kind.bit_width}"), name)
     if pa.types.is_integer(kind) and not column.null_count:
@@ -135,12 +152,14 @@ def _of_arrow(column: Any, name: str) -> Ranks:
     if encoded.type.ordered:
         places = np.ma.array(np.arange(len(distinct)), mask=to_numpy(distinct.is_null()))
         return _by_codes(codes, _of_numpy(places, name))
-    if distinct.null_count:
+    if pa.types.is_dictionary(kind):
         return _by_codes(codes, _of_arrow(distinct, name))
-    return _by_codes(codes, _of_numpy(to_numpy(distinct), name))
+    return _by_codes(codes, _of_objects(np.asarray(distinct, object), name))
 
 
 def ranks_of(column: Any, name: str) -> Ranks:
     """For a result of `as_column`, with one axis."""
+    if len(column) == 0:
+        return Ranks(np.zeros(0, np.int32))
     readers = {"pandas": _of_pandas, "polars": _of_polars, "pyarrow": _of_arrow, None: _of_numpy}
     return readers[library_of(column)](column, name)

@@ -1,5 +1,6 @@
 """Finding the places in a table that share each key."""
 
+from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -13,13 +14,13 @@ from .._core.arguments import as_integers, as_numbers, as_size, on_device
 from .._core.base import build, is_ragged
 from .._core.checks import Checks
 from .._core.fields import gather
-from .._core.host_data import columns_of_frame, is_frame, library_of
+from .._core.host_data import columns_of_frame, is_frame, library_of, to_numpy
 from .._core.offsets import to_offsets
 from .._core.table_indices import outside_range
 from .._kernels import AnyArray, Indices, Offsets, is_traced
 from .._ragged import Ragged
 from .columns import as_column, ranks_of, values_at
-from .host_sort import Integers, dense_ranks, ranks_of_repeats, spread, stable_order, starts_of_runs
+from .host_sort import Integers, dense_ranks, group_offsets, ranks_of_repeats, spread, stable_order
 
 
 def _read_column(x: Any, name: str) -> Any:
@@ -34,11 +35,14 @@ def _read_column(x: Any, name: str) -> Any:
             "For several columns, pass a tuple, as in tuple(columns)."
         )
     column = as_numbers(x, name) if _holds_tracers(x) else as_column(x)
-    if len(shape := getattr(column, "shape", (0,))) != 1:
+    # An array of Arrow has a length but no shape.
+    is_arrow = library_of(column) == "pyarrow" and isinstance(column, Sized)
+    shape = (len(column),) if is_arrow else getattr(column, "shape", ())
+    if len(shape) != 1:
         raise ValueError(
-            f"{name} must be a column with one axis, but it is a {type(x).__name__} of shape "
-            f"{shape}.\nPass the column itself, as in df['a'], or several in a tuple, as in "
-            "(df['a'], df['b']). A tuple always stands for several columns."
+            f"{name} must be a column with one axis, but it has type {type(x).__name__} and shape "
+            f"{shape}.\nPass the column itself, as in df['a'] or x.ravel(), or several in a tuple, "
+            "as in (df['a'], df['b']). A tuple always stands for several columns."
         )
     return column
 
@@ -89,22 +93,23 @@ def _group_by_labels(keys: dict[str, Any], within: list[Integers]) -> tuple[Inte
     # Ids that need several passes of the sort are quicker to number first.
     ranks = [ranks_of_repeats(x) if spread(x) + len(x).bit_length() > 64 else x for x in ranks]
     order = stable_order(ranks + within)
-    starts = np.flatnonzero(starts_of_runs(ranks, order))
-    return order, np.append(starts, len(order)).astype(np.int32)
+    return order, group_offsets(ranks, order).astype(np.int32)
 
 
 def _as_row_numbers(keys: Any, num_rows: int, checks: Checks) -> Int32[AnyArray, " size"]:
-    if is_traced(keys):
-        numbers = keys
-    else:
-        ranks = _key_ranks(keys, "keys")
-        numbers = values_at(keys, np.arange(len(ranks)))
-    if len(numbers) and not jnp.issubdtype(numbers.dtype, jnp.integer):
+    numbers = keys
+    if len(keys) == 0:  # An empty column may have any dtype.
+        numbers = np.zeros(0, np.int32)
+    elif not is_traced(keys):
+        _key_ranks(keys, "keys")  # Refuses a null, which would make floats of the integers.
+        numbers = to_numpy(keys)
+    if not jnp.issubdtype(numbers.dtype, jnp.integer):
         raise TypeError(
             f"With num_rows, keys must be integers, but the dtype is {numbers.dtype}.\n"
             "Leave num_rows out to group by any other keys, or convert them with .astype(int)."
         )
-    bad, extremes = outside_range(np.array([0, len(numbers)], np.int32), numbers, num_rows)
+    one_row = on_device(np.array([0, len(numbers)], np.int32))
+    bad, extremes = outside_range(one_row, numbers, num_rows)
     checks.fail_if(
         bad,
         ValueError,

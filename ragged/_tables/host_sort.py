@@ -1,7 +1,10 @@
 """Sorting on the host. `np.sort` of integers is many times as quick as a stable `np.argsort`."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
-from jaxtyping import Bool, Integer, Shaped
+from jaxtyping import Integer, Shaped
 
 Integers = Integer[np.ndarray, " size"]
 
@@ -35,39 +38,53 @@ def stable_order(columns: list[Integers]) -> Integers:
     return order.view(np.int32)
 
 
-def starts_of_runs(columns: list[Integers], order: Integers) -> Bool[np.ndarray, " size"]:
-    """Whether each place in `order` differs, in any column, from the place before it."""
-    starts = np.zeros(len(order), bool)
-    starts[:1] = True
+def group_offsets(columns: list[Integers], order: Integers) -> Integer[np.ndarray, " boundaries"]:
+    """The bounds of the runs in `order` that are equal in all columns. It must sort them."""
+    first = columns[0]
+    if len(columns) == 1 and len(first) and first.min() >= 0 and first.max() < len(first):
+        counts = np.bincount(first.astype(np.intp, copy=False))
+        return np.append(0, np.cumsum(counts[counts > 0]))
+    starts = np.zeros(len(order) + 1, bool)
+    starts[[0, -1]] = True
     for column in columns:
         ordered = column[order]
-        starts[1:] |= ordered[1:] != ordered[:-1]
-    return starts
+        starts[1:-1] |= ordered[1:] != ordered[:-1]
+    return np.flatnonzero(starts)
 
 
 def dense_ranks(column: Integers) -> Integers:
     """Integers from 0 with the same order and the same ties."""
     order, ranks = stable_order([column]), np.empty(len(column), np.int32)
-    ranks[order] = np.cumsum(starts_of_runs([column], order)) - 1
+    lengths = np.diff(group_offsets([column], order))
+    ranks[order] = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
     return ranks
 
 
-def ranks_of_repeats(x: Shaped[np.ndarray, " size"]) -> Integers:
-    """As `dense_ranks`, for strings of a fixed width or 64-bit ids, most of which repeat.
+def drop_repeats(
+    x: Any, hashes: Integers, take: Callable[[Any, Any], Any] = np.take
+) -> tuple[Integers, Any]:
+    """`(codes, kept)`, such that `take(kept, codes)` is `x`, and `kept` has few repeats.
 
-    A hash table finds most of the repeats, so that few values are left to sort.
+    Each value is compared with the last one in its slot of a hash table, and is kept if it differs.
     """
-    words = np.ascontiguousarray(x)[:, None].view(f"u{np.gcd(x.itemsize, 8)}")
-    factors = np.cumprod(np.full(words.shape[1], _GOLDEN, np.uint64))
-    slots = np.einsum("ij,j->i", words, factors)
-    bits = len(x).bit_length()
+    bits = max(1, len(x).bit_length())
+    slots = hashes.view(np.uint64) * _GOLDEN
     slots >>= 64 - bits
     slots = slots.view(np.int64)
-    places, table = np.arange(len(x), dtype=np.int32), np.empty(1 << bits, np.int32)
-    table[slots] = places
-    twins = table[slots]
-    collided = np.flatnonzero(x.take(twins) != x)
-    twins[collided] = collided
-    kept = np.flatnonzero(twins == places)
-    places[kept] = np.unique(x[kept], return_inverse=True)[1]
-    return places[twins]
+    table = np.full(1 << bits, -1, np.int32)
+    table[slots] = np.arange(len(x), dtype=np.int32)
+    used = np.flatnonzero(table >= 0)
+    places = table[used]
+    table[used] = np.arange(len(used))
+    codes = table[slots]
+    collided = np.flatnonzero(np.asarray(take(take(x, places), codes) != x))
+    codes[collided] = len(places) + np.arange(len(collided))
+    return codes, take(x, np.append(places, collided))
+
+
+def ranks_of_repeats(x: Shaped[np.ndarray, " size"]) -> Integers:
+    """As `dense_ranks`, for strings of a fixed width or 64-bit ids, most of which repeat."""
+    words = np.ascontiguousarray(x)[:, None].view(f"u{np.gcd(x.itemsize, 8)}")
+    factors = np.cumprod(np.full(words.shape[1], _GOLDEN, np.uint64))
+    codes, kept = drop_repeats(x, np.einsum("ij,j->i", words, factors))
+    return np.unique(kept, return_inverse=True)[1].astype(np.int32)[codes]

@@ -73,7 +73,8 @@ def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
     if is_ragged(table):
         raise TypeError(
             "table is a Ragged, but take looks up one flat table for all rows.\nFor positions in "
-            "each row, use table[indices]. For places among all elements, pass table.flatten()."
+            "each row, use table[indices] or table.pick(indices, fill=...). For places among all "
+            "elements, pass table.flatten()."
         )
     table = as_values(columns_of_frame(table, "table") if is_frame(table) else table, "table")
     (fields, structure), fills = jax.tree.flatten(table), as_fills(fill, table)

@@ -114,6 +114,14 @@ BACKWARDS = {
     "vmap of gather_sum": lambda w, x: jax.vmap(lambda i: ragged.gather_sum(w, single(i)))(
         zeros(x)[:, None]
     ),
+    "take": lambda w, x: ragged.take(in_a_large_table(w), one_row(zeros(x))).values,
+    "take with features": lambda w, x: (
+        ragged.take(jnp.tile(w, (3, 4)), one_row(zeros(x))).values / 4
+    ),
+    "vmap of take": lambda w, x: jax.vmap(lambda i: ragged.take(w, single(i)).values)(
+        zeros(x)[:, None]
+    ),
+    "fill of take": lambda w, x: ragged.take(x, one_row(zeros(x) - 1), fill=w[0]).values,
     "broadcast": lambda w, x: long_row(x).broadcast(jnp.pad(w, 1)).values,
     "operators": lambda w, x: (long_row(x) + jnp.pad(w, 1)[:, None]).values,
     "map": lambda w, x: long_row(x).map(jnp.add, jnp.pad(w, 1)).values,

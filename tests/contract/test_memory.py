@@ -88,6 +88,8 @@ SHARED = {
     "where": (lambda r, m: r.sum(where=r.with_values(m)), LARGE, array(CAPACITY, dtype=bool)),
     "gather_sum, table": (ragged.gather_sum, array(CAPACITY), FEW),
     "gather_sum, indices": (lambda i, t: ragged.gather_sum(t, i), rows(ints(CAPACITY)), array(9)),
+    "take": (ragged.take, array(CAPACITY), FEW),
+    "take with fill": (lambda t, i: ragged.take(t, i, fill=0), array(CAPACITY // 8, 8), FEW),
     "matmul": (lambda w, x: x @ w, array(ROWS, 64, 64), rows(array(64, 64))),
     "outer_sum": (
         lambda r, x: ragged.outer_sum(r, r.with_values(x)),

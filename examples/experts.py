@@ -1,0 +1,71 @@
+"""A mixture-of-experts layer with top-2 routing, under `jit`, that drops no token.
+
+A padded layer gives each expert a fixed number of places, and drops the tokens that do not fit.
+Here the tokens of each expert are a row, of any length. Only their total is static.
+"""
+
+import argparse
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+import ragged
+
+CHOICES = 2
+Tokens = Float[Array, "tokens width"]
+
+
+class Experts(eqx.Module):
+    router: Float[Array, "width experts"]
+    up: Float[Array, "experts width hidden"]
+    down: Float[Array, "experts hidden width"]
+
+    def __init__(self, experts: int, width: int, hidden: int, key: PRNGKeyArray) -> None:
+        keys = jax.random.split(key, 3)
+        self.router = jax.random.normal(keys[0], (width, experts)) / width**0.5
+        self.up = jax.random.normal(keys[1], (experts, width, hidden)) / width**0.5
+        self.down = jax.random.normal(keys[2], (experts, hidden, width)) / hidden**0.5
+
+    def __call__(self, x: Tokens) -> tuple[Tokens, Int[Array, " experts"]]:
+        """The result for each token, and the number of tokens that each expert got."""
+        scores, chosen = jax.lax.top_k(x @ self.router, CHOICES)
+        # Each place in `chosen` is one choice of one token. Row i holds those for expert i.
+        order, _ = ragged.group_by(chosen.ravel(), num_rows=len(self.up))
+        inputs = ragged.take(x, order // CHOICES)
+        outputs = (inputs @ self.up).map(jax.nn.gelu) @ self.down
+        answers = ragged.ungroup(outputs, order).reshape(len(x), CHOICES, x.shape[1])
+        return (jax.nn.softmax(scores)[:, :, None] * answers).sum(axis=1), order.lengths
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tokens", type=int, default=4096)
+    parser.add_argument("--experts", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=300)
+    args = parser.parse_args()
+
+    def loss(layer: Experts, x: Tokens) -> tuple[Array, Array]:
+        y, loads = layer(x)
+        return jnp.mean((y - jnp.abs(x) * jnp.sign(x[:, :1])) ** 2), loads
+
+    @jax.jit
+    def update(layer: Experts, state: optax.OptState, step: int) -> tuple:
+        x = jax.random.normal(jax.random.key(step), (args.tokens, 16))
+        (value, loads), gradient = jax.value_and_grad(loss, has_aux=True)(layer, x)
+        change, state = optimiser.update(gradient, state)
+        return eqx.apply_updates(layer, change), state, value, loads
+
+    layer, optimiser = Experts(args.experts, 16, 64, jax.random.key(0)), optax.adam(0.01)
+    state = optimiser.init(layer)
+    for step in range(1, args.steps + 1):
+        layer, state, value, loads = update(layer, state, step)
+        if step == 1 or step % 50 == 0:
+            print(f"step {step:4}  loss {value:.3f}  tokens per expert {loads.tolist()}")
+    print(f"The experts got {loads.sum()} of the {CHOICES * args.tokens} choices.")
+
+
+if __name__ == "__main__":
+    main()
