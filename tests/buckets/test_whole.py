@@ -15,7 +15,7 @@ A = [[1, 2, 3], [], [4], [5, 6], []]
 B = [[7], [8, 9], [1, 2, 3, 4, 5], [], []]
 PLAN = ragged.plan_buckets([3, 2, 5, 2, 0], max_buckets=2)
 WAYS = [
-    pytest.param({}, id="concrete"),
+    pytest.param({}, id="concrete", marks=pytest.mark.sweep),
     pytest.param(dict(plan=PLAN), id="plan"),
     pytest.param(dict(max_length=5), id="max_length", marks=pytest.mark.sweep),
 ]
@@ -61,6 +61,7 @@ def test_transform_rows_and_its_gradients(how):
     assert_allclose(dscale, 6, rtol=1e-6)
 
 
+@pytest.mark.sweep
 def test_several_records_and_other_arguments():
     r, other = padded_with_nan(A), padded_with_nan(B)
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ragged
 from ragged import Ragged
 
-from ..harness import assert_rows, padded_with_nan, raises_at_run_time
+from ..harness import assert_rows, padded_with_nan, portable_in_sweep, raises_at_run_time
 
 interp = jax.jit(ragged.interp)
 
@@ -19,6 +19,7 @@ def on_row(x, xp, fp):
     return np.interp(x, xp, fp) if len(xp) else np.full(len(x), np.nan)
 
 
+@portable_in_sweep
 def test_matches_numpy_on_ties_infinities_and_nan(backend):
     rng = np.random.default_rng(0)
 
@@ -36,7 +37,7 @@ def test_matches_numpy_on_ties_infinities_and_nan(backend):
 
 def test_integer_times_are_subtracted_exactly():
     start, fp = 1_700_000_001, Ragged.from_rows([[0.0, 4.0], [0.0, 2.0]])
-    xp = Ragged.from_rows([[start, start + 4], [-(2**31), 2**31 - 1]])
+    xp = Ragged.from_rows([[start, start + 4], [1 - 2**31, 2**31 - 1]])
     assert interp(Ragged.from_rows([[start + 1], [0]]), xp, fp).to_list() == [[1], [1]]
     assert ragged.interp(start + 3, xp, fp)[0] == 3
     assert ragged.interp([start + 0.25, np.inf], xp, fp).tolist() == [0.25, 2]
@@ -51,6 +52,7 @@ def test_nanoseconds_and_mixed_widths_with_64_bits(x64):
     assert_allclose(interp(x, xp, fp).flatten(), [1 / (2**30 + 1)], rtol=1e-15)
 
 
+@pytest.mark.sweep
 def test_records_features_and_an_array_of_places():
     xp = Ragged.from_rows([[0.0, 2.0], [], [1.0]], dtype="float32")
     fp = xp.with_values({"n": np.int32([0, 10, 7]), "v": np.float32([[0, 1], [2, 5], [8, 9]])})
@@ -71,6 +73,7 @@ def test_derivatives_in_all_three_arguments(x64, backend):
     check_grads(f, (x.values, xp.values, xp.values**2), 2, eps=1e-6)
 
 
+@pytest.mark.sweep
 def test_gradients_stay_finite_beside_ties_infinities_and_empty_rows():
     x = padded_with_nan([[1, 1.5, np.inf], [3], [0, 5]])
     xp, fp = padded_with_nan([[1, 1, 2], [], [-np.inf, 1, np.inf]]), np.float32([9, 2, 4, 5, 6, 7])

@@ -20,7 +20,9 @@ SCANS = {
 ROWS = [np.array(row, float) for row in ([np.nan, 2, np.inf, -1, 3], [], [np.nan], [0.5, np.nan])]
 
 
-@pytest.mark.parametrize("name", SCANS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x == "cumprod" else pytest.mark.sweep) for x in SCANS]
+)
 @pytest.mark.parametrize(
     "flags", [{}, pytest.param(dict(reverse=True, exclusive=True), marks=pytest.mark.sweep)]
 )
@@ -50,6 +52,7 @@ def test_excluded_elements_count_as_the_identity(name, flags):
     assert np.isfinite(slope).all() and not np.any(np.asarray(slope)[~np.isfinite(r.values)])
 
 
+@pytest.mark.sweep
 def test_where_on_integers_records_and_features():
     r = Ragged.from_rows([[3, 9, 4], [1]], dtype="int8")
     assert r.cummax(where=r != 3).to_list() == [[-128, 9, 9], [1]]
