@@ -204,5 +204,8 @@ def array_function(
         return default(np.empty(0), function, (np.ndarray,), args, kwargs)
     except TypeError as error:
         if callable(getattr(self, name, None)):
-            error.add_note(f"np.{name} cannot take a Ragged.\nUse its method, r.{name}.")
+            error.add_note(
+                f"np.{name} cannot take a Ragged.\n"
+                f"Use the method r.{name}, and mind that methods work on each row by default."
+            )
         raise
