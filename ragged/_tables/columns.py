@@ -39,10 +39,10 @@ def as_column(x: Any) -> Any:
     return np.asarray(x) if alike else objects
 
 
-def values_at(column: Any, places: Integer[np.ndarray, " count"]) -> Shaped[np.ndarray, " count"]:
-    return to_numpy(
-        column.gather(places) if library_of(column) == "polars" else column.take(places)
-    )
+def values_at(column: Any, places: Integers) -> Shaped[np.ndarray, " size"]:
+    column = as_column(column)
+    take = column.gather if library_of(column) == "polars" else column.take
+    return to_numpy(take(places))
 
 
 def _by_codes(codes: Integers, distinct: Ranks) -> Ranks:
@@ -158,8 +158,8 @@ def _of_arrow(column: Any, name: str) -> Ranks:
 
 
 def ranks_of(column: Any, name: str) -> Ranks:
-    """For a result of `as_column`, with one axis."""
-    if len(column) == 0:
+    """For a concrete column with one axis."""
+    if len(column := as_column(column)) == 0:
         return Ranks(np.zeros(0, np.int32))
     readers = {"pandas": _of_pandas, "polars": _of_polars, "pyarrow": _of_arrow, None: _of_numpy}
     return readers[library_of(column)](column, name)

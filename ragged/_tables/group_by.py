@@ -34,7 +34,7 @@ def _read_column(x: Any, name: str) -> Any:
             f"{name} is a list of columns, but a list stands for one column.\n"
             "For several columns, pass a tuple, as in tuple(columns)."
         )
-    column = as_numbers(x, name) if _holds_tracers(x) else as_column(x)
+    column = as_numbers(x, name) if _is_of_jax(x) else as_column(x)
     # An array of Arrow has a length but no shape.
     is_arrow = library_of(column) == "pyarrow" and isinstance(column, Sized)
     shape = (len(column),) if is_arrow else getattr(column, "shape", ())
@@ -47,8 +47,8 @@ def _read_column(x: Any, name: str) -> Any:
     return column
 
 
-def _holds_tracers(x: Any) -> bool:
-    return is_traced(*x[:1]) if isinstance(x, list) else is_traced(x)
+def _is_of_jax(x: Any) -> bool:
+    return is_traced(*x[:1]) if isinstance(x, list) else isinstance(x, jax.Array)
 
 
 def _read(x: Any, name: str) -> dict[str, Any]:
@@ -139,7 +139,7 @@ def _sort_rows(offsets: Offsets, order: Indices, columns: list[Shaped[Array, " c
 
 def _for_device(column: Any, name: str) -> Array:
     """A host column goes as its ranks, because 32 bits may not hold its values."""
-    if is_traced(column):
+    if isinstance(column, jax.Array):
         dtypes.of_max(column.dtype)
         return jax.lax.stop_gradient(column)
     return on_device(dense_ranks(ranks_of(column, name).ranks))
