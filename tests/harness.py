@@ -86,6 +86,13 @@ def random_rows(seed, lengths, features=()):
     return [rng.integers(-12, 13, (n, *features)) / 8 for n in lengths]
 
 
+def rows_with_nan(seed, lengths, features=()):
+    """As `random_rows`, with some NaN and infinities."""
+    special = {1.5: np.inf, -1.5: -np.inf, 0.125: np.nan, 0.25: np.nan}
+    rows = random_rows(seed, lengths, features)
+    return [np.select([x == k for k in special], list(special.values()), x) for x in rows]
+
+
 def _stack(members):
     return jax.tree.map(lambda *xs: jnp.stack(xs), *members)
 

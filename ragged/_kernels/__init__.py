@@ -35,21 +35,26 @@ from .partition import vary, varying_axes
 from .portable.by_id import num_partial_sums
 from .portable.gather_sum import Indices, Table
 from .portable.reduce import identity
+from .portable.sort import RankMethod
 from .portable.tiles import num_tiles
 from .primitives import linear_stop_gradient
 from .rules.attention import attention
 from .rules.by_id import sum_by_id, take_by_id
 from .rules.check import runtime_check
+from .rules.fill_forward import fill_forward
 from .rules.gather_sum import HALVES, gather_sum, index_range
 from .rules.matmul import matmul, outer_sum
 from .rules.padding import zero_padding
+from .rules.recurrence import recurrence
 from .rules.reduce import broadcast, deviation, find, reduce
 from .rules.sample import distribution, first_slot_above
 from .rules.scan import lengths_to_offsets, scan
+from .rules.shift import shift
 from .rules.softmax import logsumexp, softmax
-from .rules.sort import differs_from_previous, order, sort
+from .rules.sort import differs_from_previous, order, rank, sort
 from .rules.sources import combination_slots, copy_slots, kept_slots, look_up, run_sources
 from .rules.tiles import resize_rows
+from .rules.windows import WindowOp, reduce_windows, window_sizes
 from .wrapped import out_of_range_ok
 
 __all__ = [
@@ -59,10 +64,12 @@ __all__ = [
     "Offsets",
     "Op",
     "PerRow",
+    "RankMethod",
     "RowTree",
     "SlotTree",
     "Slots",
     "Table",
+    "WindowOp",
     "attention",
     "backend",
     "broadcast",
@@ -75,6 +82,7 @@ __all__ = [
     "differs_from_previous",
     "distribution",
     "expand",
+    "fill_forward",
     "find",
     "first_slot_above",
     "gather_sum",
@@ -100,12 +108,16 @@ __all__ = [
     "order",
     "out_of_range_ok",
     "outer_sum",
+    "rank",
+    "recurrence",
     "reduce",
+    "reduce_windows",
     "resize",
     "resize_rows",
     "run_sources",
     "runtime_check",
     "scan",
+    "shift",
     "softmax",
     "sort",
     "sum_by_id",
@@ -116,6 +128,7 @@ __all__ = [
     "vary",
     "varying_axes",
     "wide_dtype",
+    "window_sizes",
     "with_wide_gradient",
     "zero_padding",
     "zeros_like_result",

@@ -157,7 +157,8 @@ def def_lowerings(
         dtypes = {name: x.dtype for name, x in zip(names, ctx.avals_in, strict=True)}
         # An exported program may run where this library is not installed.
         if form is None or is_exporting(ctx) or not form.can_run(dtypes, backend):
-            return lower_portable(ctx, *operands, **params)
+            with config.options(backend=backend):  # It may be written with other kernels.
+                return lower_portable(ctx, *operands, **params)
         attributes = {name: params[name] for name in form.attributes}
         return partition.lower_call(form.symbol, ctx, *operands, **attributes)
 

@@ -20,16 +20,20 @@ from ragged._kernels.rules import (
     attention,
     by_id,
     check,
+    fill_forward,
     gather_sum,
     matmul,
     padding,
+    recurrence,
     reduce,
     sample,
     scan,
+    shift,
     softmax,
     sort,
     sources,
     tiles,
+    windows,
 )
 
 FLOATS = ["float32", "float64"]
@@ -201,6 +205,29 @@ def _weights(c, dtype):
     return c.weights(dtype)
 
 
+def _flags(c, dtype):
+    return c.slots("int32") > 0
+
+
+def _window(c):
+    return c.one([1, 2, 3, 50, 2**31 - 1])
+
+
+def _window_sizes(c, dtype):
+    return c.indices(9, c.weights("int32").shape[-1])
+
+
+def _window_reduce(c):
+    dtype = c.one(NUMBERS)
+    keep = c.array("int32", c.weights("int32").shape[-1], *c.features) > 0
+    op = c.one(["sum", "max", "min", *["mean", "var"] * (dtype in FLOATS)])
+    return [c.slots(dtype), keep, _window_sizes(c, dtype)], dict(op=op, window=_window(c))
+
+
+def _rank_method(c):
+    return c.one(["average", "min", "max", "dense", "ordinal"])
+
+
 def _capacity(c):
     return c.capacity
 
@@ -220,7 +247,21 @@ KERNELS = {
     "broadcast_over_padding": (reduce._broadcast_over_padding, _of(BYTES, per_row, size=_capacity)),
     "zero_padding": (padding._zero_padding, _of(FLOATS, slots)),
     "scan": (scan._scan, _scan),
-    "recurrence": (scan._recurrence, _of(FLOATS, slots, slots, reverse=flag)),
+    "recurrence": (recurrence.recurrence, _of(FLOATS, slots, slots, reverse=flag, exclusive=flag)),
+    "shift": (shift._shift, _of(BYTES, slots, Case.array, lambda c, d: c.indices(3))),
+    "fill_forward": (
+        fill_forward._fill_forward,
+        _of(BYTES, slots, Case.array, _flags, reverse=flag),
+    ),
+    "window_reduce": (windows.reduce_windows, _window_reduce),
+    "window_blocks": (
+        windows._window_blocks,
+        _of(["int32"], _window_sizes, window=_window, capacity=_capacity),
+    ),
+    "window_sizes": (
+        windows.window_sizes,
+        _of([*FLOATS, "uint32", "uint64"], lambda c, d: c.array(d, c.capacity), Case.array),
+    ),
     "softmax": (softmax._softmax, _of(FLOATS, slots, log=flag)),
     "logsumexp_and_shares": (softmax._logsumexp_and_shares, _of(FLOATS, slots)),
     "log_softmax_and_shares": (softmax._log_softmax_and_shares, _of(FLOATS, slots)),
@@ -245,6 +286,7 @@ KERNELS = {
     "take_by_id": (by_id.take_by_id, _of(FLOATS, _lookup, Case.entries)),
     "sort": (sort._sort, _of([*NUMBERS, "uint32"], slots, descending=flag)),
     "order": (sort._order, _of([*NUMBERS, "uint64"], slots, descending=flag, positions=flag)),
+    "rank": (sort._rank, _of([*NUMBERS, "uint32"], slots, descending=flag, method=_rank_method)),
     "index_range": (gather_sum.index_range, _of(["int32"], _lookup)),
     "gather_sum": (gather_sum._gather_sum, _of(NUMBERS, _lookup, _table, _weights)),
     "gather_dot": (gather_sum._gather_dot, _of(FLOATS, _lookup, _table, per_row)),

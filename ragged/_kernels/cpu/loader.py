@@ -35,6 +35,10 @@ def is_whole_bytes(dtype: Any) -> bool:
     return dtype.itemsize > 1 or dtype in (bool, np.int8, np.uint8)
 
 
+def is_one_word(dtype: Any) -> bool:
+    return is_whole_bytes(dtype) and dtype.itemsize <= 8
+
+
 class Handler:
     """A kernel's tuned form for a CPU.
 

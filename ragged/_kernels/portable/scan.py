@@ -41,8 +41,19 @@ def scan(offsets: Offsets, x: Slots, *, op: Op, reverse: bool, exclusive: bool) 
     return _scan_rows(lambda a, b: (COMBINE[op](*a, *b),), offsets, (x,), reverse, first)
 
 
-def recurrence(offsets: Offsets, decay: Slots, inputs: Slots, *, reverse: bool) -> Slots:
-    def compose(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        return a[0] * b[0], a[1] * b[0] + b[1]
+def _compose(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Two steps of a recurrence as one. Each is a decay and an input."""
+    decay, carried = a[0] * b[0], a[1] * b[0]
+    if jnp.issubdtype(decay.dtype, jnp.floating):
+        # A product of many decays may leave the range, and must not turn 0 or inf into NaN.
+        least = jnp.sign(a[0]) * jnp.sign(b[0]) * jnp.finfo(decay.dtype).tiny
+        decay = masked(decay != 0, decay, least)
+        carried = masked((a[1] != 0) | ~jnp.isinf(b[0]), carried)
+    return decay, carried + b[1]
 
-    return _scan_rows(compose, offsets, (decay, inputs), reverse, identity("sum", inputs.dtype))
+
+def recurrence(
+    offsets: Offsets, decay: Slots, inputs: Slots, *, reverse: bool, exclusive: bool
+) -> Slots:
+    first = identity("sum", inputs.dtype) if exclusive else None
+    return _scan_rows(_compose, offsets, (decay, inputs), reverse, first)

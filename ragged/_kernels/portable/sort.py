@@ -1,13 +1,17 @@
-"""Sorting inside rows."""
+"""Sorting and ranking inside rows."""
+
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int32, Integer
+from jaxtyping import Array, Float, Int32, Integer
 
-from ..arrays import Offsets, Slots, expand, masked, valid
+from ..arrays import Offsets, Op, Slots, expand, masked, valid
 from .reduce import broadcast, row_ids
+from .scan import scan
 
 SlotIndices = Int32[Array, "capacity *features"]
+RankMethod = Literal["average", "min", "max", "dense", "ordinal"]
 
 
 def integer_keys(x: Slots, descending: bool = False) -> Integer[Array, "capacity *features"]:
@@ -43,3 +47,31 @@ def order(offsets: Offsets, x: Slots, *, descending: bool, positions: bool) -> S
 
 def sort(offsets: Offsets, x: Slots, *, descending: bool) -> Slots:
     return take_slots(offsets, x, order(offsets, x, descending=descending, positions=False))
+
+
+def rank_dtype(x: Any) -> str:
+    return "float64" if x.dtype.itemsize == 8 else "float32"
+
+
+def rank(
+    offsets: Offsets, x: Slots, *, descending: bool, method: RankMethod
+) -> Float[Array, "capacity *features"]:
+    slots = order(offsets, x, descending=descending, positions=False)
+    keys = take_slots(offsets, integer_keys(x), slots)
+    starts = broadcast(offsets, offsets[:-1], size=len(x))
+    places = lax.broadcasted_iota(jnp.int32, x.shape, 0) + 1 - expand(starts, x.ndim)
+    opens = (keys != jnp.roll(keys, 1, axis=0)) | (places == 1)
+    real = valid(offsets, len(x))
+    closes = jnp.roll(masked(real, opens, True), -1, axis=0)
+
+    def running(x: Slots, op: Op, reverse: bool = False) -> Slots:
+        return scan(offsets, x, op=op, reverse=reverse, exclusive=False).astype(dtype)
+
+    dtype = rank_dtype(x)
+    first = running(masked(opens, places), "max")
+    last = running(masked(closes, places, len(x)), "min", reverse=True)
+    ranks = dict(average=(first + last) / 2, min=first, max=last, ordinal=places.astype(dtype))
+    found = running(opens.astype(jnp.int32), "sum") if method == "dense" else ranks[method]
+    targets = masked(real, slots, len(x))
+    out = jnp.put_along_axis(jnp.zeros_like(found), targets, found, 0, inplace=False, mode="drop")
+    return masked(real, masked(~jnp.isnan(x), out, jnp.nan))

@@ -1,14 +1,17 @@
-"""Running results along each row, and the linear recurrence that gives their derivatives."""
+"""Running results along each row. A linear recurrence gives their derivatives."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int, Int32
+from jaxtyping import Array, Bool, Int, Int32
 
-from ..arrays import Offsets, Op, Slots, add_all, cast, masked, valid, wide_dtype
-from ..cpu.loader import Handler, is_float, is_number
+from ..arrays import Offsets, Op, Slots, cast, masked, valid, wide_dtype
+from ..cpu.loader import Handler, is_number
 from ..kernel import OFFSETS, SLOTS, Kernel, Result, Unknown
 from ..portable import scan as portable
+from .recurrence import recurrence
 
 
 def scan(
@@ -54,8 +57,7 @@ def _scan_tangent(
         before = out
 
     def accumulate(decay: Slots, inputs: Slots) -> Slots:
-        state = _recurrence(offsets, decay, inputs, reverse=reverse)
-        return state if exclusive else masked(real, decay * state + inputs)
+        return recurrence(offsets, decay, inputs, reverse=reverse, exclusive=exclusive)
 
     if op == "prod":
         return accumulate(x, before * dx)
@@ -64,11 +66,29 @@ def _scan_tangent(
         total = accumulate(decay, weights)
         changes = masked(x != -jnp.inf, weights * dx)
         return accumulate(decay, changes) / masked(total != 0, total, 1)
-    # The mean tangent of the elements that tie for the extreme so far.
+    ties, total = add_up_ties(offsets, x, dx, before, op, reverse, exclusive)
+    return total / jnp.maximum(ties, 1)
+
+
+def add_up_ties(
+    offsets: Offsets,
+    x: Slots,
+    dx: Slots,
+    before: Slots,
+    op: Op,
+    reverse: bool,
+    exclusive: bool = False,
+    where: Bool[Array, "capacity ..."] | None = None,
+) -> tuple[Slots, Slots]:
+    """How many elements tie for the extreme so far, and the sum of their tangents.
+
+    `before` is the exclusive scan of `x`.
+    """
     beats = x > before if op == "max" else x < before
     wins, keeps = beats | (x == before), (~beats).astype(x.dtype)
-    ties = accumulate(keeps, wins.astype(x.dtype))
-    return accumulate(keeps, masked(wins, dx)) / jnp.maximum(ties, 1)
+    wins = wins if where is None else masked(where, wins)
+    add_up = functools.partial(recurrence, offsets, keeps, reverse=reverse, exclusive=exclusive)
+    return add_up(wins.astype(x.dtype)), add_up(masked(wins, dx))
 
 
 def _cumsum_transpose(
@@ -84,37 +104,4 @@ _scan = Kernel(
     tuned=dict(cpu=Handler("ragged_scan", ["op", "reverse", "exclusive"], x=is_number)),
     tangent=_scan_tangent,
     transpose=_cumsum_transpose,
-)
-
-
-def _recurrence_tangent(
-    out: Slots,
-    offsets: Offsets,
-    decay: Slots,
-    inputs: Slots,
-    d_decay: Slots | None,
-    d_inputs: Slots | None,
-    *,
-    reverse: bool,
-) -> Slots:
-    terms = [] if d_decay is None else [d_decay * out]
-    terms += [] if d_inputs is None else [d_inputs]
-    return _recurrence(offsets, decay, add_all(terms), reverse=reverse)
-
-
-def _recurrence_transpose(
-    cotangent: Slots, offsets: Offsets, decay: Slots, inputs: Unknown, *, reverse: bool
-) -> dict[str, Slots]:
-    return dict(inputs=_recurrence(offsets, decay, cotangent, reverse=not reverse))
-
-
-# Along each row: out = state, then state = decay * state + input, from a state of zero.
-# Its transpose is itself in reverse, which would not hold if `out` were the new state.
-_recurrence = Kernel(
-    portable.recurrence,
-    arguments=dict(offsets=OFFSETS, decay=SLOTS, inputs=SLOTS),
-    results=[Result("slots", padding=0, like="inputs")],
-    tuned=dict(cpu=Handler("ragged_recurrence", ["reverse"], inputs=is_float)),
-    tangent=_recurrence_tangent,
-    transpose=_recurrence_transpose,
 )

@@ -1,4 +1,4 @@
-"""Stable sorting inside rows, with NaN last. Each feature is sorted on its own."""
+"""Stable sorting and ranking inside rows, with NaN last. Each feature is sorted on its own."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from ..arrays import Offsets, Slots, cast, wide_dtype
 from ..cpu.loader import Handler
 from ..kernel import OFFSETS, SLOTS, Kernel, Result
 from ..portable import sort as portable
-from ..portable.sort import SlotIndices
+from ..portable.sort import RankMethod, SlotIndices
 
 
 def _widened(offsets: Offsets, x: Slots) -> Slots:
@@ -50,6 +50,24 @@ _order = Kernel(
     arguments=dict(offsets=OFFSETS, x=SLOTS),
     results=[Result("slots", padding=0, like="x", type=lambda _, x, **__: (x.shape, jnp.int32))],
     tuned=dict(cpu=Handler("ragged_order", ["descending", "positions"])),
+)
+
+
+def rank(offsets: Offsets, x: Slots, method: RankMethod, descending: bool) -> Array:
+    """The rank of each element in its row, from 1, as a float. NaN has the rank NaN."""
+    keys = _widened(offsets, lax.stop_gradient(x))
+    return _rank(offsets, keys, descending=descending, method=method)
+
+
+_rank = Kernel(
+    portable.rank,
+    arguments=dict(offsets=OFFSETS, x=SLOTS),
+    results=[
+        Result(
+            "slots", padding=0, like="x", type=lambda _, x, **__: (x.shape, portable.rank_dtype(x))
+        )
+    ],
+    tuned=dict(cpu=Handler("ragged_rank", ["descending", "method"])),
 )
 
 

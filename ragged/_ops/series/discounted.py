@@ -1,5 +1,62 @@
-"""To be written."""
+"""A running sum in which earlier elements fade."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ... import _kernels as kernels
+from ..._core import dtypes
+from ..._core.arguments import as_array, for_each_field
+from ..._core.base import Ragged, is_ragged, is_record, offsets_of, same_rows
+from ..._core.checks import Checks
+from ..._core.fields import map_fields, plain_values, values_of
+from ..._core.host_data import PYTHON_SCALARS
+from ..._kernels import Offsets, Slots
 
 
-def discounted_cumsum(*args):
-    raise NotImplementedError
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _run(offsets: Offsets, x: Any, decay: Slots, dtype: Any, reverse: bool) -> Slots:
+    x = jnp.broadcast_to(kernels.cast(offsets, x, decay.dtype), decay.shape)
+    return kernels.recurrence(offsets, decay, x, reverse=reverse, exclusive=False).astype(dtype)
+
+
+def _decays(r: Ragged, decay: Any) -> list[Any]:
+    """One operand for each field of `r`."""
+    if is_ragged(decay) and is_record(values_of(decay)) and is_record(values_of(r)):
+        decay = map_fields(lambda x: same_rows(decay, x), decay)
+    return for_each_field(decay, values_of(r), "decay")
+
+
+def discounted_cumsum(self: Ragged, decay: Any, *, reverse: bool = False) -> Ragged:
+    """The running sum `y[i] = x[i] + decay[i] * y[i - 1]` along each row, from `y[0] = x[0]`.
+
+    It gives exponential moving averages, discounted returns and linear state-space layers. An empty
+    row stays empty. A record is summed field by field.
+
+    Args:
+        decay: Any operand, as for `*`: a scalar, an array that broadcasts against the rows and
+            features, or a `Ragged` with the same rows. A row's first decay is not used, so it may
+            be NaN. A decay of 0 starts the sum again.
+        reverse: Static. Runs from the end of the row, with `y[i + 1]` in place of `y[i - 1]`.
+
+    >>> Ragged.from_rows([[4.0, 2.0, 1.0], [], [8.0]]).discounted_cumsum(0.5).to_list()
+    [[4.0, 4.0, 3.0], [], [8.0]]
+    """
+    offsets, checks = offsets_of(self), Checks()
+
+    def on_field(x: Slots, decay: Any) -> Slots:
+        dtypes.of_sum(x.dtype)  # Refuses keys.
+        if not is_ragged(decay) and type(decay) not in PYTHON_SCALARS:
+            decay = as_array(decay, "decay")
+        kind = plain_values(decay, "decay") if is_ragged(decay) else decay
+        dtype = dtypes.of_sum(jnp.result_type(x, kind))
+        # The operator lines the decay up. It is wide, or bfloat16 would round 0.999 to 1.
+        with jax.numpy_dtype_promotion("standard"):
+            each = same_rows(self, jnp.ones(x.shape, kernels.wide_dtype(dtype))) * decay
+        if is_ragged(decay):
+            checks.inherit(each.offsets)
+        return _run(offsets, x, values_of(each), dtype, bool(reverse))
+
+    return checks.guard_rows(self, map_fields(on_field, self, _decays(self, decay)))

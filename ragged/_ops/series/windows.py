@@ -1,5 +1,208 @@
-"""To be written."""
+"""Statistics of the window that ends at each element."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int32
+
+from ... import _kernels as kernels
+from ..._core import dtypes, layout
+from ..._core.arguments import as_size
+from ..._core.base import INT32_MAX, Ragged, is_record, offsets_of, same_rows
+from ..._core.checks import Checks
+from ..._core.fields import fields_of, map_fields, values_of
+from ..._kernels import Offsets, Slots, WindowOp, masked
+from ..axes import as_where
+from .fills import fills_for, is_nan, put_fill
+from .window_sizes import sizes_by_time, window_length
+
+_GAP = "A window with too few elements"
 
 
-def rolling(*args):
-    raise NotImplementedError
+class _Windows(eqx.Module):
+    """Where the windows lie, and which of their elements count."""
+
+    offsets: Offsets
+    sizes: Int32[Array, " capacity"] | None  # None if every window has the static `length`.
+    where: Bool[Array, "capacity ..."] | None
+    length: int = eqx.field(static=True)
+    min_count: int = eqx.field(static=True)
+
+    def reduce(self, x: Slots, op: WindowOp) -> Slots:
+        keep = jnp.zeros((0, *x.shape[1:]), bool)
+        if self.where is not None:
+            keep = jnp.broadcast_to(kernels.expand(self.where, x.ndim), x.shape)
+        sizes = jnp.zeros(0, jnp.int32) if self.sizes is None else self.sizes
+        return kernels.reduce_windows(self.offsets, x, keep, sizes, op=op, window=self.length)
+
+    def counts(self, like: Slots) -> Int32[Array, "capacity ..."]:
+        if self.where is not None:
+            counts = self.reduce(jnp.ones(self.where.shape, jnp.int32), "sum")
+        elif self.sizes is not None:
+            counts = self.sizes
+        else:
+            counts = jnp.minimum(layout.slot_positions(self.offsets, len(like)) + 1, self.length)
+        return kernels.expand(counts, like.ndim)
+
+    def can_have_fewer(self, count: int) -> bool:
+        return count > int(self.where is None)
+
+    def widened(self, x: Slots, dtype: Any) -> Slots:
+        """`x` in a dtype of 32 bits or more that holds the results of this `dtype`."""
+        wide = kernels.wide_dtype(dtype)
+        return kernels.cast(self.offsets, x, wide if wide.itemsize >= 4 else jnp.int32)
+
+    def finish(self, out: Slots, dtype: Any, fill: Array | None, least: int) -> Slots:
+        out = out.astype(dtype)
+        return out if fill is None else put_fill(self.offsets, out, self.counts(out) >= least, fill)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _reduce(op: WindowOp, dtype: Any, w: _Windows, x: Slots, fill: Array | None) -> Slots:
+    out = w.reduce(w.widened(x, dtype), op)
+    if op in ("max", "min") and out.dtype != dtype and out.dtype == jnp.int32:
+        out = jnp.clip(out, *(int(kernels.identity(end, dtype)) for end in ("max", "min")))
+    return w.finish(out, dtype, fill, max(w.min_count, op == "mean"))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _variance(root: bool, w: _Windows, x: Slots, fill: Array | None, ddof: Any) -> Slots:
+    dtype, x = dtypes.of_var(x.dtype), w.widened(x, dtypes.of_mean(x.dtype))
+    out = w.reduce(x.real, "var")
+    out += w.reduce(x.imag, "var") if jnp.iscomplexobj(x) else 0
+    if fill is not None:
+        count = w.counts(x).astype(out.dtype)
+        freedom = count - jnp.asarray(ddof, out.dtype)
+        defined = (freedom > 0) & (w.counts(x) >= max(w.min_count, 1))
+        out = masked(defined, out) * (count / masked(defined, freedom, 1))
+    if root:
+        out = masked(out != 0, jnp.sqrt(masked(out != 0, out, 1)))
+    return (
+        out.astype(dtype) if fill is None else put_fill(w.offsets, out.astype(dtype), defined, fill)
+    )
+
+
+@jax.jit
+def _count(w: _Windows, like: Slots, fill: Array | None) -> Slots:
+    counts = jnp.broadcast_to(w.counts(like), like.shape)
+    return w.finish(masked(kernels.valid(w.offsets, len(like)), counts), int, fill, w.min_count)
+
+
+class Rolling(eqx.Module):
+    """The windows that `r.rolling` describes. Each method gives a `Ragged` with the rows of `r`."""
+
+    _rows: Ragged
+    _sizes: Int32[Array, " capacity"] | None
+    _where: Bool[Array, "capacity ..."] | None
+    _length: int = eqx.field(static=True)
+    _min_count: int = eqx.field(static=True)
+
+    def _windows(self) -> _Windows:
+        offsets = offsets_of(self._rows)
+        return _Windows(offsets, self._sizes, self._where, self._length, self._min_count)
+
+    def _each_field(
+        self, run: Callable[..., Slots], dtype: Callable[[Any], Any], fill: Any, needs_fill: bool
+    ) -> Ragged:
+        found = [dtype(x.dtype) for x in fields_of(self._rows)]
+        fills = fills_for(self._rows, fill, found if needs_fill else [None] * len(found), _GAP)
+        return same_rows(self._rows, map_fields(run, self._rows, fills))
+
+    def _reduce(self, op: WindowOp, dtype: Callable[[Any], Any], fill: Any) -> Ragged:
+        w = self._windows()
+        needs_fill = w.can_have_fewer(max(w.min_count, int(op == "mean")))
+        return self._each_field(
+            lambda x, fill: _reduce(op, dtype(x.dtype), w, x, fill), dtype, fill, needs_fill
+        )
+
+    def _variance(self, root: bool, ddof: Any, fill: Any) -> Ragged:
+        w = self._windows()
+        plain = type(ddof) in (int, float) and ddof == 0
+        needs_fill = not plain or w.can_have_fewer(max(w.min_count, 1))
+        return self._each_field(
+            lambda x, fill: _variance(root, w, x, fill, ddof), dtypes.of_var, fill, needs_fill
+        )
+
+    def sum(self, *, fill: Any = jnp.nan) -> Ragged:
+        """The sum of each window, or `fill` if it has fewer than `min_count` elements."""
+        return self._reduce("sum", dtypes.of_sum, fill)
+
+    def mean(self, *, fill: Any = jnp.nan) -> Ragged:
+        """The mean of each window, or `fill` if it is empty or has fewer than `min_count`."""
+        return self._reduce("mean", dtypes.of_mean, fill)
+
+    def max(self, *, fill: Any = jnp.nan) -> Ragged:
+        """The largest of each window, or `fill` as for `sum`. Ties share the gradient equally."""
+        return self._reduce("max", dtypes.of_max, fill)
+
+    def min(self, *, fill: Any = jnp.nan) -> Ragged:
+        """The smallest of each window, or `fill` as for `sum`. Ties share the gradient equally."""
+        return self._reduce("min", dtypes.of_max, fill)
+
+    def var(self, *, ddof: Any = 0, fill: Any = jnp.nan) -> Ragged:
+        """The variance of each window, or `fill` as for `mean` and for `ddof` elements or fewer."""
+        return self._variance(False, ddof, fill)
+
+    def std(self, *, ddof: Any = 0, fill: Any = jnp.nan) -> Ragged:
+        """The square root of `var`. A constant window has gradient 0."""
+        return self._variance(True, ddof, fill)
+
+    def count(self, *, fill: Any = jnp.nan) -> Ragged:
+        """The number of elements in each window, or `fill` if that is below `min_count`.
+
+        Without a `fill`, an empty window gives 0. A record counts each element once.
+        """
+        w, rows = self._windows(), self._rows
+        like = fields_of(rows)[0]
+        if is_record(values_of(rows)):
+            like = jnp.zeros(len(like), bool) if w.where is None else w.where
+        needs_fill = w.min_count > 1 or (w.can_have_fewer(w.min_count) and not is_nan(fill))
+        dtype = jax.dtypes.canonicalize_dtype(int) if needs_fill else None
+        (fill,) = fills_for(same_rows(rows, like), fill, [dtype], _GAP)
+        return same_rows(rows, _count(w, like, fill))
+
+
+def rolling(
+    self: Ragged,
+    window: Any,
+    *,
+    by: Ragged | None = None,
+    where: Ragged | None = None,
+    min_count: int = 1,
+) -> Rolling:
+    """The window that ends at each element, to take its `sum`, `mean`, `min`, `max`, `var`, `std`
+    or `count`.
+
+    Each of those gives a `Ragged` with the same rows, so an empty row stays empty. Each takes
+    `fill`, NaN by default, for a window with too few elements, and an integer result needs one if
+    that can happen. `var` and `std` take `ddof`, 0 by default. A NaN affects only the windows that
+    hold it, and the cost does not grow with the window's size.
+
+    Args:
+        window: How many elements a window holds, the element itself included. It holds fewer at
+            the start of a row. With `by`, it is a span of time.
+        by: The time of each element, as a `Ragged` with the same rows. Times must never fall. A
+            window then holds the elements up to this one whose time is in `(t - window, t]`.
+        where: A boolean `Ragged` with the same rows, true for the elements that count. The others
+            still take up a place in the window.
+        min_count: Static. The fewest elements that give a result.
+
+    >>> r = Ragged.from_rows([[1.0, 2.0, 6.0], [], [4.0]])
+    >>> r.rolling(2).mean().to_list()
+    [[1.0, 1.5, 4.0], [], [4.0]]
+    >>> r.rolling(7, by=Ragged.from_rows([[0, 5, 12], [], [3]])).sum().to_list()
+    [[1.0, 3.0, 6.0], [], [4.0]]
+    """
+    checks, min_count = Checks(), as_size(min_count, "min_count")
+    flags = as_where(self, where, checks)
+    if by is None:
+        length, sizes = window_length(self, window, min_count, checks)
+    else:
+        length, sizes = INT32_MAX, sizes_by_time(self, window, by, checks)
+    # Guarding the offsets alone saves a pass over the values, and every result depends on them.
+    rows = same_rows(checks.guard_rows(self, ()), values_of(self))
+    return Rolling(rows, sizes, flags, length, min_count)

@@ -1,5 +1,9 @@
-// Sorting inside rows. A task turns one feature at a time into integer keys, and sorts those.
+// Sorting and ranking inside rows.
+//
+// A task turns one feature at a time into integer keys, and sorts those.
 #include "sort.h"
+
+#include <cmath>
 
 #include "ffi.h"
 
@@ -15,6 +19,7 @@ struct IntegerKeys {
   K encode(K bits) const { return bits ^ flip; }
   K decode(K key) const { return key ^ flip; }
   K loses(K) const { return false; }
+  static bool is_nan(K) { return false; }
 };
 
 template <class K>
@@ -35,6 +40,7 @@ struct FloatKeys {
   }
   // -0 shares its key with 0, and all NaNs share one.
   K loses(K bits) const { return (bits == kSign) | ((bits & ~kSign) > kInfinity); }
+  static bool is_nan(K key) { return key == ~kSign; }
 };
 
 template <class F>
@@ -147,6 +153,60 @@ ffi::Error Order(Pool pool, Offsets offsets, Buffer x, Output out, bool descendi
   });
 }
 
+// A rank is a weighted sum of the first and the last place among the ties, the element's own
+// place, and the number of distinct values up to it.
+struct RankWeights {
+  double first, last, own, distinct;
+};
+
+RankWeights weights_of(std::string_view method) {
+  if (method == "average") return {0.5, 0.5, 0, 0};
+  if (method == "min") return {1, 0, 0, 0};
+  if (method == "max") return {0, 1, 0, 0};
+  if (method == "ordinal") return {0, 0, 1, 0};
+  require(method == "dense", "method");
+  return {0, 0, 0, 1};
+}
+
+template <class Encoding, class K, class T>
+void write_ranks(const Column<K> c, RankWeights weights, T* out) {
+  for (RowReader reader = c.rows; reader.rows_left() > 0;) {
+    const Row row = reader.next();
+    const int32_t* order = c.result + (row.slot - c.first_slot);
+    for (int64_t first = 0, end, distinct = 1; first < row.size; first = end, ++distinct) {
+      const K key = c.keys[order[first]];
+      for (end = first + 1; end < row.size && c.keys[order[end]] == key;) ++end;
+      double shared =
+          weights.first * (first + 1) + weights.last * end + weights.distinct * distinct;
+      shared = Encoding::is_nan(key) ? NAN : shared;
+      int64_t i = first;
+      do {
+        out[c.start + order[i] * c.stride] = T(shared + weights.own * (i + 1));
+      } while (++i < end);
+    }
+  }
+}
+
+ffi::Error Rank(Pool pool, Offsets offsets, Buffer x, Output out, bool descending,
+                std::string_view method) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {});
+    require(out->element_count() == x.element_count(), "shape");
+    const RankWeights weights = weights_of(method);
+    prefer_huge_pages(*out);
+    with_encoding(x, descending, [&](auto encoding) {
+      using Encoding = decltype(encoding);
+      using T = std::conditional_t<sizeof(typename Encoding::Key) == 4, float, double>;
+      require(out->element_type() == (sizeof(T) == 4 ? ffi::F32 : ffi::F64), "dtype");
+      T* to = data<T>(*out);
+      for_each_column(pool, layout, encoding, x, to, [=](const auto c) {
+        c.order(false);
+        write_ranks<Encoding>(c, weights, to);
+      });
+    });
+  });
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -156,6 +216,9 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_sort, Sort,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     ragged_order, Order,
     bind_rows().Ret<Buffer>().Attr<bool>("descending").Attr<bool>("positions"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    ragged_rank, Rank,
+    bind_rows().Ret<Buffer>().Attr<bool>("descending").Attr<std::string_view>("method"));
 
 #pragma GCC visibility pop
 

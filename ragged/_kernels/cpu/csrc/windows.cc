@@ -1,0 +1,271 @@
+// Reductions over the window that ends at each element, at a cost that does not grow with its size.
+//
+// A row is cut into blocks. Every window that ends in a block holds that block's first element,
+// and starts in the block before it at the earliest. So its result joins two running results: one
+// backwards from the cut, and one forwards. Nothing is ever subtracted, so a NaN or a huge value
+// leaves no trace in a window that does not hold it.
+#include <cmath>
+
+#include "dispatch.h"
+
+namespace ragged {
+namespace {
+
+// A state takes elements with `add`. `join` gives the result for the elements of two states.
+template <class T>
+struct Total {
+  std::conditional_t<std::is_integral_v<T>, Unsigned<T>, double> sum = 0;
+
+  void add(T x) { sum += x; }
+  static auto join(Total a, Total b) { return a.sum + b.sum; }
+};
+
+// No float is wider than a double, so this keeps what each addition rounds away.
+template <>
+struct Total<double> {
+  double sum = 0, lost = 0;
+
+  void add(double x) {
+    const double next = sum + x, part = next - sum;
+    lost += (sum - (next - part)) + (x - part);
+    sum = next;
+  }
+  static double join(Total a, Total b) {
+    a.add(b.sum);
+    return std::isfinite(a.sum) ? a.sum + (a.lost + b.lost) : a.sum;
+  }
+};
+
+template <class T>
+struct Mean {
+  Total<T> total;
+  double count = 0;
+
+  void add(T x) { total.add(x), count += 1; }
+  static double join(Mean a, Mean b) {
+    return Total<T>::join(a.total, b.total) / std::max(a.count + b.count, 1.0);
+  }
+};
+
+// Sums around the first element that it took. That is in the window, so little cancels.
+template <class T>
+struct Variance {
+  double count = 0, origin = 0, sum = 0, squares = 0;
+
+  void add(T x) {
+    origin = count == 0 ? x : origin;
+    const double gap = x - origin;
+    count += 1, sum += gap, squares += gap * gap;
+  }
+  static double join(Variance a, Variance b) {
+    const double move = a.count * b.count == 0 ? 0 : a.origin - b.origin;
+    const double moved = a.sum + a.count * move, sum = moved + b.sum;
+    const double squares = a.squares + b.squares + move * (a.sum + moved);
+    const double share = 1 / std::max(a.count + b.count, 1.0), out = squares - sum * (sum * share);
+    if (__builtin_expect(out >= 0, true)) return out * share;
+    return !std::isfinite(sum) ? NAN : std::isfinite(squares) ? 0 : INFINITY;
+  }
+};
+
+// Compares integer keys in which NaN is highest, because floats would take branches.
+template <class T, bool kMax>
+struct Extreme {
+  using Key = Signed<T>;
+  static constexpr Key kTop = std::numeric_limits<Key>::max(), kFlip = kMax ? 0 : -1;
+  Key best = encode(kMax ? kLowest<T> : kHighest<T>);
+
+  // Puts the bits of floats in order. It is its own inverse.
+  static Key ordered(Key bits) {
+    return std::is_integral_v<T> ? bits : bits ^ (-Key(bits < 0) & kTop);
+  }
+  static Key encode(T x) {
+    Key bits;
+    std::memcpy(&bits, &x, sizeof x);
+    return x != x ? kTop : ordered(bits) ^ kFlip;
+  }
+
+  void add(T x) { best = std::max(best, encode(x)); }
+  static T join(Extreme a, Extreme b) {
+    const Key bits = ordered(std::max(a.best, b.best) ^ kFlip);
+    T x;
+    std::memcpy(&x, &bits, sizeof x);
+    return x;
+  }
+};
+
+// How many elements each window of a row holds: `sizes` if there are any, or else up to `window`.
+struct Windows {
+  const int32_t* sizes;
+  int64_t window;
+
+  // How many elements before `head` the window of element i holds. It is negative if that window
+  // starts after `head`.
+  int64_t reach(Row row, int64_t head, int64_t i) const {
+    return std::min((sizes ? sizes[row.slot + i] : window) - 1 - (i - head), head);
+  }
+
+  int64_t end_of_block(Row row, int64_t head) const {
+    if (!sizes) return std::min(head + window, row.size);
+    int64_t end = head + 1;
+    while (end < row.size && reach(row, head, end) >= 0) ++end;
+    return end;
+  }
+};
+
+// An array with one entry per slot, or per scalar, may be left out by passing an empty one.
+template <class T>
+const T* optional(Buffer buffer, ffi::DataType type, int64_t size) {
+  require(buffer.element_type() == type, "dtype");
+  if (buffer.element_count() == 0) return nullptr;
+  require(int64_t(buffer.element_count()) == size, "shape");
+  return data<const T>(buffer);
+}
+
+Windows windows_of(const Layout& layout, Buffer sizes, int64_t window) {
+  require(1 <= window && window <= INT32_MAX, "window");
+  return {optional<int32_t>(sizes, ffi::S32, layout.offsets.size() * layout.capacity), window};
+}
+
+// `behind[k]` is the state of the k elements before the block.
+template <class State, class T>
+RAGGED_INLINE void reduce_row(Row row, int64_t width, Windows windows, const uint8_t* keep,
+                              const T* x, T* out, std::vector<State>& behind) {
+  for (int64_t head = 0, end, before = 0; head < row.size; before = end - head, head = end) {
+    end = windows.end_of_block(row, head);
+    const int64_t most = std::clamp<int64_t>(windows.reach(row, head, head), 0, before);
+    if (most >= int64_t(behind.size())) behind.resize(most + 1);
+    State* const states = behind.data();
+    for (int64_t feature = 0; feature < width; ++feature) {
+      const int64_t first = (row.slot + head) * width + feature;
+      State state;
+      for (int64_t k = 1, at = first - width; k <= most; ++k, at -= width) {
+        if (!keep || keep[at]) state.add(x[at]);
+        states[k] = state;
+      }
+      state = {};
+      for (int64_t i = head, at = first; i < end; ++i, at += width) {
+        if (!keep || keep[at]) state.add(x[at]);
+        const int64_t k = std::clamp<int64_t>(windows.reach(row, head, i), 0, most);
+        out[at] = T(State::join(states[k], state));
+      }
+    }
+  }
+}
+
+template <class State, class T>
+void reduce(Pool& pool, const Layout& layout, Windows windows, const uint8_t* keep, const T* x,
+            T* out) {
+  const int64_t width = layout.width;
+  for_each_task(pool, layout, out, [=](RowReader rows) {
+    std::vector<State> behind(1);
+    while (rows.rows_left() > 0) {
+      if (width == 1 && !windows.sizes && !keep) {  // The usual case gets a copy of its own.
+        reduce_row(rows.next(), 1, {nullptr, windows.window}, nullptr, x, out, behind);
+      } else {
+        reduce_row(rows.next(), width, windows, keep, x, out, behind);
+      }
+    }
+  });
+}
+
+ffi::Error WindowReduce(Pool pool, Offsets offsets, Buffer x, Buffer keep, Buffer sizes, Output out,
+                        std::string_view op, int64_t window) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, x, {*out});
+    if (x.element_count() == 0) return;
+    const Windows windows = windows_of(layout, sizes, window);
+    const auto* flags = optional<uint8_t>(keep, ffi::PRED, x.element_count());
+    prefer_huge_pages(*out);
+    with_number(x, [&](auto zero) {
+      using T = decltype(zero);
+      auto run = [&](auto state) {
+        reduce<decltype(state)>(pool, layout, windows, flags, data<const T>(x), data<T>(*out));
+      };
+      if (op == "sum") return run(Total<T>{});
+      if (op == "max") return run(Extreme<T, true>{});
+      if (op == "min") return run(Extreme<T, false>{});
+      if constexpr (std::is_floating_point_v<T>) {
+        if (op == "mean") return run(Mean<T>{});
+        if (op == "var") return run(Variance<T>{});
+      }
+      require(false, "operation");
+    });
+  });
+}
+
+// The offsets of the blocks, which the derivatives scan. The spare ones at the end are empty.
+ffi::Error WindowBlocks(Pool, Offsets offsets, Buffer sizes, Output out, int64_t window,
+                        int64_t capacity) {
+  return guarded([&] {
+    Layout layout = layout_of(offsets, *out, {});
+    const int64_t room = layout.capacity;
+    require(out->element_type() == ffi::S32 && layout.width == 1, "dtype");
+    require(0 <= capacity && capacity <= INT32_MAX, "capacity");
+    layout.capacity = capacity;
+    const Windows windows = windows_of(layout, sizes, window);
+    int32_t* to = data<int32_t>(*out);
+    std::vector<int64_t> counts(layout.offsets.size());
+    for (const Task& task : plan_tasks(layout, false)) {
+      int64_t& count = counts[task.member];
+      for (RowReader rows(layout, task); rows.rows_left() > 0;) {
+        const Row row = rows.next();
+        for (int64_t at = 0; at < row.size && count < room; at = windows.end_of_block(row, at)) {
+          to[task.member * room + count++] = row.slot - task.member * capacity + at;
+        }
+      }
+    }
+    const std::vector<int64_t> totals = totals_of(layout);
+    for (size_t i = 0; i < totals.size(); ++i, to += room) {
+      std::fill(to + counts[i], to + room, totals[i]);
+    }
+  });
+}
+
+// For each element, how many of those up to it are no more than `limit` earlier.
+ffi::Error WindowSizes(Pool pool, Offsets offsets, Buffer times, Buffer limit, Output out) {
+  return guarded([&] {
+    const Layout layout = layout_of(offsets, times, {});
+    require(out->element_type() == ffi::S32 && limit.element_type() == times.element_type(),
+            "dtype");
+    require(layout.width == 1 && out->element_count() == times.element_count(), "shape");
+    require(limit.element_count() == layout.offsets.size(), "limit");
+    prefer_huge_pages(*out);
+    auto run = [&](auto zero) {
+      using T = decltype(zero);
+      const T *t = data<const T>(times), *limits = data<const T>(limit);
+      int32_t* sizes = data<int32_t>(*out);
+      const int64_t num_rows = layout.num_rows;
+      for_each_row(pool, layout, sizes, [=](Row row) {
+        const T most = limits[row.index / num_rows];
+        for (int64_t first = row.slot, i = first; i < row.slot + row.size; ++i) {
+          while (first < i && t[i] - t[first] > most) ++first;
+          sizes[i] = i - first + 1;
+        }
+      });
+    };
+    if (times.element_type() == ffi::U32) return run(uint32_t{});
+    if (times.element_type() == ffi::U64) return run(uint64_t{});
+    with_float(times, run);
+  });
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_window_reduce, WindowReduce,
+                              bind_rows()
+                                  .Arg<Buffer>()
+                                  .Arg<Buffer>()
+                                  .Ret<Buffer>()
+                                  .Attr<std::string_view>("op")
+                                  .Attr<int64_t>("window"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    ragged_window_blocks, WindowBlocks,
+    bind_rows().Ret<Buffer>().Attr<int64_t>("window").Attr<int64_t>("capacity"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_window_sizes, WindowSizes,
+                              bind_rows().Arg<Buffer>().Ret<Buffer>());
+
+#pragma GCC visibility pop
+
+}  // namespace ragged
