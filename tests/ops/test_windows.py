@@ -83,13 +83,13 @@ def test_windows_match_a_loop(window, timed, masked, min_count, backend):
 def test_the_options_in_the_manual_give_what_pandas_does(backend):
     @jax.jit
     def run(r, times):
-        full, timed = r.rolling(3, where=r == r, min_count=3), r.rolling(4, by=times, where=r == r)
+        known = abs(r) < np.inf
+        full, timed = r.rolling(3, where=known, min_count=3), r.rolling(4, by=times, where=known)
         return [(w.sum(), w.max(), w.std(ddof=1)) for w in (full, timed)]
 
     @some_rows
     def compare(lengths, seed):
-        rows = [np.where(x > 1, np.nan, x) for x in random_rows(seed, lengths)]
-        times = draw_times(seed, lengths)
+        rows, times = rows_with_nan(seed, lengths), draw_times(seed, lengths)
         series = [
             pd.Series(x, pd.to_datetime(t, unit="s")) for x, t in zip(rows, times, strict=True)
         ]

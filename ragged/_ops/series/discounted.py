@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from ... import _kernels as kernels
 from ..._core import dtypes
@@ -17,7 +18,7 @@ from ..._kernels import Offsets, Slots
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _run(offsets: Offsets, x: Any, decay: Slots, dtype: Any, reverse: bool) -> Slots:
+def _run(offsets: Offsets, x: Array, decay: Slots, dtype: Any, reverse: bool) -> Slots:
     x = jnp.broadcast_to(kernels.cast(offsets, x, decay.dtype), decay.shape)
     return kernels.recurrence(offsets, decay, x, reverse=reverse, exclusive=False).astype(dtype)
 
@@ -46,7 +47,7 @@ def discounted_cumsum(self: Ragged, decay: Any, *, reverse: bool = False) -> Rag
     """
     offsets, checks = offsets_of(self), Checks()
 
-    def on_field(x: Slots, decay: Any) -> Slots:
+    def on_field(x: Slots, decay: Any) -> Array:
         dtypes.of_sum(x.dtype)  # Refuses keys.
         if not is_ragged(decay) and type(decay) not in PYTHON_SCALARS:
             decay = as_array(decay, "decay")

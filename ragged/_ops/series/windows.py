@@ -66,7 +66,7 @@ def _reduce(op: WindowOp, dtype: Any, w: _Windows, x: Slots, fill: Array | None)
     out = w.reduce(w.widened(x, dtype), op)
     if op in ("max", "min") and out.dtype != dtype and out.dtype == jnp.int32:
         out = jnp.clip(out, *(int(kernels.identity(end, dtype)) for end in ("max", "min")))
-    return w.finish(out, dtype, fill, max(w.min_count, op == "mean"))
+    return w.finish(out, dtype, fill, max(w.min_count, int(op == "mean")))
 
 
 @functools.partial(jax.jit, static_argnums=0)

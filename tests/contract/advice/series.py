@@ -34,12 +34,13 @@ ADVICE = [
         "r.rolling(2, by=times)",
         {
             "`r.sort(by=times)`.rolling(2, by=`times.sort()`).sum()": [[100], [], [2, 3], [3]],
-            "ragged.take(flat, ragged.`group_by`([0, 1, 1, 2], `sort_by=`-flat)[0]).rolling(2).sum()": [
+            "ragged.take(flat, ragged.`group_by`(ids, `sort_by=`-flat)[0]).rolling(2).sum()": [
                 [100],
                 [2, 3],
                 [3],
             ],
         },
         times="-ints",
+        ids="[0, 1, 1, 2]",
     ),
 ]
