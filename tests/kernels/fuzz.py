@@ -205,6 +205,10 @@ def _weights(c, dtype):
     return c.weights(dtype)
 
 
+def _scalar(c, dtype):
+    return c.array(dtype, 1)[..., 0]
+
+
 def _flags(c, dtype):
     return c.slots("int32") > 0
 
@@ -248,10 +252,10 @@ KERNELS = {
     "zero_padding": (padding._zero_padding, _of(FLOATS, slots)),
     "scan": (scan._scan, _scan),
     "recurrence": (recurrence.recurrence, _of(FLOATS, slots, slots, reverse=flag, exclusive=flag)),
-    "shift": (shift._shift, _of(BYTES, slots, Case.array, lambda c, d: c.indices(3))),
+    "shift": (shift._shift, _of(BYTES, slots, _scalar, lambda c, d: c.indices(3, 1)[..., 0])),
     "fill_forward": (
         fill_forward._fill_forward,
-        _of(BYTES, slots, Case.array, _flags, reverse=flag),
+        _of(BYTES, slots, _scalar, _flags, reverse=flag),
     ),
     "window_reduce": (windows.reduce_windows, _window_reduce),
     "window_blocks": (
@@ -260,7 +264,7 @@ KERNELS = {
     ),
     "window_sizes": (
         windows.window_sizes,
-        _of([*FLOATS, "uint32", "uint64"], lambda c, d: c.array(d, c.capacity), Case.array),
+        _of([*FLOATS, "uint32", "uint64"], lambda c, d: c.array(d, c.capacity), _scalar),
     ),
     "softmax": (softmax._softmax, _of(FLOATS, slots, log=flag)),
     "logsumexp_and_shares": (softmax._logsumexp_and_shares, _of(FLOATS, slots)),
