@@ -38,6 +38,9 @@ nav:
   - index.md
   - layout.md
   - operations.md
+  - records.md
+  - tables.md
+  - series.md
   - transforms.md
   - capacities.md
   - rows.md

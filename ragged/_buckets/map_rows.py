@@ -14,13 +14,13 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from .._core import layout
 from .._core.arguments import as_size, on_device
 from .._core.base import ArrayOrRecord, Ragged, offsets_of
-from .._core.checks import Checks, numpy_if_concrete
+from .._core.checks import Checks
 from .._core.compile_once import compile_once
 from .._core.fields import copy_runs, values_of
 from .._core.join import sharded_alike
 from .._core.keys import row_keys, taking_key_last
 from .._core.mirror import mirrored
-from .._core.offsets import AnyOffsets
+from .._core.offsets import AnyOffsets, check_longest
 from .._core.user_function import (
     as_result,
     describe,
@@ -56,15 +56,7 @@ def _check_bounds(
     note: str = "",
 ) -> None:
     if max_length is not None:
-        xp, bounds = numpy_if_concrete(offsets)
-        checks.fail_if(
-            (longest := xp.max(xp.diff(bounds), initial=0)) > as_size(max_length, "max_length"),
-            ValueError,
-            "The longest row has {longest} elements, but max_length is {max_length}.\n"
-            "Pass max_length={longest} or more." + note,
-            longest=longest,
-            max_length=int(max_length),
-        )
+        check_longest(offsets, as_size(max_length, "max_length"), checks, note)
     if plan is not None:
         check_plan(plan, offsets, checks, note)
     elif max_length is None and is_traced(offsets):

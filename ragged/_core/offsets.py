@@ -79,13 +79,13 @@ def check_fits(total: Any, capacity: int, checks: Checks) -> None:
     )
 
 
-def check_longest(offsets: AnyOffsets, max_length: int, checks: Checks) -> None:
+def check_longest(offsets: AnyOffsets, max_length: int, checks: Checks, note: str = "") -> None:
     xp, offsets = numpy_if_concrete(offsets)
     checks.fail_if(
         (longest := xp.max(xp.diff(offsets), initial=0)) > max_length,
         ValueError,
         "The longest row has {longest} elements, but max_length is {max_length}.\n"
-        "Pass max_length={longest} or more.",
+        "Pass max_length={longest} or more." + note,
         longest=longest,
         max_length=max_length,
     )

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from .._core.base import Ragged
+from .._core.records import named_fields
 from . import columns
 from .columns import Column
 from .missing import HostOffsets, Missing, with_features, with_nulls
@@ -216,7 +217,7 @@ def from_arrow(
 
 def _to_elements(pa: Any, values: PyTree[np.ndarray]) -> Any:
     if not isinstance(values, np.ndarray):
-        fields = columns.named_fields(values)
+        fields = named_fields(values)
         arrays = [_to_elements(pa, x) for x in fields.values()]
         return pa.StructArray.from_arrays(arrays, list(fields))
     array = pa.array(values.ravel())

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from .._core.base import Ragged
+from .._core.records import named_fields
 from . import columns
 from .columns import Column
 from .missing import Missing, with_features, with_nulls
@@ -120,7 +121,7 @@ def from_awkward(
 def _to_content(ak: Any, values: PyTree[np.ndarray]) -> Any:
     if isinstance(values, np.ndarray):
         return ak.from_numpy(values, regulararray=True, highlevel=False)
-    fields = columns.named_fields(values)
+    fields = named_fields(values)
     names = None if type(values) is tuple else list(fields)
     return ak.contents.RecordArray([_to_content(ak, x) for x in fields.values()], names)
 

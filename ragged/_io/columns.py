@@ -15,6 +15,7 @@ from .._core.base import Ragged, build, is_record
 from .._core.checks import Checks
 from .._core.construct import assemble
 from .._core.offsets import check_fits, check_order
+from .._core.records import named_fields
 from .._kernels import is_key
 from .lists import concrete_fields
 from .missing import HostOffsets, resolve_nulls
@@ -192,9 +193,3 @@ def to_host(
         return np.asarray(x)[: offsets[-1]]
 
     return jax.tree.map_with_path(elements, values), offsets
-
-
-def named_fields(record: PyTree) -> dict[str, PyTree]:
-    """The children of any record that hold an array. Those of a tuple are named "0", "1", ..."""
-    children = jax.tree.leaves_with_path(record, is_leaf=lambda x: x is not record)
-    return {jax.tree_util.keystr(p, simple=True): x for p, x in children if jax.tree.leaves(x)}

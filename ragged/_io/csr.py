@@ -10,8 +10,9 @@ from .._core.arguments import as_integers, as_size
 from .._core.base import Ragged, is_record
 from .._core.checks import numpy_if_concrete
 from .._core.construct import from_offsets, from_row_ids, with_capacity, with_values
+from .._core.records import named_fields
 from .._ops import select
-from .columns import named_fields, require, to_host
+from .columns import require, to_host
 
 
 def _from_jax(cls: type[Ragged], sparse: Any, matrix: Any, capacity: int | None) -> Ragged:

@@ -16,7 +16,7 @@ from .._core.fields import cut_at, map_fields, plain_values
 from .._core.positions import empty_as_integers
 from .._kernels import hide_constant, is_traced
 from . import select
-from .pick import take_position
+from .pick import pick, take_position
 
 _ALL = slice(None)
 
@@ -128,7 +128,7 @@ def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
     if x.dtype == bool:
         return select.filter(r, index)
     if x.ndim == 1 and jnp.issubdtype(x.dtype, jnp.integer):
-        return select.take_positions(r, index)
+        return pick(r, index)
     message = (
         "A Ragged index holds one flag or one integer position per element, but this one has "
         f"dtype {x.dtype} and shape {index.shape}.\nPass a comparison such as r > 0, or "
@@ -137,7 +137,7 @@ def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
     if x.ndim != 1:
         raise TypeError(message)
     checks = Checks()
-    return checks.guard(select.take_positions(r, empty_as_integers(index, message, checks)))
+    return checks.guard(pick(r, empty_as_integers(index, message, checks)))
 
 
 def _by_rows(r: Ragged, rows: Any) -> Ragged:

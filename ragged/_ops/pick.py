@@ -32,15 +32,13 @@ def _pick_many(
 ) -> Slots:
     offsets, positions = jax.lax.optimization_barrier((offsets, positions))
     size = len(positions)
-    starts, lengths = (
-        kernels.broadcast(wanted, a, size) for a in (offsets[:-1], jnp.diff(offsets))
-    )
-    inside = (positions >= 0) & (positions < lengths)
-    found = gather(wanted, x, kernels.masked(inside, starts + positions), repeats=True)
-    if fill is not None:
-        fill = for_each_row(fill, (len(offsets) - 1, *x.shape[1:]), "fill")
-        fill = kernels.broadcast(wanted, fill, size)
-    return kernels.masked(inside, found, fill)
+    sources = kernels.broadcast(wanted, offsets[:-1], size) + positions
+    found = gather(wanted, x, sources, repeats=True)
+    if fill is None:  # The positions have been checked.
+        return found
+    inside = (positions >= 0) & (positions < kernels.broadcast(wanted, jnp.diff(offsets), size))
+    fill = for_each_row(fill, (len(offsets) - 1, *x.shape[1:]), "fill")
+    return kernels.masked(inside, found, kernels.broadcast(wanted, fill, size))
 
 
 def _as_positions(positions: Ragged, checks: Checks) -> Int32[AnyArray, " capacity"]:
@@ -70,7 +68,8 @@ def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:
             (xp.arange(len(given), dtype="int32") < ends[-1]) & ((given < 0) | (given >= lengths)),
             IndexError,
             "Position {position} is out of range for row {row}, which has length {length}.\n"
-            "Pass fill= to give such positions a value.",
+            "Positions do not count from the end. To give the bad ones a value, use "
+            "r.pick(positions, fill=...). To drop them, filter the positions first.",
             position=given,
             row=layout.repeat_per_row(ends, xp.arange(len(r), dtype="int32"), len(given)),
             length=lengths,

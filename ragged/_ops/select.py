@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int, Int32, PyTree, Shaped
+from jaxtyping import Array, Bool, Int32, Shaped
 
 from .. import _kernels as kernels
 from .._core import layout
@@ -14,7 +14,6 @@ from .._core.arguments import as_integers, as_numbers, on_device
 from .._core.base import INT32_MAX, NO_ROW, Ragged, build, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import FEW_READS, copy_runs, gather, num_slots, plain_values, values_of
-from .._core.layout import repeat_per_row
 from .._core.offsets import to_offsets
 from .._core.result_size import size_result
 from .._kernels import AnyArray, Offsets, SlotTree, kept_slots
@@ -173,33 +172,3 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
         counts = to_offsets(np.asarray(flags, np.int32))
         kept = on_device(counts[np.asarray(keep.offsets)])
     return checks.guard(build(type(self), values, kept))
-
-
-@jax.jit
-def _take_positions(
-    offsets: Offsets, values: PyTree, wanted: Offsets, positions: Int[Array, " capacity"]
-) -> SlotTree:
-    offsets, positions = lax.optimization_barrier((offsets, positions))
-    starts = kernels.broadcast(wanted, offsets[:-1], len(positions))
-    return gather(wanted, values, starts + as_integers(positions, "positions"), repeats=True)
-
-
-def take_positions(r: Ragged, positions: Ragged) -> Ragged:
-    """`r[positions]`. The result has the rows and the capacity of `positions`."""
-    require_same_num_rows(r, positions, "A Ragged and its positions")
-    given, size, checks = values_of(positions), layout.capacity(positions), Checks()
-    xp, bounds, wanted, places = numpy_if_concrete(r.offsets, positions.offsets, given)
-    if xp is not np:
-        places = as_integers(places, "positions")
-    lengths = repeat_per_row(wanted, xp.diff(bounds), size)
-    checks.fail_if(
-        (xp.arange(size, dtype="int32") < wanted[-1]) & ((places < 0) | (places >= lengths)),
-        IndexError,
-        "Position {position} is out of range for row {row}, which has length {length}.\n"
-        "Positions do not count from the end. To drop the bad ones, filter the positions first.",
-        position=places,
-        row=repeat_per_row(wanted, xp.arange(len(r), dtype="int32"), size),
-        length=lengths,
-    )
-    values = _take_positions(r.offsets, values_of(r), positions.offsets, given)
-    return checks.guard_rows(positions, values)

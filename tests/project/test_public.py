@@ -37,12 +37,18 @@ def surface():
                         yield describe(f"{prefix}.{name}.{member}", getattr(value, member, None))
 
 
+def extends(new, old):
+    return new == old or new.startswith(old.removesuffix(")") + ", ")
+
+
 def test_names_and_signatures_are_pinned():
     """A function that gains arguments gains a line, which must extend the line before it."""
     latest = {}
     for line in (ROOT / "tests/public.txt").read_text().splitlines():
         name = line.partition("(")[0]
-        assert name not in latest or line.startswith(latest[name].removesuffix(")") + ", ")
+        # Arguments that follow `*args` are keywords, as after a bare `*`.
+        extended = line.replace("*args,", "*,") if "*args" not in latest.get(name, "") else line
+        assert name not in latest or extends(extended, latest[name])
         latest[name] = line
     assert list(surface()) == list(latest.values())
 

@@ -57,7 +57,9 @@ ADVICE = [
         count=COUNT,
     ),
     # _ops/pick.py
-    Advice("r.pick(ints)", {"r.pick(ints, `fill=`0)": [[0], [], [2, 0], [0]]}),
+    Advice(
+        "r[positions]", {"`r.pick(positions, fill=`0)": [[0], [], [2, 0], [0]]}, positions="ints"
+    ),
     Advice(
         "r.pick(r * 0)",
         {
