@@ -25,16 +25,22 @@ def describe(name, value):
     return f"{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
 
 
+def members(name, cls):
+    inherited = {*dir(eqx.Module), *(dir(tuple) if issubclass(cls, tuple) else ())}
+    for member in sorted({*dir(cls), *cls.__annotations__} - inherited):
+        if not member.startswith("_"):
+            yield describe(f"{name}.{member}", getattr(cls, member, None))
+
+
 def surface():
-    inherited = {*dir(eqx.Module), *dir(tuple)}
     for prefix, module in (("ragged", ragged), ("ragged.ops", ragged.ops)):
         for name in module.__all__:
             value = getattr(module, name)
             yield describe(f"{prefix}.{name}", value)
             if isinstance(value, type):
-                for member in sorted({*dir(value), *value.__annotations__} - inherited):
-                    if not member.startswith("_"):
-                        yield describe(f"{prefix}.{name}.{member}", getattr(value, member, None))
+                yield from members(f"{prefix}.{name}", value)
+    # Its class has no public name, but its methods are public.
+    yield from members("rolling", type(ragged.Ragged([], [0]).rolling(1)))
 
 
 def extends(new, old):

@@ -3,13 +3,13 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool
 
 from ... import _kernels as kernels
 from ..._core.arguments import as_fills, for_each_field
 from ..._core.base import Ragged
 from ..._core.fields import fields_of, values_of
+from ..._core.per_row import for_each_row
 from ..._kernels import AnyArray, Offsets, Slots
 
 
@@ -34,27 +34,19 @@ def fills_for(r: Ragged, fill: Any, dtypes: list[Any], gap: str) -> list[AnyArra
                 "Pass a number, such as fill=0 (for a record, one for each field), or first "
                 "convert the values with .astype(float)."
             )
-        (fill,) = as_fills(fill, x, dtype=lambda _: dtype)
-        per_row, shape = (len(r), *x.shape[1:]), np.shape(fill)
-        sizes = zip(shape[::-1], per_row[::-1], strict=False)
-        if len(shape) > len(per_row) or any(m not in (1, n) for m, n in sizes):
-            raise ValueError(
-                f"fill has shape {shape}, which does not broadcast to one element per row, of "
-                f"shape {per_row}.\nPass a scalar, one value per feature, or one per row."
-            )
-        return fill
+        return as_fills(fill, x, dtype=lambda _: dtype)[0]
 
     given = for_each_field(fill, values_of(r), "fill")
     return [read(*items) for items in zip(given, fields_of(r), dtypes, strict=True)]
 
 
 def put_fill(
-    offsets: Offsets, x: Slots, has_value: Bool[Array, "capacity ..."], fill: AnyArray
+    offsets: Offsets, x: Slots, has_value: Bool[Array, "capacity ..."], fill: Array
 ) -> Slots:
     """`x`, with `fill` in the elements that have no value."""
     if fill.ndim:
-        per_row = jnp.broadcast_to(fill, (len(offsets) - 1, *x.shape[1:]))
+        per_row = for_each_row(fill, (len(offsets) - 1, *x.shape[1:]), "fill")
         fill = kernels.broadcast(offsets, per_row, len(x))
-    else:
+    else:  # XLA fuses this with the select.
         fill = kernels.with_wide_gradient(lambda fill: jnp.broadcast_to(fill, x.shape), fill)
     return kernels.masked(kernels.valid(offsets, len(x)), kernels.masked(has_value, x, fill))

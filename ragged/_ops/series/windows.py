@@ -74,16 +74,17 @@ def _variance(root: bool, w: _Windows, x: Slots, fill: Array | None, ddof: Any) 
     dtype, x = dtypes.of_var(x.dtype), w.widened(x, dtypes.of_mean(x.dtype))
     out = w.reduce(x.real, "var")
     out += w.reduce(x.imag, "var") if jnp.iscomplexobj(x) else 0
-    if fill is not None:
-        count = w.counts(x).astype(out.dtype)
-        freedom = count - jnp.asarray(ddof, out.dtype)
-        defined = (freedom > 0) & (w.counts(x) >= max(w.min_count, 1))
-        out = masked(defined, out) * (count / masked(defined, freedom, 1))
-    if root:
-        out = masked(out != 0, jnp.sqrt(masked(out != 0, out, 1)))
-    return (
-        out.astype(dtype) if fill is None else put_fill(w.offsets, out.astype(dtype), defined, fill)
-    )
+
+    def finish(out: Slots) -> Slots:
+        return (masked(out != 0, jnp.sqrt(masked(out != 0, out, 1))) if root else out).astype(dtype)
+
+    if fill is None:  # Every window has a variance, and ddof is 0.
+        return finish(out)
+    count = w.counts(x).astype(out.dtype)
+    freedom = count - jnp.asarray(ddof, out.dtype)
+    defined = (freedom > 0) & (w.counts(x) >= max(w.min_count, 1))
+    out = masked(defined, out) * (count / masked(defined, freedom, 1))
+    return put_fill(w.offsets, finish(out), defined, fill)
 
 
 @jax.jit
