@@ -60,12 +60,10 @@ def _windows(race: Race, data: str, r: Ragged, peers: _Peers) -> Iterator[Result
 
 
 def _others(race: Race, data: str, r: Ragged, peers: _Peers) -> Iterator[Result]:
-    found, x, ids = (
-        peers.all(pl.Expr.shift, lambda groups: groups.shift()),
-        *map(pl.col, ("x", "id")),
-    )
-    found["Polars, flat"] = peers.select(pl.when(ids == ids.shift()).then(x.shift()))
-    yield race("shift", data, compiled(Ragged.shift, r), found, 2, _agree)
+    ours, x, ids = compiled(Ragged.shift, r), pl.col("x"), pl.col("id")
+    yield race("shift", data, ours, peers.all(pl.Expr.shift, lambda x: x.shift()), 2, _agree)
+    by_hand = peers.select(pl.when(ids == ids.shift()).then(x.shift()))
+    yield race("shift", data, ours, {"Polars, masked by hand": by_hand}, 2, _agree)
 
     found = peers.all(pl.Expr.rank, lambda groups: groups.rank())
     yield race("rank", data, compiled(Ragged.rank, r), found, 2, _agree)
