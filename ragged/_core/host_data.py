@@ -71,6 +71,8 @@ def has_missing(x: Any) -> bool:
         return any(c.null_count and _holds_integers(c.drop_null()) for c in x.itercolumns())
     if hasattr(type(x), "iter_columns"):  # A table of Polars.
         return any(c.null_count() and _holds_integers(c.drop_nulls()) for c in x.iter_columns())
+    if hasattr(type(x), "chunks") and hasattr(getattr(x, "type", None), "index_type"):
+        return any(map(has_missing, x.chunks))
     if hasattr(type(x), "dictionary_decode"):  # Arrow may keep the null in the dictionary.
         return has_missing(x.dictionary_decode())
     if hasattr(getattr(x, "dtype", None), "inner") and hasattr(x.dtype, "size"):

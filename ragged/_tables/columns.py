@@ -76,10 +76,10 @@ def _of_objects(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
 def _of_many_objects(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
     """Quicker than a dict, if most values repeat."""
     try:
-        codes, kept = drop_repeats(x, np.fromiter(map(hash, x), np.int64, len(x)))
+        codes, places = drop_repeats(x, np.fromiter(map(hash, x), np.int64, len(x)))
     except TypeError:  # pd.NA cannot say whether it equals anything.
         return _of_objects(x, name)
-    return _by_codes(codes, _of_objects(kept, name))
+    return _by_codes(codes, _of_objects(x[places], name))
 
 
 def _of_floats(x: Shaped[np.ndarray, " size"]) -> Ranks:
@@ -129,8 +129,8 @@ def _of_polars(column: Any, name: str) -> Ranks:
     # Polars compares a null with nothing, so nulls get their code afterwards.
     present = to_numpy(column.is_not_null())
     values, codes = column.drop_nulls(), np.full(len(column), -1, np.int32)
-    codes[present], kept = drop_repeats(values, to_numpy(values.hash()), pl.Series.gather)
-    return _by_codes(codes, Ranks(to_numpy(kept.rank("dense"))))
+    codes[present], places = drop_repeats(values, to_numpy(values.hash()), pl.Series.gather)
+    return _by_codes(codes, Ranks(to_numpy(values.gather(places).rank("dense"))))
 
 
 def _of_arrow(column: Any, name: str) -> Ranks:

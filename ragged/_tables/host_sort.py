@@ -9,6 +9,8 @@ from jaxtyping import Integer, Shaped
 Integers = Integer[np.ndarray, " size"]
 
 _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio. Its multiples spread evenly.
+_SAMPLE = 8
+_BLOCK = 2**14  # So many values stay in the cache from one step to the next.
 
 
 def spread(column: Integers) -> int:
@@ -26,10 +28,13 @@ def stable_order(columns: list[Integers]) -> Integers:
     for column in reversed(columns):
         if order is places and np.all(column[1:] >= column[:-1]):  # Times often come in order.
             continue
+        lowest = column.min()
         for shift in range(0, spread(column), 64 - place_bits):
             words = (column if order is places else column[order]).astype(np.uint64)
-            words -= column.min().astype(np.uint64)
-            words >>= shift
+            if lowest:
+                words -= lowest.astype(np.uint64)
+            if shift:
+                words >>= shift
             words <<= place_bits
             words |= places
             words.sort()
@@ -61,30 +66,39 @@ def dense_ranks(column: Integers) -> Integers:
 
 
 def drop_repeats(
-    x: Any, hashes: Integers, take: Callable[[Any, Any], Any] = np.take
+    x: Any, hashes: Integers, take: Callable[[Any, Any], Any] = np.take, step: int = _SAMPLE
 ) -> tuple[Integers, Any]:
-    """`(codes, kept)`, such that `take(kept, codes)` is `x`, and `kept` has few repeats.
+    """`(codes, places)`, such that `x[places][codes]` is `x`, and `x[places]` has few repeats.
 
-    Each value is compared with the last one in its slot of a hash table, and is kept if it differs.
+    One value in every `step` goes into a hash table, and all are compared with the one in their
+    slot. Those that differ get a second round, in which they all go into the table.
     """
-    bits = max(1, len(x).bit_length())
-    slots = hashes.view(np.uint64) * _GOLDEN
-    slots >>= 64 - bits
-    slots = slots.view(np.int64)
-    table = np.full(1 << bits, -1, np.int32)
-    table[slots] = np.arange(len(x), dtype=np.int32)
-    used = np.flatnonzero(table >= 0)
-    places = table[used]
-    table[used] = np.arange(len(used))
-    codes = table[slots]
-    collided = np.flatnonzero(np.asarray(take(take(x, places), codes) != x))
-    codes[collided] = len(places) + np.arange(len(collided))
-    return codes, take(x, np.append(places, collided))
+    bits = (len(x) // step).bit_length() + 1
+
+    def slots(part: slice) -> Integer[np.ndarray, " _"]:
+        return (hashes[part].view(np.uint64) * _GOLDEN >> 64 - bits).view(np.int64)
+
+    table = np.zeros(1 << bits, np.int32)
+    table[slots(slice(0, None, step))] = np.arange(0, len(x), step, dtype=np.int32)
+    used = np.flatnonzero(table)
+    places = np.append(np.arange(min(1, len(x))), table[used])  # An unused slot names place 0.
+    table[used] = np.arange(1, len(places))
+    kept, codes, differs = take(x, places), np.empty(len(x), np.int32), np.empty(len(x), bool)
+    for part in (slice(i, i + _BLOCK) for i in range(0, len(x), _BLOCK)):
+        codes[part] = found = table.take(slots(part))
+        differs[part] = take(kept, found) != x[part]
+    rest = np.flatnonzero(differs)
+    again = own = np.arange(len(rest))
+    if step > 1:
+        again, own = drop_repeats(take(x, rest), hashes[rest], take, 1)
+    codes[rest] = len(places) + again
+    return codes, np.append(places, rest[own])
 
 
 def ranks_of_repeats(x: Shaped[np.ndarray, " size"]) -> Integers:
     """As `dense_ranks`, for strings of a fixed width or 64-bit ids, most of which repeat."""
     words = np.ascontiguousarray(x)[:, None].view(f"u{np.gcd(x.itemsize, 8)}")
     factors = np.cumprod(np.full(words.shape[1], _GOLDEN, np.uint64))
-    codes, kept = drop_repeats(x, np.einsum("ij,j->i", words, factors))
-    return np.unique(kept, return_inverse=True)[1].astype(np.int32)[codes]
+    hashes = words[:, 0] if x.dtype.kind in "iu" else np.einsum("ij,j->i", words, factors)
+    codes, places = drop_repeats(x, hashes)
+    return np.unique(x[places], return_inverse=True)[1].astype(np.int32).take(codes)

@@ -13,19 +13,9 @@ from .._core.base import Ragged, is_ragged, require_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import num_slots
 from .._core.host_data import columns_of_frame, is_frame
+from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import AnyArray, Offsets, Table
-
-
-def check_fill_shape(fill: AnyArray | None, shape: tuple[int, ...], what: str) -> None:
-    if fill is None:
-        return
-    pairs = zip(reversed(fill.shape), reversed(shape), strict=False)
-    if fill.ndim > len(shape) or any(n not in (1, size) for n, size in pairs):
-        raise ValueError(
-            f"fill has shape {fill.shape}, which does not broadcast to {shape}, the shape of "
-            f"{what}.\nPass a scalar, or an array of that shape."
-        )
 
 
 @jax.jit
@@ -93,7 +83,7 @@ def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
     rows, offsets = checks.guard_rows(indices, slots), checks.guard(offsets)
 
     def look_up(field: AnyArray, fill: AnyArray | None) -> Array:
-        check_fill_shape(fill, field.shape[1:], "one entry of the table")
+        check_broadcasts(fill, field.shape[1:], "fill", "one entry of the table")
         out = _take(offsets, flat, on_device(field), None if fill is None else on_device(fill))
         return out.reshape(slots.shape + field.shape[1:])
 

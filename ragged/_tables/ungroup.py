@@ -12,9 +12,9 @@ from .._core import layout
 from .._core.arguments import as_fills, as_size, on_device
 from .._core.base import ArrayOrRecord, Ragged, is_ragged, require_ragged
 from .._core.checks import Checks
+from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import AnyArray, Offsets, Slots, is_traced
-from .take import check_fill_shape
 
 _OTHER_ROWS = (
     "r must have the rows of order, but {difference}.\n"
@@ -120,7 +120,7 @@ def ungroup(
     sources = checks.guard(on_device(sources))
 
     def place(field: Array, fill: AnyArray | None) -> Array:
-        check_fill_shape(fill, (size, *field.shape[1:]), "the result")
+        check_broadcasts(fill, (size, *field.shape[1:]), "fill", "the result")
         return _place(field, sources, None if fill is None else on_device(fill))
 
     return structure.unflatten(map(place, fields, fills))

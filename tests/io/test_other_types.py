@@ -199,8 +199,10 @@ def test_a_compiled_function_loads_in_a_new_process(native):
 def test_a_null_integer_is_found_below_the_surface():
     with pytest.raises(ValueError, match="nulls"):
         Ragged.from_padded(pl.Series([[1, None], [2, 3]], dtype=pl.Array(pl.Int32, 2)))
-    with pytest.raises(ValueError, match="nulls"):
-        Ragged.from_lengths(pa.array([1, None]).dictionary_encode("encode"), [2])
+    encoded = pa.array([1, None]).dictionary_encode("encode")
+    for column in (encoded, pa.chunked_array([encoded])):
+        with pytest.raises(ValueError, match="nulls"):
+            Ragged.from_lengths(column, [2])
 
 
 def test_rows_of_times_in_pandas_get_one_unit():
