@@ -14,7 +14,7 @@ from ._feed.shard import shard
 from ._kernels import backend, options
 from ._ops.attention import attention
 from ._ops.concat import concat
-from ._ops.elementwise import where
+from ._ops.elementwise.operators import where
 from ._ops.gather_sum import gather_sum
 from ._ops.matmul import outer_sum
 from ._ops.pairs import cartesian

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -18,15 +19,32 @@ def library_of(x: Any) -> str | None:
     return next((name for name in packages if name in ("pandas", "polars", "pyarrow")), None)
 
 
+def has_axes(x: Any) -> bool:
+    """Whether `x` is an array or a column, and no scalar. Polars and Arrow have no `ndim`."""
+    is_column = library_of(x) and hasattr(x, "to_numpy") and isinstance(x, Sized)
+    return bool(is_column or getattr(x, "ndim", 0))
+
+
 def is_frame(x: Any) -> bool:
     return library_of(x) is not None and len(getattr(x, "shape", ())) == 2
 
 
-def columns_of_frame(frame: Any, name: str) -> dict[Any, Any]:
+def columns_of_frame(frame: Any, name: str) -> dict[str, Any]:
     names = list(frame.column_names if library_of(frame) == "pyarrow" else frame.columns)
-    if len(set(names)) < len(names):
+    if len(set(map(str, names))) < len(names):
         raise ValueError(f"{name} has two columns of the same name, among {names}.\nRename one.")
-    return {key: frame[key] for key in names}
+    return {str(key): frame[key] for key in names}
+
+
+def refuse_struct(column: Any, name: str) -> None:
+    """NumPy would convert its fields to one dtype, and lose their nulls."""
+    kind = getattr(column, "type", getattr(column, "dtype", None))
+    if library_of(column) and str(kind).lower().startswith("struct"):
+        raise TypeError(
+            f"{name} is a column of structs, but each field must be a column of its own.\n"
+            "Make a table of the fields first, with column.struct.unnest() in Polars or "
+            "pa.Table.from_struct_array(column) in Arrow."
+        )
 
 
 def arrow_inside(x: Any) -> Any:
@@ -36,10 +54,22 @@ def arrow_inside(x: Any) -> Any:
     return x
 
 
+def _since_midnight(x: Any) -> Any:
+    """Times of day as durations. As Python objects they would lose their nanoseconds."""
+    if library_of(x) == "polars" and str(getattr(x, "dtype", None)) == "Time":
+        return x.cast(sys.modules["polars"].Duration("ns"))
+    if library_of(column := arrow_inside(x)) == "pyarrow" and hasattr(column, "null_count"):
+        pa, kind = sys.modules["pyarrow"], column.type
+        if pa.types.is_time(kind):
+            return column.cast(f"int{kind.bit_width}").cast("int64").cast(pa.duration(kind.unit))
+    return x
+
+
 def to_numpy(x: Any) -> np.ndarray:
     """As `np.asarray`, but dates and times from pandas come as those from Polars and Arrow do:
-    in UTC, and not as Python objects.
+    in UTC, and not as Python objects. A time of day is the duration since midnight.
     """
+    x = _since_midnight(x)
     dtype: Any = getattr(x, "dtype", None)
     dtype = getattr(dtype, "categories", x).dtype if hasattr(dtype, "ordered") else dtype
     if hasattr(dtype, "tz"):

@@ -68,10 +68,11 @@ def _choices(missing: Any, values: PyTree, name: str) -> Iterator[Any]:
     """The `missing` of each leaf of `values`, as a string or a NumPy scalar."""
     if isinstance(missing, Mapping):
         fields = values if isinstance(values, dict) else {}
+        fields = {str(i): x for i, x in enumerate(values)} if isinstance(values, tuple) else fields
         if unknown := [key for key in missing if key not in fields]:
             raise KeyError(f"missing names {unknown[0]!r}, but {name} has fields {list(fields)}.")
         if fields:
-            for key in sorted(fields):  # As JAX orders the leaves.
+            for key in sorted(fields) if isinstance(values, dict) else fields:  # JAX's order.
                 yield from _choices(missing.get(key, "error"), fields[key], f"{name}[{key!r}]")
             return
     if not (isinstance(missing, str) and missing in ("error", "drop")):

@@ -37,7 +37,7 @@ def _before(a: Any, b: Any) -> Any:
     return _less(a, b) if alike else compare(_less, a, b)
 
 
-def scalars_of(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
+def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
     x = plain_values(r, name)
     dtypes.of_max(x.dtype)
     if x.ndim != 1:
@@ -49,7 +49,7 @@ def scalars_of(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
 
 
 def check_edges(edges: Ragged, checks: Checks, name: str = "edges") -> None:
-    xp, bounds, x = numpy_if_concrete(edges.offsets, scalars_of(edges, name))
+    xp, bounds, x = numpy_if_concrete(edges.offsets, _scalars(edges, name))
     slots = xp.arange(len(x), dtype="int32")
     # Rows count from 1 here, to tell them from the padding.
     rows = repeat_per_row(bounds, xp.arange(1, len(bounds), dtype="int32"), len(x))
@@ -230,7 +230,7 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
             f"{type(edges).__name__}.\n{advice}"
         )
     require_same_num_rows(self, edges, "The values and the edges")
-    scalars_of(self, "The values of a histogram")
+    _scalars(self, "The values of a histogram")
     checks = Checks()
     check_edges(edges, checks)
     if weights is not None:

@@ -13,6 +13,7 @@ from .._core.arguments import as_integers, as_numbers
 from .._core.base import INT32_MAX, NO_ROW, ArrayOrRecord, Ragged, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.fields import cut_at, map_fields, plain_values
+from .._core.host_data import has_axes
 from .._core.positions import empty_as_integers
 from .._kernels import hide_constant, is_traced
 from . import select
@@ -29,7 +30,7 @@ def _is_integer(x: Any) -> bool:
 
 
 def _is_sequence(x: Any) -> bool:
-    return isinstance(x, list | tuple | range) or getattr(x, "ndim", 0) > 0
+    return isinstance(x, list | tuple | range) or has_axes(x)
 
 
 def _is_everything(x: Any) -> bool:

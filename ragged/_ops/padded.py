@@ -23,6 +23,7 @@ from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import from_row_ids
 from .._core.fields import copy_runs, fields_of, gather, map_fields, record_like, values_of
 from .._core.offsets import check_fits, checked_offsets
+from .._core.per_row import check_broadcasts
 from .._kernels import Offsets, Slots, kept_slots
 
 
@@ -169,6 +170,9 @@ def to_padded(
 
 @jax.jit
 def _fill_padding(offsets: Offsets, x: Slots, fill: Any) -> Slots:
+    if fill is None:
+        raise TypeError("fill must be a number, but it is None.")
+    check_broadcasts(fill, x.shape, "fill", "the flat values")
     return kernels.masked(kernels.valid(offsets, len(x)), x, fill)
 
 

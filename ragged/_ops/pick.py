@@ -14,7 +14,7 @@ from .._core.base import ArrayOrRecord, Ragged, is_ragged, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import gather, map_fields, plain_values, values_of
 from .._core.per_row import for_each_row
-from .._core.positions import empty_as_integers
+from .._core.table_indices import integer_values
 from .._kernels import AnyArray, Offsets, PerRow, Slots, look_up
 from .select import require_same_num_rows
 
@@ -42,19 +42,12 @@ def _pick_many(
 
 
 def _as_positions(positions: Ragged, checks: Checks) -> Int32[AnyArray, " capacity"]:
-    x = plain_values(positions, "The positions of pick")
-    if x.ndim != 1:
+    if plain_values(positions, "The positions of pick").ndim != 1:
         raise ValueError(
             f"positions must have no feature axes, but the shape is {positions.shape}.\n"
             "Take one feature with r[..., k]."
         )
-    if not jnp.issubdtype(x.dtype, jnp.integer):
-        message = (
-            f"positions must be integers, but the dtype is {x.dtype}.\n"
-            "If they are whole numbers, convert them with .astype(int). For flags, use r.filter."
-        )
-        x = values_of(empty_as_integers(positions, message, checks))
-    return as_integers(x, "positions", saturate=True)
+    return as_integers(integer_values(positions, "positions", checks), "positions", saturate=True)
 
 
 def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:

@@ -41,8 +41,10 @@ def as_column(x: Any) -> Any:
 
 def values_at(column: Any, places: Integers) -> Shaped[np.ndarray, " size"]:
     column = as_column(column)
-    take = column.gather if library_of(column) == "polars" else column.take
-    return to_numpy(take(places))
+    if library_of(column) != "polars":
+        return to_numpy(column.take(places))
+    values = column.gather(places)
+    return np.array(values.to_list(), object) if "Int128" in str(values.dtype) else to_numpy(values)
 
 
 def _by_codes(codes: Integers, distinct: Ranks) -> Ranks:
@@ -122,7 +124,7 @@ def _of_polars(column: Any, name: str) -> Ranks:
     import polars as pl
 
     kind = column.dtype
-    if kind.is_float() or kind in (pl.Date, pl.Datetime, pl.Duration, pl.Object):
+    if kind.is_float() or kind in (pl.Date, pl.Datetime, pl.Duration, pl.Time, pl.Object):
         return _of_numpy(to_numpy(column), name)  # A null becomes NaN, NaT or None.
     if kind.is_integer() and kind not in (pl.Int128, pl.UInt128) and not column.has_nulls():
         return Ranks(to_numpy(column))
@@ -139,8 +141,6 @@ def _of_arrow(column: Any, name: str) -> Ranks:
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):  # Such as a UUID.
         return _of_arrow(column.cast(kind.storage_type), name)
-    if pa.types.is_time(kind):  # As Python objects, times of day would lose their nanoseconds.
-        return _of_arrow(column.cast(f"int{kind.bit_width}"), name)
     if pa.types.is_integer(kind) and not column.null_count:
         return Ranks(to_numpy(column))
     if pa.types.is_floating(kind) or pa.types.is_temporal(kind):

@@ -4,6 +4,7 @@ from collections.abc import Sized
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32, Shaped
@@ -14,7 +15,14 @@ from .._core.arguments import as_integers, as_numbers, as_size, on_device
 from .._core.base import build, is_ragged
 from .._core.checks import Checks
 from .._core.fields import gather
-from .._core.host_data import columns_of_frame, is_frame, library_of, to_numpy
+from .._core.host_data import (
+    columns_of_frame,
+    has_axes,
+    is_frame,
+    library_of,
+    refuse_struct,
+    to_numpy,
+)
 from .._core.offsets import to_offsets
 from .._core.table_indices import outside_range
 from .._kernels import AnyArray, Indices, Offsets, is_traced
@@ -29,11 +37,12 @@ def _read_column(x: Any, name: str) -> Any:
             f"{name} is a Ragged, but group_by takes the columns of a flat table.\n"
             "To group all of its elements, pass r.flatten()."
         )
-    if isinstance(x, list) and x and (library_of(x[0]) or getattr(x[0], "ndim", 0)):
+    if isinstance(x, list) and x and has_axes(x[0]):
         raise TypeError(
             f"{name} is a list of columns, but a list stands for one column.\n"
             "For several columns, pass a tuple, as in tuple(columns)."
         )
+    refuse_struct(x, name)
     column = as_numbers(x, name) if _is_of_jax(x) else as_column(x)
     # An array of Arrow has a length but no shape.
     is_arrow = library_of(column) == "pyarrow" and isinstance(column, Sized)
@@ -48,7 +57,9 @@ def _read_column(x: Any, name: str) -> Any:
 
 
 def _is_of_jax(x: Any) -> bool:
-    return is_traced(*x[:1]) if isinstance(x, list) else isinstance(x, jax.Array)
+    if isinstance(x, list):
+        return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, x)))
+    return isinstance(x, jax.Array)
 
 
 def _read(x: Any, name: str) -> dict[str, Any]:

@@ -246,3 +246,8 @@ def test_public_files_read_as_pyarrow_reads_them():
             assert [list(zip(*row, strict=True)) for row in parts] == expected
         checked, with_nulls = checked + 1, with_nulls + (dropped != rows)
     assert checked >= 19 and with_nulls >= 10
+
+
+def test_missing_names_the_fields_of_a_tuple():
+    pairs = ak.Array([[(1, None), (2, 3)]])
+    assert Ragged.from_awkward(pairs, missing={"1": 9}).to_list() == [([1, 2], [9, 3])]

@@ -113,3 +113,15 @@ def test_bad_input_is_refused(unchecked_types):
         ragged.interp(good[:1], good, good)
     with pytest.raises(TypeError, match="xp must be a Ragged"):
         ragged.interp(good, np.arange(3), good)
+
+
+@portable_in_sweep
+def test_nan_in_the_padding_or_an_empty_row_reaches_no_gradient(backend):
+    xp = padded_with_nan([[1, 2], [], [3, 5], []])
+    x = padded_with_nan([[1.5], [np.nan, np.inf], [4], [np.nan]])
+
+    def total(places, values):
+        return ragged.interp(x, xp.with_values(places), xp.with_values(values)).sum()[::2].sum()
+
+    places, values = jax.jit(jax.grad(total, (0, 1)))(xp.values, 2 * xp.values)
+    assert values.tolist() == [0.5] * 4 + [0] * 3 and places.tolist() == [-1] * 4 + [0] * 3

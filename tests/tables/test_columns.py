@@ -327,3 +327,38 @@ def test_take_keeps_64_bits_with_x64(x64):
     indices = Ragged.from_rows([[3]])
     assert ragged.take(zoned(CLEAN["times"]), indices).to_list() == [[2**60 + 1]]
     assert ragged.take(pd.array(CLEAN["uint64"]), indices).to_list() == [[2**63 + 1]]
+
+
+@pytest.mark.parametrize("column", [pd.Series, pl.Series, pa.array])
+def test_columns_of_each_library_make_a_record_and_bound_a_slice(column):
+    indices = Ragged.from_rows([[0, 2], [1]])
+    both = ragged.take((column([1, 2, 3]), column([4, 5, 6])), indices)
+    assert both.to_list() == [([1, 3], [4, 6]), ([2], [5])]
+    assert indices[:, : column([1, 0])].to_list() == [[0], []]
+    assert ragged.take(column([]), ragged.group_by(column([]))[0]).to_list() == []
+
+
+@pytest.mark.parametrize("column", [pl.Series, pa.array])
+def test_a_column_of_structs_is_refused(column):
+    structs = column([{"id": 2**24 + 1, "w": 2.5}])
+    with pytest.raises(TypeError, match=r"table\['s'\] is a column of structs"):
+        ragged.take({"s": structs}, Ragged.from_rows([[0]]))
+    with pytest.raises(TypeError, match="column of structs"):
+        ragged.group_by(structs)
+
+
+def test_times_of_day_keep_their_nanoseconds():
+    times = pa.array([1001, 1, 1001], pa.time64("ns"))
+    for column in (times, pl.Series(times), arrow_backed(times)):
+        order, labels = ragged.group_by(column)
+        assert_array_equal(labels, np.array([1, 1001], "m8[ns]"))
+        assert ragged.take(column, order).to_list() == [[1], [1001, 1001]]
+
+
+def test_less_usual_keys_and_names():
+    stamps = list(pd.to_datetime([2, 1], unit="ns"))
+    assert ragged.group_by([0, 0], sort_by=stamps)[0].to_list() == [[1, 0]]
+    assert ragged.group_by(pl.Series([2**100, 1], dtype=pl.Int128))[1].tolist() == [1, 2**100]
+    order = jax.jit(lambda key: ragged.group_by([1, key], num_rows=2)[0])(0)
+    assert order.to_list() == [[1], [0]]
+    assert ragged.take(pd.DataFrame({0: [1, 2], "a": [3, 4]}), order).fields == ["0", "a"]

@@ -39,7 +39,7 @@ def discounted_cumsum(self: Ragged, decay: Any, *, reverse: bool = False) -> Rag
     Args:
         decay: Any operand, as for `*`: a scalar, an array that broadcasts against the rows and
             features, or a `Ragged` with the same rows. A row's first decay is not used, so it may
-            be NaN. A decay of 0 starts the sum again.
+            be NaN. A decay of 0 starts the sum again, as long as that is finite.
         reverse: Static. Runs from the end of the row, with `y[i + 1]` in place of `y[i - 1]`.
 
     >>> Ragged.from_rows([[4.0, 2.0, 1.0], [], [8.0]]).discounted_cumsum(0.5).to_list()

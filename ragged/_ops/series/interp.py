@@ -79,7 +79,9 @@ def _interp(x: Array | Split, offsets: Offsets | None, xp: Ragged, fp: PyTree) -
         real = dtypes.of_var(kernels.wide_dtype(dtype))
         place, x0, x1 = (_as_split(a, real) for a in (x, *points))
         f0, f1 = neighbours(values, dtype)
-        out = masked(left < right, _on_line(place, x0, x1, f0, f1), f0)
+        # Elsewhere the neighbours may be another row's, whose gradient a NaN here would reach.
+        between = Split(*(masked(left < right, jnp.broadcast_to(a, left.shape)) for a in place))
+        out = masked(left < right, _on_line(between, x0, x1, f0, f1), f0)
         # NumPy gives a single point's value even for NaN.
         known = (lengths == 1) | (lengths > 1) & ~jnp.isnan(place.rounded) & ~jnp.isnan(x0.rounded)
         out = masked(known, out, jnp.nan).astype(dtype)

@@ -161,7 +161,11 @@ class Rolling(eqx.Module):
         like = fields_of(rows)[0]
         if is_record(values_of(rows)):
             like = jnp.zeros(len(like), bool) if w.where is None else w.where
-        needs_fill = w.min_count > 1 or (w.can_have_fewer(w.min_count) and not is_nan(fill))
+        if w.min_count > 1 and is_nan(fill):
+            raise ValueError(
+                f"{_GAP} would be NaN, but a count is an integer.\nPass a number, such as fill=0."
+            )
+        needs_fill = w.can_have_fewer(w.min_count) and not is_nan(fill)
         dtype = jax.dtypes.canonicalize_dtype(int) if needs_fill else None
         (fill,) = fills_for(same_rows(rows, like), fill, [dtype], _GAP)
         return same_rows(rows, _count(w, like, fill))

@@ -21,6 +21,9 @@ ADVICE = [
         },
     ),
     Advice("r.rolling('1h', by=ints)", {"r.rolling(3600, `by=`ints).sum()": RUNNING}),
+    Advice(
+        "w.count()", {"w.count(`fill=0`)": [[0], [], [0, 2], [0]]}, w="r.rolling(2, min_count=2)"
+    ),
     Advice("r.rolling(1.5)", {"r.rolling(1.5, `by=`ints).sum()": RUNNING}),
     Advice(
         "r.rolling(2, by='time')",

@@ -9,6 +9,16 @@ ORDER = "r.with_values(np.int32([0, 1, 2, 3, 7, 7]))"
 
 ADVICE = [
     # group_by.py
+    Advice(
+        "ragged.group_by(column)",
+        {
+            "ragged.group_by(`column.struct.unnest()`)[0]": GROUPS,
+            "(lambda column: ragged.group_by(`pa.Table.from_struct_array(column)`)[0])"
+            "(column.to_arrow())": GROUPS,
+        },
+        column=POLARS + ".Series([dict(a=0, b=b) for b in (0, 1, 1, 2)])",
+        pa="__import__('pyarrow')",
+    ),
     Advice("ragged.group_by(r)", {"ragged.group_by(`r.flatten()`)[1]": [1, 2, 3, 100]}),
     Advice(
         "ragged.group_by(columns)",
