@@ -209,6 +209,7 @@ class Ragged(AbstractRagged):
     __array_function__ = numpy_functions.array_function
 
     # Refused
+    __contains__ = records.contains
     __bool__ = refusals.refuse_bool
     __array__ = refusals.refuse_array
     __hash__ = None

@@ -167,8 +167,9 @@ def as_per_row(x: Any, rows: int, name: str) -> AnyArray:
     if x.shape[:1] != (rows,):
         raise ValueError(
             f"{name} must have one value a row, so a first axis of {rows}, but its shape is "
-            f"{x.shape}.\nFor one value a slot, use r.with_values(x). A value that all rows "
-            "share can be closed over, or used as an operand."
+            f"{x.shape}.\nFor a column of a table that was grouped, use ragged.take(x, order). For "
+            "one value per slot, in the order of the rows, use r.with_values(x). A value that "
+            "all rows share can be closed over, or used as an operand."
         )
     return x
 

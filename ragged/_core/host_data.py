@@ -36,10 +36,19 @@ def columns_of_frame(frame: Any, name: str) -> dict[str, Any]:
     return {str(key): frame[key] for key in names}
 
 
+def _type_name(column: Any) -> str:
+    if not (library := library_of(column)):
+        return ""
+    return str(getattr(column, "type" if library == "pyarrow" else "dtype", "")).lower()
+
+
+def holds_floats(column: Any) -> bool:
+    return _type_name(column).startswith(("float", "double", "halffloat"))
+
+
 def refuse_struct(column: Any, name: str) -> None:
     """NumPy would convert its fields to one dtype, and lose their nulls."""
-    kind = getattr(column, "type", getattr(column, "dtype", None))
-    if library_of(column) and str(kind).lower().startswith("struct"):
+    if _type_name(column).startswith("struct"):
         raise TypeError(
             f"{name} is a column of structs, but each field must be a column of its own.\n"
             "Make a table of the fields first, with column.struct.unnest() in Polars or "
@@ -131,7 +140,7 @@ def not_numbers(array: np.ndarray, name: str) -> Exception:
     if holds_strings(array):
         return TypeError(
             f"{name} is or holds a string, but JAX arrays hold numbers only.\n"
-            "Encode strings as integers first."
+            "Leave it out, or encode strings as integers first."
         )
     items = array.ravel().tolist() if array.dtype == object else []
     pandas = sys.modules.get("pandas")
@@ -169,8 +178,9 @@ def count_time(x: np.ndarray, name: str) -> np.ndarray:
         )
     advice = (
         f"It counts time in the unit {np.datetime_data(x.dtype)[0]!r}. Subtract an origin first, "
-        "and choose a coarser unit if that is not enough: for a column t of pandas or Polars, "
-        "(t - t.min()).dt.total_seconds() gives seconds. Or enable x64, with jax_enable_x64."
+        "and choose a coarser unit if that is not enough. For whole seconds, use "
+        "(t - t.min()) // pd.Timedelta(seconds=1) in pandas, or (t - t.min()).dt.total_seconds() "
+        "in Polars. Or enable x64, with jax_enable_x64."
     )
     counts = x.astype(np.int64)
     return np.asarray(convert(counts, jax.dtypes.canonicalize_dtype(np.int64), name, advice))

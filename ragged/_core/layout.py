@@ -20,7 +20,8 @@ _OPERANDS = (
     "The operands must have the same offsets, but {difference}.\n"
     "For one value per row, pass an array, such as other.sum(keepdims=True). For every pair of "
     "their elements, use ragged.cartesian(r, other), and to join their rows, "
-    "ragged.concat([r, other], axis=1). To put as many values in the rows of r, use r.with_values."
+    "ragged.concat([r, other], axis=1). To put as many values in the rows of r, use r.with_values. "
+    "For differences that keep the rows, use r.diff(prepend=...)."
 )
 
 

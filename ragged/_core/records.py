@@ -80,6 +80,11 @@ def some_fields(r: Ragged, names: list[str]) -> Ragged:
     return same_rows(r, {str(name): _field_values(r, name) for name in names})
 
 
+def contains(self: Ragged, item: Any) -> bool:
+    """`"pt" in r`. Any other item is sought among the rows, as Python would without this."""
+    return item in fields(self) if isinstance(item, str) else item in iter(self)
+
+
 def fields(self: Ragged) -> list[str]:
     """The names of a record's fields, or `[]` if this is not a record.
 
@@ -124,7 +129,8 @@ def _as_field(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
         raise ValueError(
             f"{name} is an array of shape {x.shape}, but a field must be a Ragged, a scalar, or "
             f"an array whose shape starts with ({len(r)}, 1).\nFor one value per row, pass "
-            "r.broadcast(x). For one value per slot, pass r.with_values(x)."
+            "r.broadcast(x). For a column of a table that was grouped, pass ragged.take(x, order). "
+            "For one value per slot, in the order of the rows, pass r.with_values(x)."
         )
     return _repeat(r.offsets, on_device(x[:, 0] if x.ndim else x[None]), capacity(r))
 

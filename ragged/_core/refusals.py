@@ -5,6 +5,18 @@ from typing import Any, NoReturn
 from .base import Ragged
 from .records import named_fields
 
+# What users of pandas, Polars and NumPy try first.
+_OUR_NAMES = {
+    **dict.fromkeys(["ffill", "bfill", "forward_fill", "backward_fill"], "fill_forward"),
+    **dict.fromkeys(["ewm", "ewm_mean"], "discounted_cumsum"),
+    **dict.fromkeys(["assign", "with_columns"], "with_fields"),
+    **dict.fromkeys(["columns", "keys"], "fields"),
+    **dict.fromkeys(["lag", "pct_change"], "shift"),
+    **dict.fromkeys(["dropna", "drop_nulls"], "filter"),
+    "tolist": "to_list",
+    "apply": "map",
+}
+
 
 def refuse_bool(self: Ragged) -> NoReturn:
     raise TypeError(
@@ -16,9 +28,9 @@ def refuse_bool(self: Ragged) -> NoReturn:
 def refuse_array(self: Ragged, *args: Any, **kwargs: Any) -> NoReturn:
     raise TypeError(
         "A Ragged cannot become a rectangular array implicitly.\n"
-        "Use r.to_padded(), r.flatten() or r.to_list(). For a function of each element, use "
-        "NumPy's, as in np.exp(r), or r.map(jnp.exp). To index an array, use "
-        "ragged.take(table, r)."
+        "For a column of a table that was grouped, use ragged.ungroup(r, order). Otherwise use "
+        "r.to_padded(), r.flatten() or r.to_list(). For a function of each element, use NumPy's, "
+        "as in np.exp(r), or r.map(jnp.exp). To index an array, use ragged.take(table, r)."
     )
 
 
@@ -46,4 +58,6 @@ def refuse_attribute(self: Ragged, name: str) -> NoReturn:
             ".\nFor the first elements of all rows, then the second and so on, use "
             "r.by_position(). To transpose each element, use r.map(jnp.transpose)."
         )
+    elif name in _OUR_NAMES:
+        message += f".\nThe nearest here is r.{_OUR_NAMES[name]}."
     raise AttributeError(message, name=name, obj=self)

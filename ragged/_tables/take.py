@@ -17,12 +17,13 @@ from .._core.arguments import (
     is_array_data,
     on_device,
 )
-from .._core.base import Ragged, is_ragged, require_ragged, same_rows
+from .._core.base import Ragged, is_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.fields import num_slots
 from .._core.host_data import (
     columns_of_frame,
     has_axes,
+    holds_floats,
     is_frame,
     library_of,
     refuse_struct,
@@ -61,6 +62,8 @@ def _as_table(table: Any) -> PyTree[AnyArray]:
         refuse_struct(x, name := field_name("table", path))
         if not (library_of(x) and has_axes(x)):
             return x
+        if holds_floats(x):  # A null becomes NaN, as it does in pandas.
+            return to_numpy(x)
         # An empty column may have any dtype.
         is_blank = len(x) == 0 and to_numpy(x).dtype == object
         return as_array(np.zeros(0) if is_blank else x, name, times=True)
@@ -78,7 +81,7 @@ def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
     Args:
         table: An array `[entries, *features]`, a column of pandas, Polars or Arrow, a record of
             them, or a data frame, which gives a dict with one field per column. Dates and times
-            become integers in their own unit, counted in UTC.
+            become integers in their own unit, counted in UTC. A null float becomes NaN.
         indices: Integers. They count from 0 whatever a frame's index says, and may repeat.
         fill: What an index outside `[0, entries)` gives, such as -1 for "none". Without it, such
             an index raises. For a record, pass one value or one per field.
@@ -91,8 +94,14 @@ def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
     >>> ragged.take(jnp.array([10, 20, 30]), indices, fill=0).to_list()
     [[30, 10], [], [0]]
     """
+    if not is_ragged(indices):
+        raise TypeError(
+            f"indices must be a Ragged, but it has type {type(indices).__name__}.\n"
+            "Pass the table first and the indices second. group_by returns a pair, whose first "
+            "item is the indices."
+        )
     checks = Checks()
-    slots = integer_values(require_ragged(indices, "indices"), "indices", checks)
+    slots = integer_values(indices, "indices", checks)
     if is_ragged(table):
         raise TypeError(
             "table is a Ragged, but take looks up one flat table for all rows.\nFor positions in "

@@ -44,3 +44,9 @@ def test_the_manual_quotes_the_errors_of_jax():
         with pytest.raises(Exception, match=re.escape(quote)) as info:
             eval(call, names)
         assert info.type.__name__ == error
+
+
+def test_in_finds_a_field():
+    r = Ragged.from_rows([[1], [2]])
+    assert "pt" in ragged.zip(pt=r) and "eta" not in ragged.zip(pt=r) and "pt" not in r
+    assert 2 in r and 3 not in r

@@ -362,3 +362,10 @@ def test_less_usual_keys_and_names():
     order = jax.jit(lambda key: ragged.group_by([1, key], num_rows=2)[0])(0)
     assert order.to_list() == [[1], [0]]
     assert ragged.take(pd.DataFrame({0: [1, 2], "a": [3, 4]}), order).fields == ["0", "a"]
+
+
+@pytest.mark.parametrize("convert", [lambda df: df, pl.from_pandas, pa.Table.from_pandas])
+def test_a_null_float_is_nan_in_every_library(convert):
+    frame = convert(pd.DataFrame({"x": pd.array([1.5, None], "Float64")}))
+    for table in (frame, {"x": frame["x"]}):
+        assert_array_equal(ragged.take(table, Ragged.from_rows([[1, 0]]))["x"][0], [np.nan, 1.5])

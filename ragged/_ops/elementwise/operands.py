@@ -65,8 +65,9 @@ def line_up(x: Any, rows: int, like: Slots) -> tuple[_Kind, Any]:
         raise ValueError(
             f"An operand of shape {x.shape} does not broadcast against a Ragged of shape {target}."
             f"\nFor one value a row it needs shape {per_row}: use x[:, None], keepdims=True or "
-            "r.broadcast(x). For one value a slot, use r.with_values(x). To add a feature axis, "
-            "use r[..., None]."
+            "r.broadcast(x). For a column of a table that was grouped, use ragged.take(x, order). "
+            "For one value per slot, in the order of the rows, use r.with_values(x). To add a "
+            "feature axis, use r[..., None]."
         )
     if shape[0] == 1:
         return "shared", x.reshape(shape[2:])

@@ -107,7 +107,10 @@ ADVICE = [
     ),
     Advice(
         "r.map(jnp.add, x)",
-        {"r.map(jnp.add, `r.with_values(x)`)": [[105], [], [7, 9], [11]]},
+        {
+            "r.map(jnp.add, `r.with_values(x)`)": [[105], [], [7, 9], [11]],
+            "r.map(jnp.add, `ragged.take(x, order)`)": [[108], [], [8, 8], [8]],
+        },
         x="per_slot",
     ),
     Advice(
@@ -246,6 +249,7 @@ ADVICE = [
         {
             "`r.to_padded()`[0]": [[100, 0], [0, 0], [1, 2], [3, 0]],
             "`r.flatten()`": [100, 1, 2, 3],
+            "(lambda order: `ragged.ungroup(r, order)`)(order.with_capacity(4))": [3, 2, 1, 100],
             "`r.to_list()`": ROWS,
             "`np.exp(r)` > 10": [[1], [], [0, 0], [1]],
             "`r.map(jnp.exp)` > 10": [[1], [], [0, 0], [1]],
@@ -285,6 +289,12 @@ ADVICE = [
         "ragged.zip(a=r).with_fields(b=x)",
         {
             "ragged.zip(a=r).with_fields(b=`r.broadcast(x)`)['b']": [[10], [], [30, 30], [40]],
+            "ragged.zip(a=r).with_fields(b=`ragged.take(x, order)`)['b']": [
+                [40],
+                [],
+                [30, 20],
+                [10],
+            ],
             "(lambda x: ragged.zip(a=r).with_fields(b=`r.with_values(x)`))(per_slot)['b']": SLOTS,
         },
         x="per_row",

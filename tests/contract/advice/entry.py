@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 import ragged
 from ragged import Ragged
@@ -30,6 +31,7 @@ def shared_names():
         jax=jax,
         jnp=jnp,
         np=np,
+        pd=pd,
         ragged=ragged,
         Ragged=Ragged,
         ROWS=ROWS,
@@ -40,6 +42,7 @@ def shared_names():
         lengths=np.int32([1, 0, 2, 1]),
         per_row=np.float32([10, 20, 30, 40]),
         per_slot=np.float32([5, 6, 7, 8, nan, nan]),
+        order=rows([3, 2, 1, 0, 7, 7], "int32"),
         row_sum=lambda row, mask: row.sum(where=mask),
     )
 

@@ -167,7 +167,14 @@ ADVICE = [
         },
         x="per_row",
     ),
-    Advice("r + x", {"r + `r.with_values(x)`": [[105], [], [7, 9], [11]]}, x="per_slot"),
+    Advice(
+        "r + x",
+        {
+            "r + `r.with_values(x)`": [[105], [], [7, 9], [11]],
+            "r + `ragged.take(x, order)`": [[108], [], [8, 8], [8]],
+        },
+        x="per_slot",
+    ),
     Advice("pairs - r", {"(pairs - `r[..., None]`)[2]": [[0, 19], [0, 28]]}),
     Advice(
         "pairs + x",

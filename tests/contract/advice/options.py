@@ -64,7 +64,6 @@ ADVICE = [
         "r.pick(r * 0)",
         {
             "r.pick((r * 0)`.astype(int)`)": [[100], [], [1, 1], [3]],
-            "`r.filter`(r > 0)": ROWS,
         },
     ),
     Advice(

@@ -1,11 +1,13 @@
 """Advice from `shift`, `rank` and `rolling`."""
 
-from .entry import Advice
+from .entry import ROWS, Advice
 
 SHIFTED = [[0], [], [0, 1], [0]]
 RUNNING = [[100], [], [1, 3], [3]]
 
 ADVICE = [
+    Advice("r.ffill()", {"`r.fill_forward`()": ROWS}),
+    Advice("r.diff() / r", {"`r.diff(prepend=`0) / r": [[1], [], [1, 0.5], [1]]}),
     Advice(
         "ints.shift()",
         {

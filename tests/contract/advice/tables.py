@@ -8,6 +8,11 @@ GROUPS = [[0], [1, 2], [3]]
 ORDER = "r.with_values(np.int32([0, 1, 2, 3, 7, 7]))"
 
 ADVICE = [
+    Advice(
+        "ragged.take(flat, ragged.group_by(ids))",
+        {"ragged.take(flat, ragged.`group_by`(ids)[0])": [[100], [1, 2], [3]]},
+        ids="[0, 1, 1, 2]",
+    ),
     # group_by.py
     Advice(
         "ragged.group_by(column)",
@@ -83,7 +88,12 @@ ADVICE = [
     Advice(
         "ragged.take(t, order)",
         {
-            "ragged.take(`(t - t.min()).dt.total_seconds()`, order)": [[99], [], [0, 1], [2]],
+            "ragged.take(`(t - t.min()) // pd.Timedelta(seconds=1)`, order)": [
+                [99],
+                [],
+                [0, 1],
+                [2],
+            ],
             "(lambda t: ragged.take(`(t - t.min()).dt.total_seconds()`, order))(other)": [
                 [99],
                 [],
