@@ -140,7 +140,7 @@ def not_numbers(array: np.ndarray, name: str) -> Exception:
     if holds_strings(array):
         return TypeError(
             f"{name} is or holds a string, but JAX arrays hold numbers only.\n"
-            "Leave it out, or encode strings as integers first."
+            "Encode strings as integers first, or leave that column out."
         )
     items = array.ravel().tolist() if array.dtype == object else []
     pandas = sys.modules.get("pandas")

@@ -33,6 +33,7 @@ def check(name, transform, num_rows, capacity, features):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases())
 def test_matches_a_loop_over_rows_under_jit(name, backend):
     check(name, "jit", num_rows=4, capacity=27, features=())

@@ -144,6 +144,7 @@ except Exception as error:
     [("cuda", {"custom_call @xla_ffi_python_gpu_callback"}), ("tpu", {"stablehlo.send"})],
     ids=["cuda", "tpu"],
 )
+@pytest.mark.slow
 def test_every_operation_lowers_for_accelerators(platform, calls, monkeypatch):
     # The lowering of a host callback asks for a client, and there is none for these platforms.
     monkeypatch.setattr(
