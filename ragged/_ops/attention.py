@@ -119,7 +119,7 @@ def attention(
     v: Ragged,
     *,
     causal: bool = False,
-    window: tuple[int, int] | None = None,
+    window: tuple[int | np.integer, int | np.integer] | None = None,
     scale: Any = None,
     max_length: int | None = None,
 ) -> Ragged:

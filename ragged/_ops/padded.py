@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int32
 
 from .. import _kernels as kernels
@@ -22,7 +23,7 @@ from .._core.base import ArrayOrRecord, Ragged, build, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import from_row_ids
 from .._core.fields import copy_runs, fields_of, gather, map_fields, record_like, values_of
-from .._core.offsets import check_fits, checked_offsets
+from .._core.offsets import check_fits, checked_offsets, to_offsets
 from .._core.per_row import check_broadcasts
 from .._kernels import Offsets, Slots, kept_slots
 
@@ -213,9 +214,11 @@ def by_position(self: Ragged, width: int | None = None) -> Ragged:
         longest=longest,
         width=width,
     )
-    xp, offsets = numpy_if_concrete(self.offsets)
-    slots = xp.arange(layout.capacity(self), dtype="int32")
-    positions = slots - layout.repeat_per_row(offsets, offsets[:-1], len(slots))
-    ids = xp.where(slots < offsets[-1], positions, width)
+    ids = kernels.masked(layout.valid(self), layout.positions(self), width)
     out = from_row_ids(type(self), tuple(fields_of(self)), ids, width)
-    return checks.guard(build(type(self), record_like(self, fields_of(out)), out.offsets))
+    offsets = out.offsets
+    if kernels.is_traced(offsets) and not kernels.is_traced(self.offsets):
+        # Closed-over rows give concrete offsets, even inside jit.
+        up_to = np.bincount(np.diff(self.offsets), minlength=width)[:width].cumsum()
+        offsets = on_device(to_offsets(len(self) - up_to))
+    return checks.guard(build(type(self), record_like(self, fields_of(out)), offsets))

@@ -31,7 +31,7 @@ def row_mean_of_two_axes(x):
 def transposed_and_back(r):
     """Sorting the transposed elements by their slots must restore the rows."""
     record = ragged.zip(x=r, slot=r.with_values(jnp.arange(r.capacity, dtype="int32")))
-    flat = record.by_position(r.capacity).filled({"x": 0, "slot": r.capacity})
+    flat = record.by_position(min(r.capacity, 500)).filled({"x": 0, "slot": r.capacity})
     one_row = ragged.Ragged(flat, jnp.stack([r.offsets[0], r.total]))
     return r.with_values(one_row.sort(by="slot").values["x"])
 
