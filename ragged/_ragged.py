@@ -22,6 +22,7 @@ from ._ops import (
     scan,
     select,
 )
+from ._ops import flatten as flattening
 from ._ops import map as mapping
 from ._ops import pick as picking
 from ._ops import quantile as quantiles
@@ -40,6 +41,7 @@ else:
 class Ragged(AbstractRagged):
     """Rows of unequal length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
+    `values` is an array or a record of arrays. For rows of rows, it is or holds another `Ragged`.
     The slots after `offsets[-1]` are padding, on which no result or gradient depends. Both
     fields are leaves, so new lengths never recompile. This constructor checks shapes, dtypes
     and concrete offsets. The `from_*` constructors check traced offsets too.
@@ -57,7 +59,7 @@ class Ragged(AbstractRagged):
     offsets: Int32[Array, "*batch boundaries"]
 
     def __init__(self, values: Any, offsets: Any) -> None:
-        self.values, self.offsets = construct.checked_fields(values, offsets)
+        self.values, self.offsets = construct.checked_fields(type(self), values, offsets)
 
     # Sizes and indices
     num_rows = _property(layout.num_rows)
@@ -88,7 +90,7 @@ class Ragged(AbstractRagged):
     to_padded = padded.to_padded
     filled = padded.filled
     to_list = lists.to_list
-    flatten = lists.flatten
+    flatten = flattening.flatten
     __iter__ = lists.iterate
 
     # Records

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Int32, PyTree
 
 from .._kernels import AnyArray, is_key, is_traced
-from .base import INT32_MAX, is_ragged, is_record
+from .base import INT32_MAX, is_ragged, is_record, offsets_of
 from .convert import convert, warn_if_whole_numbers_changed
 from .host_data import (
     count_time,
@@ -66,7 +66,7 @@ def as_numbers(x: Any, name: str, times: bool = False) -> AnyArray:
         return x
     if is_ragged(x):
         raise TypeError(
-            f"{name} is a Ragged, where an array is needed. A Ragged cannot hold another.\n"
+            f"{name} is a Ragged, where an array is needed.\n"
             "Pass x.flatten() for its elements, or x.values for its slots, padding included. To "
             "join several into a record, use ragged.zip."
         )
@@ -125,12 +125,30 @@ def field_name(name: str, path: Any) -> str:
     return name + jax.tree_util.keystr(path)
 
 
-def as_values(values: Any, name: str = "values", ndim: int = 1, derived: bool = False) -> PyTree:
+def slot_shape(part: Any) -> tuple[int, ...]:
+    """The shape of an array. Of an inner `Ragged`, the part of it that ends with its rows."""
+    if not is_ragged(part):
+        return part.shape
+    *batch, bounds = offsets_of(part, stack_ok=True, nested_ok=True).shape
+    return (*batch, bounds - 1)
+
+
+def as_values(
+    values: Any, name: str = "values", ndim: int = 1, derived: bool = False, nested_ok: bool = False
+) -> PyTree:
     """An array, or a record of arrays that agree on their first `ndim` axes.
 
     `derived` is for what may come from an existing record: a gradient has None for integer
-    fields, and a mapped function may return a list.
+    fields, and a mapped function may return a list. With `nested_ok`, a `Ragged` may stand for an
+    array.
     """
+
+    def read(path: Any, x: Any) -> Any:
+        if is_ragged(x) and nested_ok:
+            offsets_of(x, stack_ok=ndim > 1, nested_ok=True)
+            return x
+        return x if x is None and derived else as_array(x, field_name(name, path), True)
+
     if type(values) is list and not is_array_data(values) and not derived:
         raise TypeError(
             f"{name} is a list of arrays or records, which has more than one meaning.\n"
@@ -138,12 +156,9 @@ def as_values(values: Any, name: str = "values", ndim: int = 1, derived: bool = 
             "For a record, use a dict or a tuple of arrays. For "
             "unequal rows, use Ragged.from_rows."
         )
-    values = jax.tree.map_with_path(
-        lambda path, x: x if x is None and derived else as_array(x, field_name(name, path), True),
-        values,
-        is_leaf=is_array_data,
-    )
-    shapes = {field_name(name, path): x.shape for path, x in jax.tree.leaves_with_path(values)}
+    values = jax.tree.map_with_path(read, values, is_leaf=is_array_data)
+    parts = jax.tree.leaves_with_path(values, is_leaf=is_ragged)
+    shapes = {field_name(name, path): slot_shape(x) for path, x in parts}
     if not shapes:
         raise TypeError(f"{name} is {values!r}, which holds no array. Pass at least one.")
     for field, shape in shapes.items():

@@ -43,6 +43,11 @@ def is_record(values: Any) -> bool:
     return not jax.tree_util.all_leaves([values])
 
 
+def parts_of(values: Any) -> list[Any]:
+    """The arrays and the inner `Ragged`s that these values hold."""
+    return jax.tree.leaves(values, is_leaf=is_ragged)
+
+
 def build(cls: type[Ragged], values: Any, offsets: Any) -> Ragged:
     """A `Ragged` of these fields, unchecked."""
     r = object.__new__(cls)
@@ -50,24 +55,30 @@ def build(cls: type[Ragged], values: Any, offsets: Any) -> Ragged:
     return r
 
 
-def same_rows(r: Ragged, values: PyTree[Array]) -> Ragged:
+def same_rows(r: Ragged, values: PyTree) -> Ragged:
     """Other values in the rows of `r`, whose offsets stay concrete and need no comparing."""
     return build(type(r), values, offsets_for(values, r.offsets))
 
 
-def offsets_of(r: Ragged, *, stack_ok: bool = False) -> Any:
+def offsets_of(r: Ragged, *, stack_ok: bool = False, nested_ok: bool = False) -> Any:
     """The offsets, once it is clear that `r` can be used. Every operation starts here."""
-    offsets, leaves = r.offsets, jax.tree.leaves(r.values, is_leaf=is_ragged)
+    offsets, leaves = r.offsets, parts_of(r.values)
     if offsets is None:
         raise ValueError(
             "This Ragged has offsets=None, as a gradient from eqx.filter_grad does, so it has "
             "values but no rows.\nGive it rows with `original.with_values(gradient.values)`."
         )
-    if any(map(is_ragged, leaves)):  # An operation would take the inner offsets for a field.
-        raise TypeError(
-            "This Ragged's values hold another Ragged, but it can have only one ragged axis.\n"
-            "Keep the inner Ragged on its own, and pass its results to r.with_values."
-        )
+    if any(map(is_ragged, leaves)):
+        if not nested_ok:  # An operation would take the inner offsets for a field.
+            raise TypeError(
+                "This operation takes one ragged axis, but this Ragged is nested: its values hold "
+                "another Ragged.\nTo apply it to the inner rows, use "
+                "r.with_values(r.values.method(...)). To join the inner rows of each row first, "
+                "use r.flatten(axis=2). Of a record, first take a field with r['name']."
+            )
+        leaves = [
+            offsets_of(x, stack_ok=True, nested_ok=True) if is_ragged(x) else x for x in leaves
+        ]
     if not leaves or not all(hasattr(x, "shape") for x in (offsets, *leaves)):
         raise TypeError(
             "This Ragged's fields are not arrays, so it is only a description of one, as from "
@@ -100,26 +111,28 @@ def offsets_of(r: Ragged, *, stack_ok: bool = False) -> Any:
     return offsets
 
 
-def require_ragged(x: object, name: str) -> Ragged:
+def require_ragged(x: object, name: str, *, nested_ok: bool = False) -> Ragged:
     if not is_ragged(x):
         raise TypeError(
             f"{name} must be a Ragged, but it has type {type(x).__name__}.\n"
             "Make one with Ragged.from_rows, Ragged.from_lengths or r.with_values."
         )
-    offsets_of(x)
+    offsets_of(x, nested_ok=nested_ok)
     return x
 
 
 def require_alike(parts: Iterable[Ragged], name: str) -> list[Ragged]:
-    """The parts as a list: at least one, and all with the same fields and features."""
+    """The parts as a list: at least one, and all with the same levels, fields and features."""
     if is_ragged(parts):
         raise TypeError(f"{name} takes a list of Ragged, not one. Call {name}([a, b]).")
-    parts = [require_ragged(x, f"Item {i} given to {name}") for i, x in enumerate(parts)]
+    parts = [
+        require_ragged(x, f"Item {i} given to {name}", nested_ok=True) for i, x in enumerate(parts)
+    ]
     if not parts:
         raise ValueError(f"{name} needs at least one Ragged, but the list is empty.")
     structures = [jax.tree.structure(r.values) for r in parts]
     features = [[x.shape[1:] for x in jax.tree.leaves(r.values)] for r in parts]
-    for what, found in (("record fields", structures), ("feature shapes", features)):
+    for what, found in (("levels and record fields", structures), ("feature shapes", features)):
         for i, other in enumerate(found):
             if other != found[0]:
                 raise ValueError(

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from .._kernels import checks_enabled, find, hide_constant, is_traced, masked, runtime_check, take
-from .base import Ragged, same_rows
+from .base import Ragged, is_ragged, parts_of, same_rows
 from .copies import note_copy
 
 _Tree = TypeVar("_Tree")
@@ -45,6 +45,13 @@ def _first_bad(
 @jax.jit
 def _guard(ok: Bool[Array, ""], leaves: list[Array]) -> list[Array]:
     return [masked(ok, x) for x in leaves]
+
+
+def _note_inner_copies(copies: Any, sources: Any) -> None:
+    for copy, source in zip(parts_of(copies), parts_of(sources), strict=True):
+        if is_ragged(copy):
+            note_copy(copy.offsets, source.offsets)
+            _note_inner_copies(copy.values, source.values)
 
 
 class Checks:
@@ -94,4 +101,5 @@ class Checks:
         out = self.guard(same_rows(r, values))
         if self._ok is not True:
             note_copy(out.offsets, r.offsets)
+            _note_inner_copies(out.values, values)
         return out

@@ -11,20 +11,44 @@ from jaxtyping import Array, PyTree
 from .. import _kernels as kernels
 from .._kernels import AnyArray
 from . import layout
-from .arguments import as_integers, as_size, as_values, as_vector, on_device
-from .base import Ragged, build, offsets_of, same_rows
+from .arguments import as_integers, as_size, as_values, as_vector, on_device, slot_shape
+from .base import Ragged, build, is_ragged, offsets_of, parts_of, same_rows
 from .checks import Checks, numpy_if_concrete
-from .copies import offsets_for
 from .fields import gather, map_fields, num_slots
+from .inner_rows import move_rows
+from .levels import (
+    as_sizes,
+    check_depth,
+    depths,
+    empty_padding_of,
+    is_nested,
+    map_elements,
+    map_parts,
+    resize_slots,
+)
 from .offsets import check_count, check_fits, check_order, checked_offsets, to_offsets
 
+# The size of the outermost level, or one per level.
+Capacity = int | tuple[int | None, ...] | None
 
-def assemble(
-    cls: type[Ragged], values: PyTree, offsets: AnyArray, capacity: int | None, checks: Checks
-) -> Ragged:
-    """Moves host arrays to the device, at `capacity` if it is given, and attaches the checks."""
 
-    def place(x: AnyArray) -> Array:
+def _levels_of(values: PyTree, name: str = "values") -> int:
+    """The number of levels that a `Ragged` of these values has."""
+    levels = 1 + max((n for x in parts_of(values) if is_ragged(x) for n in depths(x)), default=0)
+    check_depth(levels, f"A Ragged of these {name}")
+    return levels
+
+
+def _placed(r: Ragged, sizes: tuple[int | None, ...], checks: Checks, axis: int = 1) -> Ragged:
+    """`r` on the device, at these capacities. The caller has checked the first."""
+    capacity, inner_sizes = sizes[0], sizes[1:]
+
+    def place(x: Any) -> Any:
+        if is_ragged(x):
+            x = x if capacity is None else resize_slots(x, capacity)
+            if inner_sizes[0] is not None and inner_sizes[0] < num_slots(x.values):
+                check_fits(numpy_if_concrete(x.offsets)[1][-1], inner_sizes[0], checks, axis + 1)
+            return _placed(x, inner_sizes, checks, axis + 1)
         if capacity is None or capacity == len(x):
             return on_device(x)
         if isinstance(x, jax.Array):
@@ -33,10 +57,21 @@ def assemble(
         spare = np.zeros((max(0, capacity - len(x)), *x.shape[1:]), x.dtype)
         return on_device(np.concatenate([x[:capacity], spare]))
 
-    return checks.guard(build(cls, jax.tree.map(place, values), on_device(offsets)))
+    return build(type(r), map_parts(place, r.values), on_device(r.offsets))
 
 
-def checked_fields(values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
+def assemble(
+    cls: type[Ragged], values: PyTree, offsets: AnyArray, capacity: Capacity, checks: Checks
+) -> Ragged:
+    """Moves host arrays to the device, at `capacity` if it is given, and attaches the checks.
+
+    The caller checks that the outermost level fits.
+    """
+    sizes = as_sizes(capacity, _levels_of(values))
+    return checks.guard(_placed(empty_padding_of(build(cls, values, offsets)), sizes, checks))
+
+
+def checked_fields(cls: type[Ragged], values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
     """The fields of `Ragged(values, offsets)`, which may be those of a stack."""
     given = offsets
     # Of a stack that spans processes, each can read, and checks, only its own members.
@@ -45,9 +80,10 @@ def checked_fields(values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
     offsets = given if spread else as_integers(given, "offsets")
     if offsets.ndim == 0:
         raise ValueError("offsets is a scalar, but needs num_rows + 1 entries, starting at 0.")
-    values = as_values(values, ndim=offsets.ndim)
+    values = as_values(values, ndim=offsets.ndim, nested_ok=True)
+    _levels_of(values)
     batch, size = offsets.shape[:-1], num_slots(values, offsets.ndim - 1)
-    if (found := jax.tree.leaves(values)[0].shape)[: len(batch)] != batch:
+    if (found := slot_shape(parts_of(values)[0]))[: len(batch)] != batch:
         raise ValueError(
             f"offsets of shape {offsets.shape} describe a stack with batch_shape={batch}, but "
             f"values has shape {found}.\nPass offsets with one axis, or use ragged.stack."
@@ -59,30 +95,36 @@ def checked_fields(values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
             check_count(member[-1], size, False, "offsets end at", Checks())
     if isinstance(given, jax.Array) and given.dtype == jnp.int32:
         offsets = given  # Shared offsets need no comparing.
-    return jax.tree.map(on_device, values), on_device(offsets)
+    out = empty_padding_of(build(cls, jax.tree.map(on_device, values), on_device(offsets)))
+    return out.values, out.offsets
 
 
 def _from_flat(
     cls: type[Ragged], values: Any, offsets: AnyArray, capacity: Any, claim: str, checks: Checks
 ) -> Ragged:
-    values = as_values(values)
-    size = num_slots(values)
-    check_count(offsets[-1], size, capacity is None, claim, checks)
-    if capacity is not None and (capacity := as_size(capacity, "capacity")) < size:
-        check_fits(offsets[-1], capacity, checks)
+    values = as_values(values, nested_ok=True)
+    size, (outer, *_) = num_slots(values), as_sizes(capacity, _levels_of(values))
+    check_count(offsets[-1], size, outer is None, claim, checks)
+    if outer is not None and outer < size:
+        check_fits(offsets[-1], outer, checks)
     return assemble(cls, values, offsets, capacity, checks)
 
 
 def from_lengths(
-    cls: type[Ragged], values: Any, lengths: Any, *, capacity: int | None = None
+    cls: type[Ragged], values: Any, lengths: Any, *, capacity: Capacity = None
 ) -> Ragged:
     """Split flat values, an array or a record, into rows of these lengths.
 
     The lengths must add up to `len(values)`. With a static `capacity` they may add up to
     less, and the buffer is cut or padded to it.
 
+    `values` may be or hold a `Ragged`, whose rows then become the elements. `capacity` may then be
+    a tuple with one size per level, outermost first.
+
     >>> Ragged.from_lengths(jnp.arange(1.0, 6.0), [2, 0, 3], capacity=8)
     Ragged([[1., 2.], [], [3., 4., 5.]], dtype=float32, capacity=8)
+    >>> Ragged.from_lengths(Ragged.from_rows([[1, 2], [], [3]]), [1, 2]).shape
+    (2, None, None)
     """
     checks = Checks()
     offsets = checked_offsets(as_vector(lengths, "lengths"), checks)
@@ -90,7 +132,7 @@ def from_lengths(
 
 
 def from_offsets(
-    cls: type[Ragged], values: Any, offsets: Any, *, capacity: int | None = None
+    cls: type[Ragged], values: Any, offsets: Any, *, capacity: Capacity = None
 ) -> Ragged:
     """As `from_lengths`, where row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
@@ -111,7 +153,12 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
     >>> Ragged.from_row_ids([1, 2, 3, 50], [1, 0, 1, -1], num_rows=2)
     Ragged([[2], [1, 3]], dtype=int32, capacity=4)
     """
-    values, num_rows = as_values(values), as_size(num_rows, "num_rows")
+    values, num_rows = as_values(values, nested_ok=True), as_size(num_rows, "num_rows")
+    if _levels_of(values) > 1:
+        one_row = build(cls, values, on_device(np.array([0, num_slots(values)], np.int32)))
+        return move_rows(
+            one_row, lambda slots, ids: from_row_ids(cls, slots.values, ids, num_rows), row_ids
+        )
     xp, ids = numpy_if_concrete(as_vector(row_ids, "row_ids", saturate=True))
     if len(ids) != num_slots(values):
         raise ValueError(
@@ -128,35 +175,63 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
     return build(cls, gather(offsets, jax.tree.map(on_device, values), order), offsets)
 
 
+def _with_rows_of(old: Any, new: Any) -> Any:
+    """Gives the inner levels of a gradient, which have lost their offsets, those of `old`."""
+    lost = [
+        is_ragged(x) and (x.offsets is None or getattr(x.offsets, "dtype", 0) == jax.dtypes.float0)
+        for x in parts_of(new)
+    ]
+    if not any(lost):
+        return new
+
+    def restore(x: Any, y: Any) -> Any:
+        if not (is_ragged(x) and is_ragged(y)):
+            return y
+        return with_values(x, y.values) if jax.tree.leaves(y.values) else None
+
+    return map_parts(restore, old, new)
+
+
 def with_values(self: Ragged, values: Any) -> Ragged:
     """The same rows with other values, which must have the same capacity.
+
+    `values` may be or hold a `Ragged` with one row per slot. Its rows in the padding are emptied.
 
     >>> r = Ragged.from_rows([[1, 2], [3]])
     >>> r.with_values(10 * r.positions)
     Ragged([[0, 10], [0]], dtype=int32, capacity=3)
     """
-    offsets_of(self)
-    values = as_values(values, derived=True)
+    offsets_of(self, nested_ok=True)
+    values = _with_rows_of(self.values, values) if is_nested(self) else values
+    values = as_values(values, derived=True, nested_ok=True)
     if num_slots(values) != layout.capacity(self):
         raise ValueError(
             f"with_values got {num_slots(values)} values, but the capacity is "
             f"{layout.capacity(self)}.\nPass one value a slot, padding included, or call "
             "with_capacity first. For one value a row, use r.broadcast."
         )
-    return same_rows(self, jax.tree.map(on_device, values))
+    out = same_rows(self, jax.tree.map(on_device, values))
+    return empty_padding_of(out, like=self) if _levels_of(values) > 1 else out
 
 
-def with_capacity(self: Ragged, capacity: int) -> Ragged:
+def with_capacity(self: Ragged, capacity: int | tuple[int | None, ...]) -> Ragged:
     """The same rows in a buffer of this static size. Raises if they do not fit.
+
+    For nested rows, a tuple has one size per level, outermost first. None keeps a level's size.
 
     >>> Ragged.from_rows([[1, 2], [3]]).with_capacity(8)
     Ragged([[1, 2], [3]], dtype=int32, capacity=8)
     """
-    offsets, checks = offsets_of(self), Checks()
-    capacity = as_size(capacity, "capacity")
-    if capacity < layout.capacity(self):
-        check_fits(numpy_if_concrete(offsets)[1][-1], capacity, checks)
-    return assemble(type(self), self.values, offsets_for(self.values, offsets), capacity, checks)
+    offsets, checks = offsets_of(self, nested_ok=True), Checks()
+    capacity = capacity if isinstance(capacity, tuple | list) else as_size(capacity, "capacity")
+    sizes = as_sizes(capacity, max(depths(self)))
+    if sizes[0] is not None and sizes[0] < layout.capacity(self):
+        check_fits(numpy_if_concrete(offsets)[1][-1], sizes[0], checks)
+    return checks.guard(_placed(map_elements(_own_offsets, self), sizes, checks))
+
+
+def _own_offsets(r: Ragged) -> Ragged:
+    return same_rows(r, r.values)
 
 
 _cast = jax.jit(kernels.cast, static_argnums=2)
@@ -168,5 +243,6 @@ def astype(self: Ragged, dtype: DTypeLike) -> Ragged:
     >>> Ragged.from_rows([[1, 2], [3]]).astype(float)
     Ragged([[1., 2.], [3.]], dtype=float32, capacity=3)
     """
-    offsets = offsets_of(self)
-    return same_rows(self, map_fields(lambda x: _cast(offsets, x, dtype), self))
+    return map_elements(
+        lambda r: same_rows(r, map_fields(lambda x: _cast(r.offsets, x, dtype), r)), self
+    )

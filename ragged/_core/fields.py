@@ -1,7 +1,8 @@
 """How code outside `_core` reaches the arrays in the `values` of a `Ragged`.
 
 Operations never read `r.values`. So these functions, with `offsets_of`, are the one place that
-decides what `values` may hold when an operation gets it.
+decides what `values` may hold when an operation gets it. They refuse nested rows, unless they say
+otherwise. `levels.py` has their counterparts for those.
 """
 
 import functools
@@ -10,13 +11,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32, PyTree
 
 from .. import _kernels as kernels
-from .._kernels import AnyArray, Offsets, SlotTree
-from .arguments import as_size, on_device, on_host_if_possible
-from .base import Ragged, is_record, offsets_of
+from .._kernels import Offsets, SlotTree
+from .arguments import as_size, on_device, on_host_if_possible, slot_shape
+from .base import Ragged, build, is_ragged, is_record, offsets_of, parts_of
+from .levels import map_parts, shared_levels, slots_of
 
 # The gradient of an element that is read this many times needs no care to stay accurate.
 FEW_READS = 64
@@ -28,14 +31,24 @@ def values_of(r: Ragged) -> Any:
     return r.values
 
 
-def plain_values(r: Ragged, what: str) -> Any:
-    """The one array of a `Ragged` that must not be a record."""
-    if is_record(values := values_of(r)):
+def _not_a_record(values: Any, what: str) -> Any:
+    if is_record(values):
         raise TypeError(
             f"{what} needs a Ragged of plain arrays, but this one is a record.\n"
             "Take a field with r['name'], or combine fields with r.map."
         )
     return values
+
+
+def plain_values(r: Ragged, what: str) -> Any:
+    """The one array of a `Ragged` that must not be a record."""
+    return _not_a_record(values_of(r), what)
+
+
+def plain_elements(r: Ragged, what: str) -> Any:
+    """As `plain_values`, where `r` may be nested. The array is then the innermost one."""
+    offsets_of(r, nested_ok=True)
+    return _not_a_record(shared_levels(r)[-1].values, what)
 
 
 def fields_of(r: Ragged) -> list[Any]:
@@ -54,8 +67,8 @@ def map_fields(f: Callable[..., Any], r: Ragged, *lists: Sequence[Any]) -> PyTre
     return structure.unflatten(f(*items) for items in zip(fields, *lists, strict=True))
 
 
-def num_slots(values: PyTree[AnyArray], axis: int = 0) -> int:
-    return as_size(jax.tree.leaves(values)[0].shape[axis], "The number of values")
+def num_slots(values: PyTree, axis: int = 0) -> int:
+    return as_size(slot_shape(parts_of(values)[0])[axis], "The number of values")
 
 
 @functools.partial(jax.jit, static_argnames=("which", "repeats"))
@@ -88,9 +101,34 @@ def copy_runs(
     return gather(offsets, values, sources, repeats=repeats)
 
 
+def _on_host(r: Ragged) -> PyTree:
+    def move(x: Any) -> Any:
+        if not is_ragged(x):
+            return on_host_if_possible(x)
+        if kernels.is_traced(x.offsets):
+            raise TypeError(
+                "Taking one row out needs concrete offsets at every level, but the inner ones are "
+                "traced.\nCall it outside jit, or use r.take_rows([i], capacity=...)."
+            )
+        return build(type(x), _on_host(x), np.asarray(x.offsets))
+
+    return map_parts(move, slots_of(r))
+
+
+def _cut(values: PyTree, start: int, end: int) -> PyTree[Array]:
+    def cut(x: Any) -> Any:
+        if not is_ragged(x):
+            return on_device(x[start:end])
+        bounds = x.offsets[start : end + 1]
+        inner = _cut(x.values, int(bounds[0]), int(bounds[-1]))
+        return build(type(x), inner, on_device(bounds - bounds[0]))
+
+    return map_parts(cut, values)
+
+
 def cut_at(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
-    """The elements between each pair of neighbouring bounds."""
+    """The slots between each pair of neighbouring bounds. Inner rows come as a `Ragged`."""
     # Slicing on the device would compile once for each length.
-    values = map_fields(on_host_if_possible, r)
+    values = _on_host(r)
     for start, end in itertools.pairwise(bounds):
-        yield jax.tree.map(lambda x, cut=slice(start, end): on_device(x[cut]), values)
+        yield _cut(values, start, end)

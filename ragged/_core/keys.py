@@ -15,8 +15,11 @@ from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from .. import _kernels as kernels
 from .._kernels import Offsets
-from .base import Ragged, offsets_of, same_rows
+from .base import Ragged, offsets_of
+from .checks import Checks
+from .descend import with_elements
 from .layout import capacity, slot_positions
+from .levels import shared_levels
 
 
 def is_one_key(key: Any) -> bool:
@@ -49,8 +52,10 @@ def _per_row(key: PRNGKeyArray, offsets: Offsets) -> UInt32[Array, "rows ..."]:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _per_slot(key: PRNGKeyArray, offsets: Offsets, slots: int) -> UInt32[Array, "slots ..."]:
-    of_rows = _from_bits(kernels.broadcast(offsets, _per_row(key, offsets), slots), key)
+def _per_slot(
+    key: PRNGKeyArray, offsets: Offsets, slots: int, bits: UInt32[Array, "rows ..."]
+) -> UInt32[Array, "slots ..."]:
+    of_rows = _from_bits(kernels.broadcast(offsets, bits, slots), key)
     keys = jax.vmap(jax.random.fold_in)(of_rows, slot_positions(offsets, slots))
     return jax.random.key_data(keys)
 
@@ -62,9 +67,15 @@ def row_keys(r: Ragged, key: Any) -> UInt32[Array, "rows ..."]:
 
 
 def element_keys(r: Ragged, key: Any) -> Ragged:
-    """The bits of `fold_in(fold_in(key, row), position)` for each element."""
+    """The bits of `fold_in(fold_in(key, row), position)` for each element.
+
+    Nested rows fold in the position at each level.
+    """
     _require_key(key)
-    return same_rows(r, _per_slot(key, offsets_of(r), capacity(r)))
+    bits = _per_row(key, offsets_of(r, nested_ok=True))
+    for level in shared_levels(r):
+        bits = _per_slot(key, level.offsets, capacity(level), bits)
+    return with_elements(r, bits, Checks())
 
 
 def taking_key_last(f: Callable[..., Any], like: Any) -> Callable[..., Any]:

@@ -10,11 +10,12 @@ from jaxtyping import Array, Bool, Int, Int32, PyTree
 
 from .. import _kernels as kernels
 from .._kernels import AnyArray, Offsets
-from .arguments import on_device
-from .base import Ragged, offsets_of
+from .arguments import on_device, slot_shape
+from .base import Ragged, offsets_of, parts_of
 from .checks import Checks, numpy_if_concrete
 from .copies import original
-from .fields import map_fields, plain_values
+from .fields import plain_elements
+from .levels import map_parts, resize_slots, shared_levels
 
 _OPERANDS = (
     "The operands must have the same offsets, but {difference}.\n"
@@ -27,26 +28,27 @@ _OPERANDS = (
 
 def batch_shape(self: Ragged) -> tuple[int, ...]:
     """The leading axes of a stack, or `()` for a single `Ragged`."""
-    return offsets_of(self, stack_ok=True).shape[:-1]
+    return offsets_of(self, stack_ok=True, nested_ok=True).shape[:-1]
 
 
 def num_rows(self: Ragged) -> int:
     """The number of rows."""
-    return offsets_of(self, stack_ok=True).shape[-1] - 1
+    return offsets_of(self, stack_ok=True, nested_ok=True).shape[-1] - 1
 
 
 def length(self: Ragged) -> int:
-    return len(offsets_of(self)) - 1
+    return len(offsets_of(self, nested_ok=True)) - 1
 
 
 def capacity(self: Ragged) -> int:
-    """The static number of slots, padding included."""
-    return jax.tree.leaves(self.values)[0].shape[len(batch_shape(self))]
+    """The static number of slots, padding included. Of nested rows, it is the outermost."""
+    axis = len(batch_shape(self))
+    return slot_shape(parts_of(self.values)[0])[axis]
 
 
 def _readable_offsets(r: Ragged) -> Any:
     """NumPy offsets if they are concrete. A stack's may live on many devices, and stay there."""
-    offsets = offsets_of(r, stack_ok=True)
+    offsets = offsets_of(r, stack_ok=True, nested_ok=True)
     return numpy_if_concrete(offsets)[1] if offsets.ndim == 1 else offsets
 
 
@@ -63,17 +65,18 @@ def total(self: Ragged) -> Int32[Array, " *batch"]:
 
 def dtype(self: Ragged) -> np.dtype:
     """The dtype of the elements. A record has none: ask its fields."""
-    return plain_values(self, "dtype").dtype
+    return plain_elements(self, "dtype").dtype
 
 
 def shape(self: Ragged) -> tuple[int | None, ...]:
-    """`(num_rows, None, *features)`. A record has none: ask its fields."""
-    return (num_rows(self), None, *plain_values(self, "shape").shape[1:])
+    """`(num_rows, None, *features)`, with one None per level. A record has none: ask its fields."""
+    features = plain_elements(self, "shape").shape[1:]
+    return (num_rows(self), *(None for _ in shared_levels(self)), *features)
 
 
 def ndim(self: Ragged) -> int:
-    """Two, for the rows and the ragged axis, plus the number of feature axes."""
-    return plain_values(self, "ndim").ndim + 1
+    """One for the rows, plus the number of ragged axes and of feature axes."""
+    return plain_elements(self, "ndim").ndim + len(shared_levels(self))
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -98,27 +101,28 @@ def repeat_per_row(offsets: AnyArray, per_row: Int[AnyArray, " rows"], capacity:
 
 def row_ids(self: Ragged) -> Int32[Array, " capacity"]:
     """The row of each slot, and `num_rows` in padding."""
-    return slot_rows(offsets_of(self), capacity(self))
+    return slot_rows(offsets_of(self, nested_ok=True), capacity(self))
 
 
 def positions(self: Ragged) -> Int32[Array, " capacity"]:
     """The position of each slot in its row, and 0 in padding."""
-    return slot_positions(offsets_of(self), capacity(self))
+    return slot_positions(offsets_of(self, nested_ok=True), capacity(self))
 
 
 def valid(self: Ragged) -> Bool[Array, " capacity"]:
     """Whether each slot holds an element."""
-    return kernels.valid(offsets_of(self), capacity(self))
+    return kernels.valid(offsets_of(self, nested_ok=True), capacity(self))
 
 
 def aligned_values(
-    r: Ragged, other: Ragged, checks: Checks, problem: str = _OPERANDS
+    r: Ragged, other: Ragged, checks: Checks, problem: str = _OPERANDS, *, nested_ok: bool = False
 ) -> PyTree[Array]:
     """The values of `other`, which must have the rows of `r`, at the capacity of `r`.
 
-    `problem` is the error message, in which `{difference}` stands for how the rows differ.
+    `problem` is the error message, in which `{difference}` stands for how the rows differ. With
+    `nested_ok` either may be nested, and only their outermost rows are compared.
     """
-    ours, theirs = original(offsets_of(r)), original(offsets_of(other))
+    ours, theirs = (original(offsets_of(x, nested_ok=nested_ok)) for x in (r, other))
     if ours is not theirs:
         if num_rows(other) != num_rows(r):
             raise ValueError(
@@ -140,4 +144,4 @@ def aligned_values(
     if other.offsets is not r.offsets and other.offsets is not original(other.offsets):
         checks.inherit(other.offsets)
     size = capacity(r)
-    return map_fields(lambda x: kernels.resize(x, size), other)
+    return map_parts(lambda x: resize_slots(x, size), other.values)

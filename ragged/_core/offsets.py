@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, Int32
 
-from .._kernels import AnyArray, Offsets, lengths_to_offsets
+from .._kernels import AnyArray, Offsets, is_traced, lengths_to_offsets
 from .arguments import on_device
+from .base import Ragged, offsets_of
 from .checks import Checks, numpy_if_concrete
 
 AnyOffsets = Int32[AnyArray, " boundaries"]
@@ -68,12 +69,22 @@ def check_order(offsets: AnyOffsets, checks: Checks) -> None:
     )
 
 
-def check_fits(total: Any, capacity: int, checks: Checks) -> None:
+def check_fits(total: Any, capacity: int, checks: Checks, axis: int = 1) -> None:
+    """`axis` is the level that has this total and this capacity."""
+    outermost = (
+        "The rows hold {total} elements, but the capacity is {capacity}.\n"
+        "Pass capacity={total} or more."
+    )
+    inner = (
+        "The rows of axis {axis} hold {total} elements, but their capacity is {capacity}.\n"
+        "Pass a tuple with one size per level, such as capacity=({outer}{total})."
+    )
     checks.fail_if(
         total > capacity,
         ValueError,
-        "The rows hold {total} elements, but the capacity is {capacity}.\n"
-        "Pass capacity={total} or more.",
+        outermost if axis == 1 else inner,
+        axis=axis,
+        outer="None, " * (axis - 1),
         total=total,
         capacity=capacity,
     )
@@ -111,3 +122,13 @@ def check_count(total: Any, size: int, exact: bool, claim: str, checks: Checks) 
             size=size,
             spare=size - total,
         )
+
+
+def host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " boundaries"]:
+    offsets = offsets_of(r, nested_ok=True)
+    if is_traced(offsets):
+        raise TypeError(
+            f"{what} needs concrete offsets, because they set the shape of its result, but these "
+            "are traced.\nCall it outside jit, or use r.to_padded(width), or r.values with r.valid."
+        )
+    return np.asarray(offsets)

@@ -14,14 +14,17 @@ from jaxtyping import PyTree
 from .. import _kernels as kernels
 from .._kernels import Offsets, PerRow, Slots
 from .arguments import as_array, field_name, is_array_data, on_device
-from .base import Ragged, is_ragged, is_record, offsets_of, require_ragged, same_rows
+from .base import Ragged, is_ragged, is_record, offsets_of, require_ragged
 from .checks import Checks
-from .fields import values_of
-from .layout import aligned_values, capacity
+from .descend import aligned_level, aligned_slots, joined_below, map_inner, spread, with_elements
+from .layout import capacity
+from .levels import shared_levels
 
 
 def zip(**fields: Ragged) -> Ragged:
     """A record of these fields, which must have equal offsets. It takes the first's capacity.
+
+    Of nested fields, the record is at the deepest level that all of them have.
 
     >>> muons = ragged.zip(pt=Ragged.from_rows([[30, 20]]), charge=Ragged.from_rows([[1, -1]]))
     >>> muons["pt"].to_list()
@@ -29,9 +32,11 @@ def zip(**fields: Ragged) -> Ragged:
     """
     if not fields:
         raise TypeError("zip needs at least one field, as in ragged.zip(pt=a, eta=b).")
-    first, *_ = [require_ragged(r, f"Field {name!r}") for name, r in fields.items()]
+    first, *rest = [require_ragged(r, f"Field {k!r}", nested_ok=True) for k, r in fields.items()]
+    if all(is_ragged(r.values) for r in (first, *rest)):
+        return map_inner(first, lambda *xs: zip(**{k: xs[i] for i, k in enumerate(fields)}), *rest)
     checks = Checks()
-    values = {name: aligned_values(first, r, checks) for name, r in fields.items()}
+    values = {name: aligned_slots(first, r, checks) for name, r in fields.items()}
     return checks.guard_rows(first, values)
 
 
@@ -52,11 +57,15 @@ def _holds_arrays(member: Any) -> bool:
 
 
 def named_fields(values: Any) -> dict[str, Any]:
+    """The fields of the first record at or below these values."""
+    if is_ragged(values):
+        return named_fields(values.values)
     return {name: value for name, value in _members(values).items() if _holds_arrays(value)}
 
 
 def _record_of(r: Ragged, problem: str) -> Any:
-    if not is_record(values := values_of(r)):
+    offsets_of(r, nested_ok=True)
+    if not is_record(values := shared_levels(r)[-1].values):
         raise TypeError(
             f"This Ragged is not a record, so {problem}.\nMake one with ragged.zip(name=r)."
         )
@@ -72,12 +81,12 @@ def _field_values(r: Ragged, name: str) -> Any:
 
 def field(r: Ragged, name: str) -> Ragged:
     """`r["pt"]`."""
-    return same_rows(r, _field_values(r, name))
+    return with_elements(r, _field_values(r, name), Checks())
 
 
 def some_fields(r: Ragged, names: list[str]) -> Ragged:
     """`r[["pt", "eta"]]`."""
-    return same_rows(r, {str(name): _field_values(r, name) for name in names})
+    return with_elements(r, {str(name): _field_values(r, name) for name in names}, Checks())
 
 
 def contains(self: Ragged, item: Any) -> bool:
@@ -93,7 +102,7 @@ def fields(self: Ragged) -> list[str]:
     >>> Ragged.from_rows([{"pt": [30.0, 20.0], "eta": [0.5, -1.0]}]).fields
     ['eta', 'pt']
     """
-    offsets_of(self, stack_ok=True)
+    offsets_of(self, stack_ok=True, nested_ok=True)
     return list(named_fields(self.values))
 
 
@@ -108,7 +117,7 @@ def split_fields(self: Ragged) -> Any:
     """
     values = _record_of(self, "it has no fields to split")
     return jax.tree.map(
-        lambda member: same_rows(self, member) if _holds_arrays(member) else member,
+        lambda member: with_elements(self, member, Checks()) if _holds_arrays(member) else member,
         values,
         is_leaf=lambda node: node is not values,
     )
@@ -121,18 +130,40 @@ def _repeat(offsets: Offsets, x: PerRow, capacity: int) -> Slots:
     return kernels.broadcast(bounds, x, capacity)
 
 
+def _from_outer_level(r: Ragged, value: Ragged, name: str, checks: Checks) -> PyTree:
+    """A field with fewer levels than the record has, repeated over those that it lacks."""
+    level, levels = len(shared_levels(value)), len(shared_levels(r))
+    lacking = levels - level
+
+    def repeat(x: Any) -> Slots:
+        if is_ragged(x) or x.shape[1 : 1 + lacking] != (1,) * lacking:
+            raise ValueError(
+                f"{name} has fewer ragged axes than the record, which has {levels}.\n"
+                f"To repeat it over the inner rows, pass x[{':, ' * (level + 1)}"
+                f"{', '.join(['None'] * lacking)}]. To keep it beside them, use ragged.zip."
+            )
+        return spread(r, x.reshape(len(x), *x.shape[1 + lacking :]), level, levels)
+
+    return jax.tree.map(repeat, aligned_level(r, value, level, checks), is_leaf=is_ragged)
+
+
 def _as_field(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
+    levels = len(shared_levels(r))
     if is_ragged(value):
-        return aligned_values(r, value, checks)
-    x = as_array(value, name)
-    if x.ndim and x.shape[:2] not in ((len(r), 1), (1, 1)):
+        if len(shared_levels(value)) < levels:
+            return _from_outer_level(r, value, name, checks)
+        return aligned_level(r, value, levels, checks)
+    x, ones = as_array(value, name), (1,) * levels
+    if x.ndim and x.shape[: levels + 1] not in ((len(r), *ones), (1, *ones)):
         raise ValueError(
             f"{name} is an array of shape {x.shape}, but a field must be a Ragged, a scalar, or "
-            f"an array whose shape starts with ({len(r)}, 1).\nFor one value per row, pass "
+            f"an array whose shape starts with {(len(r), *ones)}.\nFor one value per row, pass "
             "r.broadcast(x). For a column of a table that was grouped, pass ragged.take(x, order). "
             "For one value per slot, in the order of the rows, pass r.with_values(x)."
         )
-    return _repeat(r.offsets, on_device(x[:, 0] if x.ndim else x[None]), capacity(r))
+    flat = joined_below(r, 0)
+    per_row = x.reshape(len(x), *x.shape[levels + 1 :]) if x.ndim else x[None]
+    return _repeat(flat.offsets, on_device(per_row), capacity(flat))
 
 
 def _updated(values: Any, new: dict[str, Any]) -> Any:
@@ -154,7 +185,7 @@ def with_fields(self: Ragged, /, **fields: Any) -> Ragged:
 
     Each field is a `Ragged` with the same rows, a scalar for every element, or one value per row
     with the shape `[num_rows, 1, *features]`, as `keepdims=True` gives it. A dict of these makes a
-    nested record.
+    record within the record. Of nested rows, the fields go to the first record from the outside.
 
     A NamedTuple, a dataclass or a tuple keeps its type if it has every name already. Otherwise the
     result is a dict of the fields, without the class's methods and static attributes.
@@ -173,4 +204,4 @@ def with_fields(self: Ragged, /, **fields: Any) -> Ragged:
         )
         for name, value in fields.items()
     }
-    return checks.guard_rows(self, _updated(values, new))
+    return with_elements(self, _updated(values, new), checks)

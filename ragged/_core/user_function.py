@@ -42,13 +42,18 @@ _OTHER_LENGTHS = (
 )
 
 
+def flatten_arguments(args: tuple[Any, ...]) -> tuple[list[tuple[Any, Any]], Any]:
+    """Each `Ragged`, array or other leaf with its path, and the structure that holds them."""
+    return jax.tree.flatten_with_path(
+        args, is_leaf=lambda x: x is not args and (isinstance(x, Whole) or is_array_data(x))
+    )
+
+
 def sort_arguments(
     r: Ragged, args: tuple[Any, ...], checks: Checks, *, takes_whole: bool = False
 ) -> Arguments:
     """A `Ragged` must have the rows of `r`, and an array one entry per row."""
-    leaves, structure = jax.tree.flatten_with_path(
-        args, is_leaf=lambda x: x is not args and (isinstance(x, Whole) or is_array_data(x))
-    )
+    leaves, structure = flatten_arguments(args)
     per_slot, per_row, whole, static = {}, {}, {}, {}
     for i, (path, x) in enumerate(leaves):
         if isinstance(x, Whole):

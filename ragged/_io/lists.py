@@ -23,10 +23,10 @@ from .._core.base import ArrayOrRecord, Ragged, is_ragged, is_record, offsets_of
 from .._core.checks import Checks
 from .._core.construct import assemble
 from .._core.convert import convert
-from .._core.fields import cut_at, fields_of, map_fields, values_of
+from .._core.fields import cut_at, fields_of, values_of
 from .._core.host_data import count_time, is_time
 from .._core.join import common_dtype
-from .._core.offsets import check_fits, checked_offsets
+from .._core.offsets import check_fits, checked_offsets, host_offsets
 from .._core.stack import unstack
 from .._kernels import AnyArray, is_key, is_traced
 
@@ -191,19 +191,9 @@ def from_rows(
     return assemble(cls, values, offsets, capacity, checks)
 
 
-def _host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " boundaries"]:
-    offsets = offsets_of(r)
-    if is_traced(offsets):
-        raise TypeError(
-            f"{what} needs concrete offsets, because they set the shape of its result, but these "
-            "are traced.\nCall it outside jit, or use r.to_padded(width), or r.values with r.valid."
-        )
-    return np.asarray(offsets)
-
-
 def concrete_fields(r: Ragged, what: str) -> tuple[PyTree[Array], Int32[np.ndarray, " boundaries"]]:
     """The values, and the offsets on the host, for an operation that can trace neither."""
-    offsets = _host_offsets(r, what)
+    offsets = host_offsets(r, what)
     if is_traced(*fields_of(r)):
         raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
     return values_of(r), offsets
@@ -227,14 +217,4 @@ def to_list(self: Ragged) -> list[Any]:
 
 def iterate(self: Ragged) -> Iterator[ArrayOrRecord]:
     """One array or record a row. Needs concrete offsets."""
-    return cut_at(self, _host_offsets(self, "Iterating over a Ragged").tolist())
-
-
-def flatten(self: Ragged) -> ArrayOrRecord:
-    """The elements without the padding: `values[:total]`. Needs concrete offsets.
-
-    >>> Ragged.from_rows([[1, 2], [3]], capacity=8).flatten()
-    Array([1, 2, 3], dtype=int32)
-    """
-    total = int(_host_offsets(self, "flatten")[-1])
-    return map_fields(lambda x: x[:total], self)
+    return cut_at(self, host_offsets(self, "Iterating over a Ragged").tolist())

@@ -10,10 +10,13 @@ from jaxtyping import PyTree
 from .._core.base import ArrayOrRecord, Ragged, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.compile_once import compile_once
+from .._core.descend import innermost
 from .._core.fields import fields_of, values_of
+from .._core.levels import is_nested
 from .._core.user_function import require_function, require_same_type, row_fills
 from .._kernels import AnyArray, Offsets, RowTree, SlotTree, associative
 from .axes import Axes, as_where, normalise_axes
+from .nested_axes import read_axes, reduce_levels
 from .select import compact
 
 Operation = Callable[[Any, Any], Any]
@@ -52,6 +55,15 @@ def reduce(
     >>> Ragged.from_rows([[12, 18], [], [5]]).reduce(jnp.gcd, 0).tolist()
     [6, 0, 5]
     """
+    if is_nested(self):
+        innermost(self, "reduce")
+        return reduce_levels(
+            self,
+            read_axes(self, axis),
+            where,
+            keepdims,
+            lambda rows, axes, w: reduce(rows, op, identity, axes, where=w, keepdims=keepdims),
+        )
     offsets, values, checks = offsets_of(self), values_of(self), Checks()
     require_function(op, "reduce")
     axes, *others = {normalise_axes(axis, x.ndim + 1) for x in fields_of(self)}

@@ -17,7 +17,9 @@ from .._core.arguments import as_size
 from .._core.base import INT32_MAX, Ragged, is_ragged, offsets_of
 from .._core.checks import Checks
 from .._core.fields import fields_of, map_fields, plain_values, values_of
+from .._core.levels import is_nested
 from .._kernels import Offsets, Op, PerRow, Slots
+from .nested_axes import read_axes, reduce_levels, require_shared
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,6 +218,26 @@ def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "ca
     return layout.aligned_values(r, where, checks)
 
 
+def _nested_reduction(
+    r: Ragged,
+    worker: Worker,
+    axis: Axes,
+    where: Ragged | None,
+    keepdims: bool,
+    arguments: Sequence[tuple[Any, ...]] | None,
+) -> Any:
+    axes, remaining = read_axes(r, axis), iter(arguments or ())
+
+    def on_rows(rows: Ragged, own: Any, flags: Ragged | None) -> Any:
+        extras = arguments and [next(remaining) for _ in fields_of(rows)]
+        if extras and axes is not None and 1 not in axes:
+            for x, (fill, *_) in zip(fields_of(rows), extras, strict=True):
+                require_shared(fill, x.ndim - 1 - sum(i > 1 for i in own))
+        return reduction(rows, worker, own, flags, keepdims, extras)
+
+    return reduce_levels(r, axes, where, keepdims, on_rows)
+
+
 def reduction(
     r: Ragged,
     worker: Worker,
@@ -225,6 +247,8 @@ def reduction(
     arguments: Sequence[tuple[Any, ...]] | None = None,
 ) -> Any:
     """Runs `worker(groups, x, *arguments[i])` on each field `x`."""
+    if is_nested(r):
+        return _nested_reduction(r, worker, axis, where, keepdims, arguments)
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)
     axes = [normalise_axes(axis, x.ndim + 1) for x in fields_of(r)]

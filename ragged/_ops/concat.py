@@ -1,5 +1,6 @@
 """Joining the rows of several `Ragged`."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -12,10 +13,14 @@ from .._core.arguments import as_array, as_numbers, as_size, for_each_field, on_
 from .._core.base import Ragged, build, is_ragged, require_alike
 from .._core.checks import numpy_if_concrete
 from .._core.convert import convert
+from .._core.descend import map_inner
 from .._core.fields import copy_runs, fields_of, record_like, values_of
+from .._core.inner_rows import concretely, rows_from, slot_numbers
 from .._core.join import common_dtype, concatenate, sharded_alike
+from .._core.levels import empty_padding_of, is_nested, map_parts, slots_of
 from .._core.offsets import to_offsets
 from .._kernels import AnyArray, is_static
+from .nested_axes import as_level, from_start
 
 
 def _as_axis(axis: Any, r: Ragged) -> int:
@@ -68,7 +73,6 @@ def _as_rows(part: Any, like: Ragged, name: str) -> Ragged:
 
 
 def _as_parts(parts: Any, axis: Any) -> tuple[list[Ragged], int]:
-    parts = parts if is_ragged(parts) else list(parts)
     like = next(filter(is_ragged, parts), None) if isinstance(parts, list) else None
     if like is None:
         return require_alike(cast(Any, parts), "concat"), axis  # It raises, and says why.
@@ -84,12 +88,52 @@ def _as_parts(parts: Any, axis: Any) -> tuple[list[Ragged], int]:
     return require_alike(rows, "concat"), axis
 
 
+def _join_slots(*parts: Ragged) -> Any:
+    """The slots of the parts end to end, with their padding."""
+    bounds = [r.offsets for r in parts]
+    return map_parts(
+        lambda *xs: concat(xs) if is_ragged(xs[0]) else concatenate(bounds, xs, "concat"),
+        *map(slots_of, parts),
+    )
+
+
+def _concat_inner(parts: list[Any], level: int) -> Ragged:
+    """Joins the rows of an inner level. Down to there, the parts must have the same rows."""
+    for i, part in enumerate(parts):
+        if not is_ragged(part) and any(np.ndim(x) for x in jax.tree.leaves(part)):
+            raise TypeError(
+                f"Item {i} given to concat is an array, but on an inner axis a part must be a "
+                "Ragged or a scalar.\nFor k elements per inner row, pass a Ragged with the outer "
+                "rows and a first feature axis of size k."
+            )
+    place = next(i for i, part in enumerate(parts) if is_nested(part))
+    first, others = parts[place], parts[:place] + parts[place + 1 :]
+
+    def join(inner: Ragged, *rest: Any) -> Ragged:
+        return concat([*rest[:place], inner, *rest[place:]], level - 1)
+
+    # A scalar also goes into the rows in the padding.
+    return empty_padding_of(map_inner(first, join, *others))
+
+
+def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
+    like = next(filter(is_nested, parts))
+    level = 0 if from_start(like, axis) == 0 else as_level(like, axis, "concat")
+    if level > 1:
+        return _concat_inner(parts, level)
+    parts = require_alike(parts, "concat")
+    starts = itertools.accumulate(map(layout.capacity, parts), initial=0)
+    with concretely([r.offsets for r in parts]):
+        sources = concat([slot_numbers(*x) for x in zip(parts, starts, strict=False)], level)
+    return rows_from(_join_slots(*parts), sources)
+
+
 def concat(parts: Iterable[Any], axis: int = 0) -> Ragged:
     """Append rows (`axis=0`), or join the parts row by row (`axis=1`). Capacities add.
 
     On axis 1, a part may also be a scalar, which adds one element to each row, or an array
     `[num_rows, k, *features]`, which adds `k`. Beside records, it may be a record of those. A
-    negative axis counts from the last feature axis.
+    negative axis counts from the last feature axis. Nested rows can be joined on any ragged axis.
 
     Dtypes are promoted as in `jnp.concatenate`, but an integer that would wrap or round raises.
 
@@ -101,6 +145,9 @@ def concat(parts: Iterable[Any], axis: int = 0) -> Ragged:
     >>> ragged.concat([101, a, 102], axis=1).to_list()
     [[101, 1, 2, 102], [101, 102]]
     """
+    parts = parts if is_ragged(parts) else list(parts)
+    if isinstance(parts, list) and any(map(is_nested, parts)):
+        return _concat_nested(parts, axis)
     parts, axis = _as_parts(parts, axis)
     counts = [layout.num_rows(r) for r in parts]
     if axis == 1 and len(set(counts)) > 1:
@@ -122,6 +169,5 @@ def concat(parts: Iterable[Any], axis: int = 0) -> Ragged:
 
     runs = to_offsets(in_order([xp.diff(offsets) for offsets in all_offsets]))
     offsets = on_device(runs if axis == 0 else runs[:: len(parts)].copy())
-    bounds = [r.offsets for r in parts]
-    joined = jax.tree.map(lambda *xs: concatenate(bounds, xs, "concat"), *map(values_of, parts))
+    joined = _join_slots(*parts)
     return build(type(parts[0]), copy_runs(runs, joined, in_order(starts), capacity), offsets)

@@ -10,9 +10,11 @@ from jaxtyping import Array, Int, Shaped
 from .. import _kernels as kernels
 from .._core import dtypes, layout
 from .._core.arguments import as_values
-from .._core.base import ArrayOrRecord, Ragged, require_ragged
+from .._core.base import Ragged, require_ragged
 from .._core.checks import Checks
-from .._core.fields import num_slots, plain_values
+from .._core.descend import map_inner
+from .._core.fields import num_slots, plain_elements, plain_values
+from .._core.levels import is_nested
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import Indices, Offsets, Table
 
@@ -57,10 +59,11 @@ def _check_weights(weights: tuple[int, ...], features: tuple[int, ...]) -> None:
         )
 
 
-def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> ArrayOrRecord:
+def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Any:
     """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
 
-    It is a sparse matrix product, or an embedding bag. An empty row gives 0.
+    It is a sparse matrix product, or an embedding bag. An empty row gives 0. Nested indices are
+    summed over their innermost rows, and so give a `Ragged`.
 
     Args:
         table: An array `[entries, *features]`, or a record of them.
@@ -71,6 +74,10 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
     >>> ragged.gather_sum(jnp.array([1.0, 10.0, 100.0]), neighbours).tolist()
     [110.0, 0.0, 1.0]
     """
+    if is_nested(indices):
+        plain_elements(indices, "indices")
+        weights = weights if weights is None else require_ragged(weights, "weights", nested_ok=True)
+        return map_inner(indices, functools.partial(gather_sum, table), weights)
     offsets, checks = require_ragged(indices, "indices").offsets, Checks()
     slots = integer_values(indices, "indices", checks)
     table = as_values(table, "table")

@@ -12,8 +12,10 @@ from .._core import records
 from .._core.arguments import as_integers, as_numbers
 from .._core.base import INT32_MAX, NO_ROW, ArrayOrRecord, Ragged, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
-from .._core.fields import cut_at, map_fields, plain_values
+from .._core.descend import at_level, map_inner
+from .._core.fields import cut_at, map_fields, plain_elements
 from .._core.host_data import has_axes
+from .._core.levels import depth, depths, map_elements, map_parts, shared_levels
 from .._core.positions import empty_as_integers
 from .._kernels import hide_constant, is_traced
 from . import select
@@ -121,15 +123,18 @@ def _by_features(r: Ragged, index: tuple[Any, ...]) -> Ragged:
 
     if all(x is ... for x in index):
         return r
-    return same_rows(r, map_fields(index_field, r))
+    depth(r, "An index beyond the ragged axes that all fields have")
+    return map_elements(lambda rows: same_rows(rows, map_fields(index_field, rows)), r)
 
 
 def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
-    x = plain_values(index, "An index")
+    x, level = plain_elements(index, "An index"), len(shared_levels(index))
     if x.dtype == bool:
         return select.filter(r, index)
+    if level > 1:
+        return map_inner(r, _by_ragged, index)
     if x.ndim == 1 and jnp.issubdtype(x.dtype, jnp.integer):
-        return pick(r, index)
+        return pick(r, index, axis=1)
     message = (
         "A Ragged index holds one flag or one integer position per element, but this one has "
         f"dtype {x.dtype} and shape {index.shape}.\nPass a comparison such as r > 0, or "
@@ -138,7 +143,7 @@ def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
     if x.ndim != 1:
         raise TypeError(message)
     checks = Checks()
-    return checks.guard(pick(r, empty_as_integers(index, message, checks)))
+    return checks.guard(pick(r, empty_as_integers(index, message, checks), axis=1))
 
 
 def _by_rows(r: Ragged, rows: Any) -> Ragged:
@@ -218,7 +223,7 @@ def _require_concrete_row(r: Ragged, row: Any, positions: Any) -> None:
         _require_concrete("r[i, a:b]", instead, r.offsets, row, positions.start, positions.stop)
 
 
-def _in_one_row(r: Ragged, row: Any, positions: Any) -> Any:
+def _in_one_row(r: Ragged, row: Any, positions: Any, inner: list[Any]) -> Any:
     _require_concrete_row(r, row, positions)
     row = operator.index(row)
     select.check_rows(row, len(r), Checks())
@@ -230,11 +235,31 @@ def _in_one_row(r: Ragged, row: Any, positions: Any) -> Any:
             f"Position {positions} is out of range for row {row}, which has length {end - start}."
         )
     (elements,) = cut_at(r, [start, end])
-    return elements if positions == _ALL else jax.tree.map(lambda x: x[positions], elements)
+    if positions == _ALL and not inner:
+        return elements
+    return map_parts(lambda x: x[positions, *inner], elements)
 
 
-def _split(items: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
-    """The index of the rows, of the ragged axis and of the features."""
+def _by_inner_positions(x: Any, axis: int, items: list[Any]) -> Any:
+    """Indexes `x`, a `Ragged` or a record of them, from this axis on."""
+    if all(map(_is_everything, items)):
+        return x
+    if not is_ragged(x):
+        return map_parts(lambda part: _by_inner_positions(part, axis, items), x)
+    item, *rest = items
+    if not isinstance(item, slice):
+        return _by_inner_positions(
+            take_position(x, as_integers(item, "The position"), axis), axis, rest
+        )
+    cut = _read_slice(item, None)
+    out = at_level(
+        x, axis, lambda rows: select.slice_each_row(rows, cut.start, cut.stop, cut.step or 1)
+    )
+    return _by_inner_positions(out, axis + 1, rest)
+
+
+def _split(items: tuple[Any, ...], levels: int) -> tuple[Any, list[Any], tuple[Any, ...]]:
+    """The index of the rows, of each ragged axis and of the features."""
     if any(is_ragged(x) or isinstance(x, str) or _is_names(x) for x in items):
         raise TypeError(
             "A field name, a list of names or a Ragged must be the whole index.\n"
@@ -245,14 +270,15 @@ def _split(items: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
     if len(dots) > 1:
         raise IndexError("An index can have only one ellipsis.")
     # What follows an ellipsis is always a feature, so it means the same in every field.
-    count = min([2, *dots])
-    rows, positions, *_ = *items[:count], _ALL, _ALL
-    if not isinstance(positions, slice) and not _is_integer(positions):
-        raise TypeError(
-            f"The ragged axis takes one integer or a slice, but got {_describe(positions)}.\n"
-            "For one position per row, use r.pick. For several, index with an integer Ragged. "
-            "To add a feature axis, use r[..., None]."
-        )
+    count = min([1 + levels, *dots])
+    rows, *positions = (*items[:count], *[_ALL] * (1 + levels))[: 1 + levels]
+    for x in positions:
+        if not isinstance(x, slice) and not _is_integer(x):
+            raise TypeError(
+                f"The ragged axis takes one integer or a slice, but got {_describe(x)}.\n"
+                "For one position per row, use r.pick. For several, index with an integer Ragged. "
+                "To add a feature axis, use r[..., None]."
+            )
     return rows, positions, _read_features(items[count:])
 
 
@@ -286,6 +312,9 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
     - `r[keep]` is `r.filter(keep)`, and `r[positions]` gathers inside each row. These two
       indices are a boolean and an integer `Ragged`.
 
+    Nested rows take one index per ragged axis, as in `r[:, :2, 0]`. `keep` and `positions` act at
+    their own innermost level.
+
     Negative indices count from the end, except in `positions`. An index out of range raises.
 
     >>> r = Ragged.from_rows([[1, 2, 3], [4], [5, 6]])
@@ -296,7 +325,7 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
     >>> r[1:, -1].tolist()
     [4, 6]
     """
-    offsets_of(self)
+    offsets_of(self, nested_ok=True)
     items = index if isinstance(index, tuple) else (index,)
     if len(items) == 1 and isinstance(items[0], str):
         return records.field(self, items[0])
@@ -304,7 +333,7 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
         return records.some_fields(self, items[0])
     if len(items) == 1 and is_ragged(items[0]):
         return _by_ragged(self, items[0])
-    rows, positions, features = _split(items)
+    rows, (positions, *inner), features = _split(items, min(depths(self)))
     if _is_sequence(rows) and any(isinstance(x, np.ndarray) for x in features):
         raise TypeError(
             "NumPy would pair these two index arrays, where you may mean all their combinations."
@@ -312,5 +341,6 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
         )
     r = _by_features(self, features)
     if _is_integer(rows):
-        return _in_one_row(r, rows, positions)
-    return _by_positions(_by_rows(r, rows), positions, all_rows=_is_everything(rows))
+        return _in_one_row(r, rows, positions, inner)
+    out = _by_positions(_by_rows(r, rows), positions, all_rows=_is_everything(rows))
+    return _by_inner_positions(out, 2 if isinstance(positions, slice) else 1, inner)

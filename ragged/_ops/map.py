@@ -15,15 +15,24 @@ from .._core.arguments import (
     as_size,
     as_values,
     as_vector,
+    field_name,
     on_device,
 )
-from .._core.base import Ragged, build, offsets_of, same_rows
+from .._core.base import Ragged, build, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
+from .._core.descend import aligned_level, count_levels, joined_below, spread, with_elements
 from .._core.fields import num_slots, values_of
 from .._core.keys import element_keys, taking_key_last
+from .._core.levels import is_nested
 from .._core.mirror import mirrored
 from .._core.offsets import check_fits, checked_offsets
-from .._core.user_function import as_result, require_function, sort_arguments
+from .._core.user_function import (
+    Whole,
+    as_result,
+    flatten_arguments,
+    require_function,
+    sort_arguments,
+)
 from .._kernels import AnyArray, Offsets, RowTree, SlotTree
 from .._kernels.branch import run_if_any
 from .tiles import map_tiles
@@ -77,6 +86,33 @@ def _needs_wide_gradient(x: AnyArray) -> bool:
     return is_small and kernels.wide_dtype(x.dtype) != x.dtype
 
 
+def _map_nested(r: Ragged, f: Callable[..., Any], args: tuple[Any, ...]) -> Ragged:
+    """The deepest argument with fewer levels sets the rows, so that it is not copied."""
+    (leaves, structure), levels, checks = flatten_arguments(args), count_levels(r, "map"), Checks()
+    found = [count_levels(x, "map") for _, x in leaves if is_ragged(x)]
+    if max(found, default=0) > levels:
+        raise ValueError(
+            f"An argument of map has {max(found)} ragged axes, but the Ragged has only {levels}.\n"
+            "Map over the deepest one, and pass the others as its arguments."
+        )
+    level = max((n for n in found if n < levels), default=0)
+    flat = joined_below(r, level)
+
+    def on_flat_rows(path: Any, x: Any) -> Any:
+        if is_ragged(x):
+            own = count_levels(x, "map")
+            values = aligned_level(r, x, own, checks)
+            if own == levels:
+                return same_rows(flat, values)
+            return jax.tree.map(lambda field: spread(r, field, own, level), values)
+        if x is None or callable(x) or isinstance(x, Whole):
+            return x
+        return spread(r, as_per_row(x, len(r), field_name("args", path)), 0, level)
+
+    out = map(flat, f, *structure.unflatten(on_flat_rows(*leaf) for leaf in leaves))
+    return with_elements(r, values_of(out), checks)
+
+
 def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | None = None) -> Ragged:
     """Call `f(element, *args)` on each element. It returns an array or a record.
 
@@ -87,14 +123,19 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | Non
     With a random `key`, `f` also gets `key=`, as Equinox layers expect. Each element has a key of
     its own, made from its row and its position, so other rows and the capacity do not change it.
 
+    Of nested rows, `f` gets the innermost elements. A `Ragged` among `args` may then have fewer
+    levels, and gives each element the value of the inner row that it lies in.
+
     >>> r = Ragged.from_rows([[1, 2], [], [3]])
     >>> r.map(lambda x, scale: scale * x, jnp.array([10, 20, 30])).to_list()
     [[10, 20], [], [90]]
     """
-    offsets, checks = offsets_of(self), Checks()
+    offsets, checks = offsets_of(self, nested_ok=True), Checks()
     require_function(f, "map")
     if key is not None:
         f, args = taking_key_last(f, key), (*args, element_keys(self, key))
+    if is_nested(self):
+        return _map_nested(self, f, args)
     f = mirrored(f)
     per_slot, per_row, _, rebuild = sort_arguments(self, args, checks)
     capacity, narrow = layout.capacity(self), {}

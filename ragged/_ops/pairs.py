@@ -11,11 +11,14 @@ from jaxtyping import Array, Int32
 
 from .. import _kernels as kernels
 from .._core.arguments import as_size, on_device
-from .._core.base import INT32_MAX, Ragged, build, offsets_of, require_ragged
+from .._core.base import INT32_MAX, Ragged, build, offsets_of, require_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.construct import Capacity, with_capacity
 from .._core.copies import offsets_for
 from .._core.fields import copy_runs, gather, values_of
+from .._core.inner_rows import Repeats, concretely, find_sources, rows_from, slot_numbers
 from .._core.layout import repeat_per_row, slot_positions
+from .._core.levels import as_sizes, depths, slots_of
 from .._core.offsets import to_offsets
 from .._core.result_size import TOO_MANY, size_result
 from .._kernels import AnyArray, Offsets, SlotTree, combination_slots
@@ -40,17 +43,23 @@ def _combine(r: Ragged, offsets: Offsets, n: int, capacity: int) -> list[SlotTre
     return [gather(offsets, values_of(r), sources, k, repeats=n > 1) for k in range(n)]
 
 
-def combinations(self: Ragged, n: int, *, capacity: int | None = None) -> tuple[Ragged, ...]:
+def combinations(self: Ragged, n: int, *, capacity: Capacity = None) -> tuple[Ragged, ...]:
     """Each row's `itertools.combinations(row, n)`, as one `Ragged` for each of the `n` members.
 
     A row shorter than `n` gives an empty row. `n` and `capacity` are static, and `capacity`
-    defaults to the total if the offsets are concrete.
+    defaults to the total if the offsets are concrete. Nested rows take their inner rows along, and
+    a tuple with one capacity per level.
 
     >>> a, b = Ragged.from_rows([[1, 2, 3], [4], [5, 6]]).combinations(2)
     >>> (10 * a + b).to_list()
     [[12, 13, 23], [], [56]]
     """
-    xp, bounds = numpy_if_concrete(offsets_of(self))
+    xp, bounds = numpy_if_concrete(offsets_of(self, nested_ok=True))
+    capacity, *inner = as_sizes(capacity, max(depths(self)))
+    if inner:
+        members = find_sources(self, lambda slots: combinations(slots, n, capacity=capacity))
+        repeats = Repeats("combinations", tuple(inner), keeps_capacity=False)
+        return tuple(rows_from(slots_of(self), sources, repeats) for sources in members)
     n, checks = as_size(n, "n"), Checks()
     if n == 0:
         raise ValueError("combinations needs n of at least 1, but got 0. For pairs, pass 2.")
@@ -85,21 +94,60 @@ def _few_pairs(a: Ragged, b: Ragged, offsets: Offsets, capacity: int) -> tuple[S
     return left, gather(offsets, values_of(b), second + j, repeats=True)
 
 
+def _with_inner_rows(
+    a: Ragged, b: Ragged, sizes: tuple[int | None, ...], per_element: bool, axis: int
+) -> tuple[Ragged, ...]:
+    """The pairs of nested operands. `axis` is that of the pairs in the user's result."""
+    with concretely(a.offsets, b.offsets):
+        slots = slot_numbers(a), slot_numbers(b)
+        members = cartesian(*slots, capacity=sizes[0], per_element=per_element)
+    repeats = Repeats("cartesian", sizes[1:], keeps_capacity=False, axis=axis + 1)
+    return tuple(rows_from(slots_of(r), x, repeats) for r, x in zip((a, b), members, strict=True))
+
+
+def _nested_pairs(a: Ragged, b: Ragged, capacity: Capacity, levels: int) -> tuple[Ragged, ...]:
+    outer, *sizes = as_sizes(
+        capacity if isinstance(capacity, tuple | list) else (None, capacity), levels + 1
+    )
+    a = a if outer is None else with_capacity(a, outer)
+    if levels > 1:
+        members = _with_inner_rows(a, b, tuple(sizes), True, axis=2)
+    else:
+        members = cartesian(a, b, capacity=sizes[0], per_element=True)
+    return tuple(same_rows(a, x) for x in members)
+
+
 def cartesian(
-    a: Ragged, b: Ragged, *, capacity: int | None = None, per_element: bool = False
+    a: Ragged,
+    b: Ragged,
+    *,
+    capacity: Capacity = None,
+    per_element: bool = False,
+    nested: bool = False,
 ) -> tuple[Ragged, ...]:
     """Each row's `itertools.product(a_row, b_row)`, as one `Ragged` for each of the two members.
 
-    With `per_element`, the result has one row for each slot of `a`, which is empty in padding.
-    A reduction of it then goes back through `a.with_values`. Both keywords are static, and
-    `capacity` defaults to the total if the offsets are concrete.
+    Args:
+        capacity: The static number of pairs. It defaults to the total if the offsets are concrete.
+            A tuple has one size per level of the result, outermost first.
+        per_element: Gives one row for each slot of `a`, which is empty in padding.
+        nested: Gives two levels: the rows of `a`, and for each of their elements its pairs.
 
     >>> a, b = Ragged.from_rows([[1, 5], [9]]), Ragged.from_rows([[2, 7], [6]])
-    >>> x, y = ragged.cartesian(a, b, per_element=True)
-    >>> a.with_values(abs(x - y).min()).to_list()
+    >>> x, y = ragged.cartesian(a, b, nested=True)
+    >>> abs(x - y).min(axis=2).to_list()
     [[1, 2], [3]]
     """
-    require_same_num_rows(require_ragged(a, "a"), require_ragged(b, "b"), "cartesian's operands")
+    a, b = require_ragged(a, "a", nested_ok=True), require_ragged(b, "b", nested_ok=True)
+    require_same_num_rows(a, b, "cartesian's operands")
+    levels = max(depths(a) + depths(b))
+    if nested and per_element:
+        raise ValueError("cartesian got both nested=True and per_element=True. Pass one of them.")
+    if nested:
+        return _nested_pairs(a, b, capacity, levels)
+    capacity, *inner = sizes = as_sizes(capacity, levels)
+    if inner:
+        return _with_inner_rows(a, b, sizes, per_element, axis=1)
     xp, ours, theirs = numpy_if_concrete(a.offsets, b.offsets)
     m, n, checks = xp.diff(ours), xp.diff(theirs), Checks()
     counts = xp.where(m > INT32_MAX // xp.maximum(n, 1), TOO_MANY, m * n)

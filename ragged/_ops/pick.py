@@ -1,21 +1,27 @@
 """Choosing elements of each row by their position, with a fill for those that it lacks."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Int32
 
 from .. import _kernels as kernels
 from .._core import layout
-from .._core.arguments import as_fills, as_integers
-from .._core.base import ArrayOrRecord, Ragged, is_ragged, offsets_of
+from .._core.arguments import as_fills, as_integers, as_numbers, for_each_field, on_device
+from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, offsets_of, parts_of
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.descend import map_inner, per_inner_row
 from .._core.fields import gather, map_fields, plain_values, values_of
+from .._core.inner_rows import Repeats, copy_inner_rows, find_sources
+from .._core.levels import depths, is_nested, shared_levels, slots_of
 from .._core.per_row import for_each_row
 from .._core.table_indices import integer_values
 from .._kernels import AnyArray, Offsets, PerRow, Slots, look_up
+from .nested_axes import as_level, require_shared
 from .select import require_same_num_rows
 
 
@@ -50,10 +56,89 @@ def _as_positions(positions: Ragged, checks: Checks) -> Int32[AnyArray, " capaci
     return as_integers(integer_values(positions, "positions", checks), "positions", saturate=True)
 
 
+def _as_row_positions(positions: Any, rows: int) -> Int32[AnyArray, "..."]:
+    positions = as_integers(positions, "positions")
+    if positions.shape not in ((), (rows,)):
+        raise ValueError(
+            f"pick needs one position a row, shape ({rows},), but got shape {positions.shape}."
+        )
+    return positions
+
+
+def _check_positions(r: Ragged, positions: Any, real: Any, from_end: bool, checks: Checks) -> None:
+    """Only the first `real` rows count. The others lie in the padding of an outer level."""
+    xp, bounds, wanted, real = numpy_if_concrete(r.offsets, positions, real)
+    lengths = xp.diff(bounds)
+    outside = (wanted < (-lengths if from_end else 0)) | (wanted >= lengths)
+    if kernels.is_traced(real) or real < len(r):
+        outside &= xp.arange(len(r), dtype="int32") < real
+    by_name = (
+        "Position {position} is out of range for row {index}, which has length {length}.\n"
+        "Pass fill= to give such rows a value."
+    )
+    by_index = (
+        "Position {position} is out of range for row {index}, which has length {length}.\n"
+        "To give such rows a value, pass fill= to r.first, r.last or r.pick. The last of these "
+        "does not count from the end: for position -2, use r.pick(r.lengths - 2, fill=...)."
+    )
+    message = by_index if from_end else by_name
+    checks.fail_if(outside, IndexError, message, position=wanted, length=lengths)
+
+
+def _fills_of_parts(values: Any, fill: Any) -> list[Any]:
+    """One fill for each part. An inner `Ragged` gets an empty row, whichever number it is given."""
+    parts, structure = jax.tree.flatten(values, is_leaf=is_ragged)
+    fills = for_each_field(fill, structure.unflatten([0] * len(parts)), "fill")
+    for x, f in zip(parts, fills, strict=True):
+        is_empty = isinstance(f, list | tuple) and not f
+        if is_ragged(x) and (is_ragged(f) or (np.ndim(f) and not is_empty)):
+            raise ValueError(
+                "A missing inner row can only be filled with an empty one.\nPass fill=[]."
+            )
+        if is_empty and not is_ragged(x):
+            raise ValueError(
+                "fill=[] stands for an empty row, but a field here has no inner rows.\n"
+                "Pass a number, such as fill=0. The nested fields then get empty rows."
+            )
+    return fills
+
+
+def _pick_parts(r: Ragged, positions: Any, fills: list[Any]) -> Any:
+    """What `pick` takes from nested rows, once its positions are checked."""
+    (parts, structure), checks = jax.tree.flatten(slots_of(r), is_leaf=is_ragged), Checks()
+    many = is_ragged(positions)
+    found = find_sources(r, functools.partial(pick, fill=-1), positions)
+    offsets = found.offsets if many else on_device(np.array([0, len(r)], np.int32))
+    repeats = Repeats("pick", (None,) * max(depths(r))) if many else None
+
+    def on_part(x: Any, fill: Any) -> Any:
+        if is_ragged(x):
+            return copy_inner_rows(x, offsets, values_of(found) if many else found, checks, repeats)
+        out = pick(build(type(r), x, r.offsets), positions, fill=0 if fill is None else fill)
+        return values_of(out) if many else out
+
+    return checks.guard(structure.unflatten(map(on_part, parts, fills)))
+
+
+def _pick_each(r: Ragged, positions: Any, fill: Any, real: Any, from_end: bool = False) -> Any:
+    """One element per row. `positions` is an int32 scalar, or has one per row."""
+    offsets, checks, nested = offsets_of(r, nested_ok=True), Checks(), is_nested(r)
+    fills = _fills_of_parts(slots_of(r), fill) if nested else as_fills(fill, values_of(r))
+    if any(f is None for f in fills):
+        _check_positions(r, positions, real, from_end, checks)
+    if from_end:
+        xp, bounds, positions = numpy_if_concrete(offsets, positions)
+        positions = xp.where(positions < 0, positions + xp.diff(bounds), positions)
+    if nested:
+        return checks.guard(_pick_parts(r, positions, fills))
+    return checks.guard(map_fields(lambda x, f: _pick(offsets, x, positions, f), r, fills))
+
+
 def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:
     require_same_num_rows(r, positions, "A Ragged and its positions")
-    offsets, wanted, checks = offsets_of(r), offsets_of(positions), Checks()
-    places, fills = _as_positions(positions, checks), as_fills(fill, values_of(r))
+    offsets, wanted, checks = offsets_of(r, nested_ok=True), offsets_of(positions), Checks()
+    places, nested = _as_positions(positions, checks), is_nested(r)
+    fills = _fills_of_parts(slots_of(r), fill) if nested else as_fills(fill, values_of(r))
     if any(f is None for f in fills):
         xp, bounds, ends, given = numpy_if_concrete(offsets, wanted, places)
         lengths = layout.repeat_per_row(ends, xp.diff(bounds), len(given))
@@ -67,25 +152,55 @@ def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:
             row=layout.repeat_per_row(ends, xp.arange(len(r), dtype="int32"), len(given)),
             length=lengths,
         )
+    if nested:
+        return checks.guard_rows(positions, _pick_parts(r, positions, fills))
     values = map_fields(lambda x, f: _pick_many(offsets, x, wanted, places, f), r, fills)
     return checks.guard_rows(positions, values)
 
 
-@overload
-def pick(self: Ragged, positions: Ragged, *, fill: Any = None) -> Ragged: ...
+def _down_to(
+    r: Ragged, level: int, positions: Any, fill: Any, real: Any, f: Callable[..., Any]
+) -> Any:
+    """`f(rows, positions, real)` at a level, where `real` counts the rows outside the padding."""
+    if level == 1:
+        return f(r, positions, real)
+    _, bounds, real = numpy_if_concrete(r.offsets, real)
+    slots = kernels.look_up(bounds, real) if kernels.is_traced(bounds, real) else bounds[real]
+    if not is_ragged(positions) and positions is not None:
+        positions = per_inner_row(r, positions)
+
+    def on_inner(inner: Ragged, places: Any) -> Any:
+        if level == 2:
+            parts = parts_of(slots_of(inner))
+            for x, given in zip(parts, _fills_of_parts(slots_of(inner), fill), strict=True):
+                if not is_ragged(x) and given is not None:
+                    require_shared(as_numbers(given, "fill"), x.ndim - 1)
+        return _down_to(inner, level - 1, places, fill, slots, f)
+
+    return map_inner(r, on_inner, positions)
+
+
 @overload
 def pick(
-    self: Ragged, positions: ArrayLike | Sequence[int], *, fill: Any = None
+    self: Ragged, positions: Ragged, *, fill: Any = None, axis: int | None = None
+) -> Ragged: ...
+@overload
+def pick(
+    self: Ragged, positions: ArrayLike | Sequence[int], *, fill: Any = None, axis: int | None = None
 ) -> ArrayOrRecord: ...
-def pick(self: Ragged, positions: Any, *, fill: Any = None) -> Any:
+def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = None) -> Any:
     """The elements at these positions of each row. Positions do not count from the end.
 
     Args:
         positions: One integer for all rows, an array with one per row, or an integer `Ragged`
-            with any number per row.
+            with any number per row. On an inner axis, a `Ragged` that lacks that axis has one
+            position per inner row, as `argmax` gives.
         fill: The result for a position outside `[0, length)`, such as -1, or any position in an
             empty row. Without it, such a position raises. It broadcasts to
-            `[num_rows, *features]`. For a record, pass one value, or one for each field.
+            `[num_rows, *features]`. For a record, pass one value, or one for each field. A missing
+            inner row becomes an empty one, and `[]` asks for that.
+        axis: The ragged axis to pick along, 1 by default. Nested rows need it with `Ragged`
+            positions.
 
     Returns:
         One element per row, or for `Ragged` positions a `Ragged` with their rows.
@@ -96,58 +211,62 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None) -> Any:
     >>> r.pick(Ragged.from_rows([[1, -1, 1], [-1], []]), fill=0).to_list()
     [[7, 0, 7], [0], []]
     """
-    if is_ragged(positions):
-        return _pick_ragged(self, positions, fill)
-    offsets, rows, checks = offsets_of(self), layout.num_rows(self), Checks()
-    positions = as_integers(positions, "positions")
-    if positions.shape not in ((), (rows,)):
+    level = as_level(self, 1 if axis is None else axis, "pick")
+    if not is_ragged(positions):
+        positions = _as_row_positions(positions, len(self))
+    elif axis is None and is_nested(self):
+        raise TypeError(
+            "On nested rows, Ragged positions could choose inner rows, or one element of each.\n"
+            "Pass axis=1 for inner rows, or axis=2 for elements."
+        )
+    elif (own := len(shared_levels(positions))) not in (level - 1, level):
         raise ValueError(
-            f"pick needs one position a row, shape ({rows},), but got shape {positions.shape}."
+            f"pick got axis={level}, but the positions have {own} ragged axes.\n"
+            f"Pass axis={own}, to choose along the innermost of those."
         )
-    fills = as_fills(fill, values_of(self))
-    if any(f is None for f in fills):
-        xp, bounds, wanted = numpy_if_concrete(offsets, positions)
-        checks.fail_if(
-            (wanted < 0) | (wanted >= xp.diff(bounds)),
-            IndexError,
-            "Position {position} is out of range for row {index}, which has length {length}.\n"
-            "Pass fill= to give such rows a value.",
-            position=wanted,
-            length=xp.diff(bounds),
-        )
-    return checks.guard(map_fields(lambda x, f: _pick(offsets, x, positions, f), self, fills))
+
+    def on_rows(rows: Ragged, places: Any, real: Any) -> Any:
+        if is_ragged(places):
+            return _pick_ragged(rows, places, fill)
+        return _pick_each(rows, _as_row_positions(places, len(rows)), fill, real)
+
+    return _down_to(self, level, positions, fill, len(self), on_rows)
 
 
-def take_position(r: Ragged, position: Any) -> ArrayOrRecord:
-    """`r[:, position]`, for an int32 scalar that may be negative or traced."""
-    xp, bounds, position = numpy_if_concrete(r.offsets, position)
-    lengths, checks = xp.diff(bounds), Checks()
-    checks.fail_if(
-        (position < -lengths) | (position >= lengths),
-        IndexError,
-        "Position {position} is out of range for row {index}, which has length {length}.\n"
-        "To give such rows a value, pass fill= to r.first, r.last or r.pick. The last of these "
-        "does not count from the end: for position -2, use r.pick(r.lengths - 2, fill=...).",
-        position=position,
-        length=lengths,
+def take_position(r: Ragged, position: Any, level: int = 1) -> Any:
+    """`r[:, position]` on a ragged axis, for an int32 scalar that may be negative or traced."""
+    return _down_to(
+        r,
+        level,
+        position,
+        None,
+        len(r),
+        lambda rows, i, real: _pick_each(rows, i, None, real, True),
     )
-    return checks.guard(pick(r, xp.where(position < 0, position + lengths, position), fill=0))
 
 
-def first(self: Ragged, *, fill: Any = None) -> ArrayOrRecord:
+def first(self: Ragged, *, fill: Any = None, axis: int = 1) -> ArrayOrRecord:
     """The first element of each row. An empty row gives `fill`, or raises without it.
+
+    Of nested rows, `axis` may be any ragged axis, and `fill=[]` gives an empty inner row.
 
     >>> Ragged.from_rows([[1, 2], [], [3]]).first(fill=0).tolist()
     [1, 0, 3]
     """
-    return pick(self, 0, fill=fill)
+    return pick(self, 0, fill=fill, axis=axis)
 
 
-def last(self: Ragged, *, fill: Any = None) -> ArrayOrRecord:
+def last(self: Ragged, *, fill: Any = None, axis: int = 1) -> ArrayOrRecord:
     """The last element of each row. An empty row gives `fill`, or raises without it.
+
+    Of nested rows, `axis` may be any ragged axis, and `fill=[]` gives an empty inner row.
 
     >>> Ragged.from_rows([[1, 2], [], [3]]).last(fill=0).tolist()
     [2, 0, 3]
     """
-    xp, bounds = numpy_if_concrete(offsets_of(self))
-    return pick(self, xp.diff(bounds) - 1, fill=fill)
+
+    def on_rows(rows: Ragged, _: None, real: Any) -> Any:
+        xp, bounds = numpy_if_concrete(rows.offsets)
+        return _pick_each(rows, xp.diff(bounds) - 1, fill, real)
+
+    return _down_to(self, as_level(self, axis, "last"), None, fill, len(self), on_rows)

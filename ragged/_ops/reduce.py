@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._core import dtypes, layout
+from .._core import dtypes
 from .._core.arguments import as_fills
-from .._core.base import ArrayOrRecord, Ragged, is_record, same_rows
-from .._core.fields import values_of
+from .._core.base import ArrayOrRecord, Ragged
+from .._core.levels import elements_of
 from .._kernels import Op, PerRow, Slots, masked, wide_dtype
 from .axes import (
     Axes,
@@ -23,6 +23,7 @@ from .axes import (
     RowAxis,
     reduction,
 )
+from .nested_axes import to_count
 
 
 class _InitialOptions(Options, total=False):
@@ -99,7 +100,7 @@ _var, _std = (functools.partial(_variance, root) for root in (False, True))
 
 
 def with_fill(r: Ragged, fill: Any, name: str, dtype: Any, *rest: Any) -> list[tuple[Any, ...]]:
-    values = values_of(r)
+    values = elements_of(r)
     if fill is None and name == "fill":
         raise TypeError("fill must be a number, but it is None. Leave it out to get NaN.")
     return [(f, *rest) for f in as_fills(fill, values, name, dtype)]
@@ -130,6 +131,7 @@ def count(
 
     Args:
         axis: Static. 1 counts per row, and `None` in all. It may be a feature axis or a tuple.
+            Of nested rows it may be any level, so 1 counts the inner rows of each row.
         where: A boolean `Ragged` with the same rows, true for the elements to count.
         keepdims: Static. Keeps each axis with size 1, so that the result works as an operand.
 
@@ -137,7 +139,7 @@ def count(
     >>> r.count().tolist(), r.count(where=r > 2).tolist()
     ([2, 0, 1], [1, 0, 1])
     """
-    counted = same_rows(self, layout.valid(self)) if is_record(values_of(self)) else self
+    counted, axis = to_count(self, axis)
     return reduction(counted, _count, axis, where, keepdims)
 
 
@@ -157,7 +159,8 @@ def sum(
     Args:
         axis: Static. 1 gives one result per row, `None` one result in all, and a feature axis
             a `Ragged`. A tuple combines several axes: `(0, 1)` gives one result per feature. It
-            may hold 0 only together with 1. `argmax` and `argmin` take no tuple.
+            may hold 0 only together with 1. `argmax` and `argmin` take no tuple. Of nested
+            rows, name the innermost ragged axis, as in `axis=2`, or a tuple that runs on to it.
         where: A boolean `Ragged` with the same rows, true for the elements to include.
         keepdims: Static. Keeps each axis with size 1, so that the result works as an operand.
 

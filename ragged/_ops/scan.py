@@ -11,8 +11,10 @@ from .._core import dtypes
 from .._core.base import Ragged, offsets_of
 from .._core.checks import Checks
 from .._core.fields import fields_of, map_fields
+from .._core.levels import is_nested
 from .._kernels import Offsets, Op, Slots, masked
 from .axes import as_where, normalise_axis
+from .nested_axes import along_innermost
 
 _RESULT_DTYPE = {
     "sum": dtypes.of_sum,
@@ -47,6 +49,10 @@ def _require_ragged_axis(r: Ragged, axis: int) -> None:
 def _scan(
     r: Ragged, op: Op, axis: int, reverse: bool, exclusive: bool, where: Ragged | None
 ) -> Ragged:
+    if is_nested(r):
+        return along_innermost(
+            r, axis, where, lambda x, i, w: _scan(x, op, i, reverse, exclusive, w)
+        )
     _require_ragged_axis(r, axis)
     offsets, checks = offsets_of(r), Checks()
     flags, options = as_where(r, where, checks), (op, bool(reverse), bool(exclusive))
@@ -66,7 +72,7 @@ def cumsum(
     The result has the same rows, so an empty row stays empty. A record goes field by field.
 
     Args:
-        axis: Must be the ragged axis.
+        axis: Must be the ragged axis, or of nested rows the innermost.
         reverse: Runs from the end of each row. It is static.
         exclusive: Leaves each element out of its own result, so that a row starts with 0.
             It is static.
@@ -95,7 +101,7 @@ def cumprod(
     The result has the same rows, so an empty row stays empty. A record goes field by field.
 
     Args:
-        axis: Must be the ragged axis.
+        axis: Must be the ragged axis, or of nested rows the innermost.
         reverse: Runs from the end of each row. It is static.
         exclusive: Leaves each element out of its own result, so that a row starts with 1.
             It is static.
@@ -121,7 +127,7 @@ def cummax(
     The result has the same rows, so an empty row stays empty. A record goes field by field.
 
     Args:
-        axis: Must be the ragged axis.
+        axis: Must be the ragged axis, or of nested rows the innermost.
         reverse: Runs from the end of each row. It is static.
         exclusive: Leaves each element out of its own result, so that a row starts with -inf.
             It is static.
@@ -147,7 +153,7 @@ def cummin(
     The result has the same rows, so an empty row stays empty. A record goes field by field.
 
     Args:
-        axis: Must be the ragged axis.
+        axis: Must be the ragged axis, or of nested rows the innermost.
         reverse: Runs from the end of each row. It is static.
         exclusive: Leaves each element out of its own result, so that a row starts with +inf.
             It is static.
@@ -173,7 +179,7 @@ def cumlogsumexp(
     The result has the same rows, so an empty row stays empty. A record goes field by field.
 
     Args:
-        axis: Must be the ragged axis.
+        axis: Must be the ragged axis, or of nested rows the innermost.
         reverse: Runs from the end of each row. It is static.
         exclusive: Leaves each element out of its own result, so that a row starts with -inf.
             It is static.
@@ -202,6 +208,8 @@ def _softmax_field(offsets: Offsets, x: Slots, where: Array | None, log: bool) -
 
 
 def _softmax(r: Ragged, axis: int, where: Ragged | None, log: bool) -> Ragged:
+    if is_nested(r):
+        return along_innermost(r, axis, where, functools.partial(_softmax, log=log))
     _require_ragged_axis(r, axis)
     offsets, checks = offsets_of(r), Checks()
     flags = as_where(r, where, checks)

@@ -1,5 +1,6 @@
 """Choosing rows, and elements inside rows. Each finds new offsets and a source for each slot."""
 
+import functools
 from typing import Any
 
 import jax
@@ -13,10 +14,15 @@ from .._core import layout
 from .._core.arguments import as_integers, as_numbers, on_device
 from .._core.base import INT32_MAX, NO_ROW, Ragged, build, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.fields import FEW_READS, copy_runs, gather, num_slots, plain_values, values_of
+from .._core.construct import Capacity
+from .._core.descend import at_level
+from .._core.fields import FEW_READS, copy_runs, gather, num_slots, plain_elements, values_of
+from .._core.inner_rows import Repeats, move_rows
+from .._core.levels import as_sizes, depths, is_nested, shared_levels
 from .._core.offsets import to_offsets
 from .._core.result_size import size_result
 from .._kernels import AnyArray, Offsets, SlotTree, kept_slots
+from .nested_axes import as_level
 
 
 def _from_runs(r: Ragged, starts: AnyArray, lengths: AnyArray, step: int = 1) -> Ragged:
@@ -75,17 +81,24 @@ def _as_row_indices(rows: AnyArray, num_rows: int) -> Int32[AnyArray, " chosen"]
     return np.flatnonzero(np.asarray(rows)).astype(np.int32)
 
 
-def take_rows(self: Ragged, rows: Any, *, capacity: int | None = None) -> Ragged:
+def take_rows(self: Ragged, rows: Any, *, capacity: Capacity = None) -> Ragged:
     """The rows at these indices, which may repeat. Negative ones count from the end.
 
     `ragged.NO_ROW`, the index of a batch's filler rows, gives an empty row. `capacity` is static.
     It defaults to the total if the offsets and `rows` are concrete. Concrete `rows` may also be a
     boolean mask.
 
+    For nested rows, `capacity` may be a tuple, outermost first. An inner level without a size gets
+    its total if that is concrete, and otherwise keeps its capacity.
+
     >>> Ragged.from_rows([[1, 2], [], [3]]).take_rows([-1, 0, 0])
     Ragged([[3], [1, 2], [1, 2]], dtype=int32, capacity=5)
     """
     num_rows, checks, given = len(self), Checks(), as_numbers(rows, "rows")
+    capacity, *inner = as_sizes(capacity, max(depths(self)))
+    if inner:
+        move = functools.partial(take_rows, capacity=capacity)
+        return move_rows(self, move, given, repeats=Repeats("take_rows", tuple(inner)))
     rows = _as_row_indices(given, num_rows)
     # In int32, a larger index has saturated to NO_ROW. So the given ones say which are fillers.
     check_rows(rows, num_rows, checks, unless=is_filler(given))
@@ -101,6 +114,8 @@ def slice_rows(r: Ragged, rows: slice) -> Ragged:
     """`r[a:b:step]`, with static bounds."""
     if range(len(r))[rows] == range(len(r)):
         return r
+    if is_nested(r):
+        return move_rows(r, lambda slots: slice_rows(slots, rows))
     xp, bounds = numpy_if_concrete(r.offsets)
     return _from_runs(r, bounds[:-1][rows], xp.diff(bounds)[rows])
 
@@ -109,6 +124,8 @@ def slice_each_row(r: Ragged, start: Any, stop: Any, step: int) -> Ragged:
     """`r[:, start:stop:step]`. A bound is None, or one int32 for all rows or for each."""
     if start is None and stop is None and abs(step) == 1:
         return r if step == 1 else flip(r)
+    if is_nested(r):
+        return move_rows(r, functools.partial(slice_each_row, step=step), start, stop)
     defaults = (-INT32_MAX - 1, INT32_MAX)[:: 1 if step > 0 else -1]
     ends = [default if i is None else i for i, default in zip((start, stop), defaults, strict=True)]
     ends = [i if kernels.is_traced(i) else np.asarray(i, np.int32) for i in ends]
@@ -127,12 +144,16 @@ def _flip(offsets: Offsets, values: SlotTree) -> SlotTree:
     return copy_runs(offsets, values, offsets[1:] - 1, num_slots(values), step=-1)
 
 
-def flip(self: Ragged) -> Ragged:
-    """Each row in reverse.
+def flip(self: Ragged, axis: int = 1) -> Ragged:
+    """Each row in reverse. Of nested rows, `axis` may be any ragged axis.
 
     >>> Ragged.from_rows([[1, 2, 3], [], [4, 5]]).flip().to_list()
     [[3, 2, 1], [], [5, 4]]
     """
+    if (level := as_level(self, axis, "flip")) > 1:
+        return at_level(self, level, flip)
+    if is_nested(self):
+        return move_rows(self, flip)
     return same_rows(self, _flip(offsets_of(self), values_of(self)))
 
 
@@ -147,24 +168,29 @@ def compact(
 def filter(self: Ragged, keep: Ragged) -> Ragged:
     """The elements where `keep`, a boolean `Ragged` with the same rows, is true.
 
-    Every row stays, even if it becomes empty, and so does the capacity.
+    Every row stays, even if it becomes empty, and so does the capacity. Of nested rows, it cuts
+    at the innermost level of `keep`, and what lies below a dropped element goes with it.
 
     >>> r = Ragged.from_rows([[1, 5, 7], [2], [9]])
     >>> r.filter(r > 4)
     Ragged([[5, 7], [], [9]], dtype=int32, capacity=5)
     """
-    offsets, checks = offsets_of(self), Checks()
-    if not is_ragged(keep) or plain_values(keep, "keep").dtype != bool:
+    offsets, checks = offsets_of(self, nested_ok=True), Checks()
+    if not is_ragged(keep) or plain_elements(keep, "keep").dtype != bool:
         found = f"dtype {keep.dtype}" if is_ragged(keep) else f"type {type(keep).__name__}"
         raise TypeError(
             f"keep must be a boolean Ragged, but it has {found}.\n"
             "Pass a comparison such as r > 0, or r.with_values(mask). To choose rows, use r[rows]."
         )
-    if keep.ndim != 2:
+    if keep.ndim != 1 + (level := len(shared_levels(keep))):
         raise ValueError(
             f"keep needs one flag an element, but its shape is {keep.shape}.\n"
             "Combine the features with keep.all(axis=-1) or keep.any(axis=-1)."
         )
+    if level > 1:
+        return at_level(self, level, filter, keep)
+    if is_nested(self):
+        return move_rows(self, filter, keep)
     flags = values_of(keep)
     values, kept = compact(offsets, values_of(self), layout.aligned_values(self, keep, checks))
     if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, flags):

@@ -10,28 +10,30 @@ from .._core import dtypes, layout
 from .._core.arguments import as_integers, on_device
 from .._core.base import Ragged, build, is_ragged, is_record, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.descend import at_level, map_inner, outer_levels, per_inner_row
 from .._core.fields import (
     copy_runs,
     gather,
+    plain_elements,
     plain_values,
     values_of,
 )
+from .._core.inner_rows import move_rows
+from .._core.levels import elements_of, is_nested, shared_levels
 from .._core.offsets import to_offsets
 from .._kernels import Offsets, Slots, SlotTree
 from .select import compact
 
 
-def _keys(r: Ragged, by: Ragged | str | None, name: str, checks: Checks) -> Slots:
-    """What the elements of `r` are ordered by, at its capacity."""
-    values = values_of(r)
+def _as_key(r: Ragged, by: Any, name: str) -> Ragged | None:
+    """The `Ragged` that `r` is ordered by, or None for its own elements."""
     if by is None:
-        if is_record(values):
+        if is_record(elements_of(r)):
             raise TypeError(
                 f"{name} needs to know what to order a record by.\n"
                 "Pass by='name' for a field, or by= a Ragged with one key an element."
             )
-        dtypes.of_max(values.dtype)
-        return values
+        return None
     keys = r[by] if isinstance(by, str) else by
     if not is_ragged(keys):
         hint = " To reverse the order, pass descending=True." * isinstance(by, bool)
@@ -40,13 +42,23 @@ def _keys(r: Ragged, by: Ragged | str | None, name: str, checks: Checks) -> Slot
             "Make the keys with r.map(f) or r.with_values(keys). For several keys, sort by each "
             "in turn, the most important last." + hint
         )
-    if features := plain_values(keys, "by").shape[1:]:
+    if features := plain_elements(keys, "by").shape[1:]:
         raise ValueError(
             f"by needs one key an element, but it has feature shape {features}.\n"
             "Take one feature with r[..., k], or reduce the features."
         )
+    return keys
+
+
+def _keys(r: Ragged, by: Ragged | None, checks: Checks) -> Slots:
+    """What the elements of `r` are ordered by, at its capacity."""
+    keys = values_of(r) if by is None else layout.aligned_values(r, by, checks)
     dtypes.of_max(keys.dtype)
-    return layout.aligned_values(r, keys, checks)
+    return keys
+
+
+def _key_level(r: Ragged, by: Ragged | None) -> int:
+    return len(shared_levels(r if by is None else by))
 
 
 _sort_values = jax.jit(kernels.sort, static_argnums=2)
@@ -58,14 +70,20 @@ def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False)
 
     Args:
         by: One key an element, as a `Ragged` or the name of a field. Whole elements then move.
-            Without it, each feature is sorted on its own, and a record is refused.
+            Without it, each feature is sorted on its own, and a record is refused. Nested rows are
+            sorted at the innermost level of the key, or without one at their own.
         descending: Static.
 
     >>> Ragged.from_rows([[3.0, jnp.nan, 5.0], [], [1.0]]).sort(descending=True).to_list()
     [[5.0, 3.0, nan], [], [1.0]]
     """
+    by = _as_key(self, by, "sort")
+    if (level := _key_level(self, by)) > 1:
+        return at_level(self, level, sort, by, descending)
+    if is_nested(self):
+        return move_rows(self, functools.partial(sort, descending=descending), by)
     offsets, checks = offsets_of(self), Checks()
-    keys = _keys(self, by, "sort", checks)
+    keys = _keys(self, by, checks)
     if by is None:
         return same_rows(self, _sort_values(offsets, keys, bool(descending)))
     sources = _order(offsets, keys, bool(descending))
@@ -83,8 +101,14 @@ def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = Fal
     >>> Ragged.from_rows([[30, 10, 20], [], [5]]).argsort().to_list()
     [[1, 2, 0], [], [0]]
     """
+    by = _as_key(self, by, "argsort")
+    if (level := _key_level(self, by)) > 1:
+        rows = self if by is None else outer_levels(self, level)
+        return at_level(rows, level, argsort, by, descending)
+    if is_nested(self):
+        return argsort(outer_levels(self, 1), by, descending)
     offsets, checks = offsets_of(self), Checks()
-    keys = _keys(self, by, "argsort", checks)
+    keys = _keys(self, by, checks)
     return checks.guard_rows(self, _positions(offsets, keys, bool(descending)))
 
 
@@ -108,12 +132,17 @@ def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
     >>> Ragged.from_rows([[3, 9, 5], [], [1]]).top_k(2).to_list()
     [[9, 5], [], [1]]
     """
-    offsets, rows, checks = offsets_of(self), layout.num_rows(self), Checks()
-    keys, k = _keys(self, by, "top_k", checks), as_integers(k, "k")
+    by, rows, k = _as_key(self, by, "top_k"), len(self), as_integers(k, "k")
     if k.shape not in ((), (rows,)):
         raise ValueError(
             f"k must be one integer, or one a row with shape ({rows},), but got shape {k.shape}."
         )
+    if _key_level(self, by) > 1:
+        return map_inner(self, top_k, per_inner_row(self, k), by)
+    if is_nested(self):
+        return move_rows(self, top_k, k, by)
+    offsets, checks = offsets_of(self), Checks()
+    keys = _keys(self, by, checks)
     checks.fail_if(
         k < 0,
         ValueError,

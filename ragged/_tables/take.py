@@ -19,6 +19,7 @@ from .._core.arguments import (
 )
 from .._core.base import Ragged, is_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.descend import on_elements
 from .._core.fields import num_slots
 from .._core.host_data import (
     columns_of_frame,
@@ -29,6 +30,7 @@ from .._core.host_data import (
     refuse_struct,
     to_numpy,
 )
+from .._core.levels import is_nested
 from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import AnyArray, Offsets, Table
@@ -83,6 +85,7 @@ def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
             them, or a data frame, which gives a dict with one field per column. Dates and times
             become integers in their own unit, counted in UTC. A null float becomes NaN.
         indices: Integers. They count from 0 whatever a frame's index says, and may repeat.
+            They may be nested.
         fill: What an index outside `[0, entries)` gives, such as -1 for "none". Without it, such
             an index raises. For a record, pass one value or one per field.
 
@@ -100,6 +103,8 @@ def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
             "Pass the table first and the indices second. group_by returns a pair, whose first "
             "item is the indices."
         )
+    if is_nested(indices):
+        return on_elements(indices, lambda rows: take(table, rows, fill=fill))
     checks = Checks()
     slots = integer_values(indices, "indices", checks)
     if is_ragged(table):

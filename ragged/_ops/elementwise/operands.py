@@ -17,12 +17,13 @@ from ..._core.base import is_ragged
 from ..._core.checks import Checks
 from ..._core.compare import Split, compare, promotion_can_lose
 from ..._core.convert import can_lose, convert
-from ..._core.fields import plain_values
+from ..._core.fields import plain_elements, plain_values
 from ..._core.host_data import PYTHON_SCALARS
+from ..._core.levels import is_nested
 from ..._kernels import Offsets, Slots, SlotTree
+from .nested import OPERATION, on_one_level
 
 _Kind = Literal["slots", "rows", "shared", "scalar"]
-OPERATION = "An elementwise operation"
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _ADVICE = "First convert the values to a dtype that holds it, as with .astype(float)."
 # The padding holds 1, where most functions and their slopes are finite. These need another number.
@@ -131,6 +132,8 @@ def apply(function: Callable[..., Any], *operands: Any, can_wrap: bool = False) 
     `function` is part of the key of jit's cache. Set `can_wrap` if it promotes its last two
     operands to one dtype, and an integer that wraps on the way would change its result.
     """
+    if any(map(is_nested, operands)):
+        return on_one_level(functools.partial(apply, function, can_wrap=can_wrap), operands)
     first, checks = next(filter(is_ragged, operands)), Checks()
     like, rows = plain_values(first, OPERATION), layout.num_rows(first)
     lined_up: list[tuple[_Kind, Any]] = []
@@ -165,7 +168,7 @@ def like_elements(x: Any, r: Any) -> Any:
     """A Python int in the dtype of `r`, where JAX would wrap it or refuse a large one."""
     if type(x) is not int or not is_ragged(r):
         return x
-    dtype = plain_values(r, OPERATION).dtype
+    dtype = plain_elements(r, OPERATION).dtype
     if jnp.issubdtype(dtype, jnp.inexact):
         return float(x)
     if jnp.issubdtype(dtype, jnp.integer):

@@ -12,11 +12,14 @@ from jaxtyping import Array
 from ... import _kernels as kernels
 from ..._core import layout
 from ..._core.arguments import as_numbers, for_each_field
-from ..._core.base import Ragged, is_ragged, is_record, same_rows
+from ..._core.base import Ragged, is_ragged, is_record
 from ..._core.checks import Checks
 from ..._core.compare import Split, split_on_host
-from ..._core.fields import fields_of, plain_values, values_of
-from .operands import COMPARISONS, OPERATION, Exactly, apply, like_elements
+from ..._core.descend import innermost, with_elements
+from ..._core.fields import plain_elements, values_of
+from ..._core.levels import elements_of, shared_levels
+from .nested import OPERATION
+from .operands import COMPARISONS, Exactly, apply, like_elements
 
 # Wrapping an operand first does not change these results.
 _MODULAR = (operator.and_, operator.or_, operator.xor, operator.add, operator.sub, operator.mul)
@@ -66,7 +69,7 @@ def _split_operand(x: Any, r: Ragged) -> Split | None:
     """For a comparison, host numbers that might round, or round the elements of `r`."""
     if is_ragged(x):
         return None
-    dtype = plain_values(r, OPERATION).dtype
+    dtype = plain_elements(r, OPERATION).dtype
     if type(x) in (int, float) and _compares_plainly(x, dtype):
         return None
     return split_on_host(x if type(x) is int else as_numbers(x, "The operand"), dtype)
@@ -114,35 +117,36 @@ def binary(
 
 
 def _holds_record(x: Any) -> bool:
-    return is_ragged(x) and is_record(values_of(x))
+    return is_ragged(x) and is_record(elements_of(x))
 
 
 def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
-    record = x if _holds_record(x) else y
-    structure = jax.tree.structure(values_of(record))
-    first, checks = next(filter(is_ragged, (condition, x, y))), Checks()
+    record = max(filter(_holds_record, (x, y)), key=lambda r: len(shared_levels(r)))
+    values = values_of(innermost(record, "where"))
+    likes, structure = jax.tree.flatten(values)
 
     def fields(operand: Any) -> list[Any]:
         if not is_ragged(operand):
-            return for_each_field(operand, values_of(record), "An operand of where")
-        if jax.tree.structure(values_of(operand)) != structure:
+            return for_each_field(operand, values, "An operand of where")
+        arrays, found = jax.tree.flatten(values_of(innermost(operand, "where")))
+        if found != structure:
             raise ValueError(
                 f"where needs records with the same fields, but got {structure} and "
-                f"{jax.tree.structure(values_of(operand))}.\nChoose between single fields instead."
+                f"{found}.\nChoose between single fields instead."
             )
-        values = layout.aligned_values(first, operand, checks)
-        return [same_rows(first, field) for field in jax.tree.leaves(values)]
+        return [with_elements(operand, field, Checks()) for field in arrays]
 
     # One choice an element, whatever features each field has.
-    if not is_ragged(condition):
-        condition = apply(jnp.logical_and, same_rows(first, layout.valid(first)), condition)
-    if plain_values(condition, "The condition").ndim != 1:
+    flags = with_elements(record, layout.valid(shared_levels(record)[-1]), Checks())
+    if not is_ragged(condition) or len(shared_levels(condition)) < len(shared_levels(record)):
+        condition = apply(jnp.logical_and, flags, condition)
+    if plain_elements(condition, "The condition").ndim != 1:
         raise ValueError("To choose between records, the condition must have no feature axes.")
     chosen = []
-    for like, a, b in zip(fields_of(record), fields(x), fields(y), strict=True):
-        expanded = same_rows(first, kernels.expand(values_of(condition), like.ndim))
-        chosen.append(values_of(where(expanded, a, b)))
-    return checks.guard_rows(first, structure.unflatten(chosen))
+    for like, a, b in zip(likes, fields(x), fields(y), strict=True):
+        expanded = kernels.expand(elements_of(condition), like.ndim)
+        chosen.append(where(with_elements(condition, expanded, Checks()), a, b))
+    return with_elements(chosen[0], structure.unflatten(map(elements_of, chosen)), Checks())
 
 
 def where(condition: Any, x: Any, y: Any) -> Ragged:
@@ -170,7 +174,9 @@ def clip(self: Ragged, min: Any = None, max: Any = None) -> Ragged:
     >>> Ragged.from_rows([[1, 5], [], [9]]).clip(2, 6).to_list()
     [[2, 5], [], [6]]
     """
-    out = same_rows(self, plain_values(self, OPERATION)) if min is None and max is None else self
+    out = self
+    if min is None and max is None:
+        return with_elements(self, plain_elements(self, OPERATION), Checks())
     for function, bound in (jnp.maximum, min), (jnp.minimum, max):
         if bound is not None:
             out = combine(function, out, bound)
