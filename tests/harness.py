@@ -102,7 +102,16 @@ def _unstack(tree):
 
 
 def _replace(r, values, offsets):
-    return jax.tree.unflatten(jax.tree.structure(r), [values, offsets])
+    return jax.tree.unflatten(jax.tree.structure(r), [*jax.tree.leaves(values), offsets])
+
+
+def innermost_values(r):
+    return jax.tree.leaves(r)[0]
+
+
+def with_innermost(r, values):
+    (_, *offsets), structure = jax.tree.flatten(r)
+    return structure.unflatten([values, *offsets])
 
 
 # Each transform takes f, and returns a function from two inputs to (input, output) pairs.
@@ -125,11 +134,15 @@ def _stacked(wrap):
 
 
 def _vmap_values(f):
-    g = jax.jit(jax.vmap(f, in_axes=(Ragged.axes(values=1),)))
+    def axes(r):
+        return Ragged.axes(values=axes(r.values) if isinstance(r.values, Ragged) else 1)
+
+    g = jax.jit(lambda both: jax.vmap(f, in_axes=(axes(both),))(both))
 
     def run(a, b):
-        inputs = [a, _replace(a, 0.5 - a.values, a.offsets)]
-        both = _replace(a, jnp.stack([r.values for r in inputs], axis=1), a.offsets)
+        x = innermost_values(a)
+        inputs = [a, with_innermost(a, 0.5 - x)]
+        both = with_innermost(a, jnp.stack([x, 0.5 - x], axis=1))
         return zip(inputs, _unstack(g(both)), strict=True)
 
     return run
@@ -203,7 +216,7 @@ def _donated(f):
 
     def run(r):
         # As with arrays, a result may hold its operand's values. Each gets values of its own.
-        return consume(f(r.with_values(r.values.copy())), f(r * 1))[0]
+        return consume(f(r.with_values(jax.tree.map(jnp.copy, r.values))), f(r * 1))[0]
 
     return run
 

@@ -131,6 +131,12 @@ def _by_ragged(r: Ragged, index: Ragged) -> Ragged:
     x, level = plain_elements(index, "An index"), len(shared_levels(index))
     if x.dtype == bool:
         return select.filter(r, index)
+    if level > min(depths(r)):
+        raise ValueError(
+            f"The positions have {level} ragged axes, but the Ragged or one of its fields has only "
+            f"{min(depths(r))}.\nTo look them all up in their outermost row, use "
+            "r.pick(positions, axis=1)."
+        )
     if level > 1:
         return map_inner(r, _by_ragged, index)
     if x.ndim == 1 and jnp.issubdtype(x.dtype, jnp.integer):

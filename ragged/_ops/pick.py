@@ -14,8 +14,8 @@ from .._core import layout
 from .._core.arguments import as_fills, as_integers, as_numbers, for_each_field, on_device
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, offsets_of, parts_of
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.descend import map_inner, per_inner_row
-from .._core.fields import gather, map_fields, plain_values, values_of
+from .._core.descend import map_inner, on_elements, per_inner_row
+from .._core.fields import gather, map_fields, plain_elements, plain_values, values_of
 from .._core.inner_rows import Repeats, copy_inner_rows, find_sources
 from .._core.levels import depths, is_nested, shared_levels, slots_of
 from .._core.per_row import for_each_row
@@ -193,8 +193,9 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = N
 
     Args:
         positions: One integer for all rows, an array with one per row, or an integer `Ragged`
-            with any number per row. On an inner axis, a `Ragged` that lacks that axis has one
-            position per inner row, as `argmax` gives.
+            with any number per row. That may have more levels, as a graph's lists of neighbours
+            do. On an inner axis, a `Ragged` that lacks that axis has one position per inner row,
+            as `argmax` gives.
         fill: The result for a position outside `[0, length)`, such as -1, or any position in an
             empty row. Without it, such a position raises. It broadcasts to
             `[num_rows, *features]`. For a record, pass one value, or one for each field. A missing
@@ -219,13 +220,16 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = N
             "On nested rows, Ragged positions could choose inner rows, or one element of each.\n"
             "Pass axis=1 for inner rows, or axis=2 for elements."
         )
-    elif (own := len(shared_levels(positions))) not in (level - 1, level):
+    elif (own := len(shared_levels(positions))) < level - 1:
         raise ValueError(
-            f"pick got axis={level}, but the positions have {own} ragged axes.\n"
-            f"Pass axis={own}, to choose along the innermost of those."
+            f"pick got axis={level}, but the positions have only {own} ragged axes.\n"
+            "Pass one position per inner row, or a row of them."
         )
 
     def on_rows(rows: Ragged, places: Any, real: Any) -> Any:
+        if is_nested(places):
+            plain_elements(places, "The positions of pick")
+            return on_elements(places, lambda flat: _pick_ragged(rows, flat, fill))
         if is_ragged(places):
             return _pick_ragged(rows, places, fill)
         return _pick_each(rows, _as_row_positions(places, len(rows)), fill, real)

@@ -42,7 +42,7 @@ AT_ONCE = [
     (lambda r: Ragged.from_lengths(["a", "b"], [2]), TypeError, "string.*Encode"),
     (lambda r: Ragged.from_lengths(ROWS, [3]), ValueError, "not rectangular.*from_rows"),
     (lambda r: Ragged.from_lengths(1.0, [1]), ValueError, "at least 1 axis"),
-    (lambda r: Ragged.from_lengths({"a": r}, [3]), TypeError, "cannot hold another"),
+    (lambda r: r.broadcast({"a": r}), TypeError, "where an array is needed"),
     (lambda r: Ragged.from_lengths(MASKED, [2]), ValueError, "masked array.*filled"),
     (lambda r: Ragged.from_offsets(X, [1, 3]), ValueError, "start at 0.*offsets - 1"),
     (lambda r: Ragged.from_offsets(X, [0, 2, 1, 3]), ValueError, "row 1 runs from 2 to 1"),

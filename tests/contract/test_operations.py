@@ -138,12 +138,3 @@ def test_eval_shape_gives_the_type_of_the_result(name):
     r, f = padded_with_nan([[1, 2, 0.5], [], [3, -1]]), OPERATIONS[name].ours
     found, out = jax.tree.leaves(jax.eval_shape(f, r)), jax.tree.leaves(jax.jit(f)(r))
     assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in out]
-
-
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_a_ragged_inside_a_ragged_is_refused(name):
-    inner = Ragged.from_rows([[1.0, 2.0], [], [3.0]])
-    outer = Ragged.from_rows([[1.0], [2.0, 3.0]])
-    nested = jax.tree.structure(outer).unflatten([inner, outer.offsets])
-    with pytest.raises(TypeError, match="hold another Ragged"):
-        OPERATIONS[name].ours(nested)

@@ -24,7 +24,7 @@ _modules = [importlib.import_module(m.name) for m in pkgutil.iter_modules(__path
 OPERATIONS = {name: op for module in _modules for name, op in module.TABLE.items()}
 
 
-def cases(*choices, keep=lambda op: True):
+def cases(*choices, keep=lambda op: True, table=OPERATIONS):
     """Parameters: each operation's name with each choice. Outside the sweep, an operation
     gets one of the choices, in turn.
     """
@@ -32,7 +32,7 @@ def cases(*choices, keep=lambda op: True):
         pytest.param(
             name, *choice, marks=[] if j == i % max(1, len(choices)) else pytest.mark.sweep
         )
-        for i, (name, op) in enumerate(x for x in OPERATIONS.items() if keep(x[1]))
+        for i, (name, op) in enumerate(x for x in table.items() if keep(x[1]))
         for j, choice in enumerate(choices or [()])
     ]
 
