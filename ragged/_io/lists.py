@@ -1,162 +1,170 @@
 """To and from Python sequences of rows."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Int32, PyTree
 
-from .._core.arguments import (
-    as_array,
-    as_integers,
-    as_numbers,
-    as_size,
-    field_name,
-    is_array_data,
-    on_host_if_possible,
-)
-from .._core.base import ArrayOrRecord, Ragged, is_ragged, is_record, offsets_of
+from .._core.arguments import as_integers, is_array_data, on_host_if_possible
+from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, is_record, offsets_of, parts_of
 from .._core.checks import Checks
-from .._core.construct import assemble
-from .._core.convert import convert
-from .._core.fields import cut_at, fields_of, values_of
-from .._core.host_data import count_time, is_time
-from .._core.join import common_dtype
+from .._core.construct import Capacity, assemble
+from .._core.fields import cut_at, values_of
+from .._core.levels import as_sizes, check_depth, map_parts, slots_of
 from .._core.offsets import check_fits, checked_offsets, host_offsets
 from .._core.stack import unstack
-from .._kernels import AnyArray, is_key, is_traced
+from .._kernels import is_traced
+from .innermost import as_row, join
+from .nesting import Place, is_list, items_of, lengths_of, refuse_too_deep
 
-_ADVICE = "Pass a dtype= that holds it. To wrap on purpose, call .astype on the result."
-
-
-def _is_row(x: Any) -> bool:
-    # Unlike in flat values, a list of arrays is a row whose elements have features.
-    return isinstance(x, np.ndarray | list) or is_array_data(x)
+# Below, `levels` counts from the outermost level, and `rows` are those of `place.axis`.
 
 
-def _as_row(row: Any, name: str) -> AnyArray:
-    row = on_host_if_possible(as_numbers(row, name, times=True))
-    if row.ndim == 0:
-        raise ValueError(
-            f"{name} is a scalar, but each row must be a list or an array.\n"
-            "For flat values, use Ragged.from_lengths."
-        )
-    return row
-
-
-def _lengths(rows: list[Any]) -> np.ndarray:
-    return np.fromiter(map(len, rows), np.int64, len(rows))
-
-
-def _join_plain(rows: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
-    """The common case, with no Python work for each row: NumPy arrays of numbers, and `[]`."""
-    kinds = set(map(type, rows))
-    if not kinds <= {np.ndarray, list}:
-        return None
-    try:
-        lengths = _lengths(rows)
-        if not lengths.all():  # Empty rows have no say in the dtype or the features.
-            rows = list(filter(len, rows))
-        if list in kinds and list in set(map(type, rows)):
-            return None
-        values = np.concatenate(rows)
-    except (TypeError, ValueError):
-        return None
-    mixed = values.dtype.kind != rows[0].dtype.kind  # It may have rounded large integers.
-    return (values, lengths) if values.dtype.kind in "biufc" and not mixed else None
-
-
-def _join_any(rows: list[AnyArray], field: str, dtype: DTypeLike | None) -> AnyArray:
-    # `[]` has no dtype or features of its own, so empty rows count only if all are empty.
-    filled = [(i, row) for i, row in enumerate(rows) if len(row)]
-    filled = filled or [max(enumerate(rows), key=lambda x: (x[1].ndim, x[1].dtype != float))]
-    first, features = filled[0][0], filled[0][1].shape[1:]
-    for i, row in filled:
-        if row.shape[1:] != features:
-            raise ValueError(
-                f"All rows must have the same feature shape, but rows[{first}]{field} has "
-                f"{features} and rows[{i}]{field} has {row.shape[1:]}.\n"
-                "Only a row's first axis may vary: pad or flatten the others."
-            )
-    kinds = {row.dtype.kind if is_time(row) else "" for _, row in filled}
-    if len(kinds) > 1:
+def _checked_levels(levels: Any) -> list[int]:
+    counts = jax.tree.leaves(levels, is_leaf=lambda x: x is None or isinstance(x, list))
+    if not counts or not all(type(n) is int or isinstance(n, np.integer) for n in counts):
         raise TypeError(
-            f"rows{field} mixes dates, durations and plain numbers.\nGive every row the same type."
+            f"levels must be an integer, or a record with one per field, but it is {levels!r}."
         )
-    if all(isinstance(row, np.ndarray) for _, row in filled):
-        dtypes = {row.dtype for _, row in filled}
-        if np.dtype("uint64") in dtypes and all(x.kind in "biu" for x in dtypes):
-            # NumPy would join these with signed integers as floats.
-            filled = [
-                (i, convert(x, "uint64", f"rows[{i}]{field}", "Give every row the same dtype."))
-                for i, x in filled
-            ]
-        return np.concatenate([row for _, row in filled])
-    names = [f"rows[{i}]{field}" for i, _ in filled]
-    parts = [_cast(row, dtype, name) for (_, row), name in zip(filled, names, strict=True)]
-    if len({x.dtype for x in parts}) > 1 and not is_key(common := common_dtype(parts, "from_rows")):
-        parts = [convert(x, common, name, _ADVICE) for x, name in zip(parts, names, strict=True)]
-    return jnp.concatenate(parts)
+    if min(counts) < 1:
+        raise ValueError(f"levels counts the ragged axes, from 1, but it is {levels!r}.")
+    check_depth(int(max(counts)), f"A Ragged with levels={levels}")
+    return list(map(int, counts))
 
 
-def _cast(x: AnyArray, dtype: DTypeLike | None, name: str) -> AnyArray:
-    if dtype is None or is_key(x.dtype):
-        return as_array(x, name, times=True)
-    if is_time(x):
-        x = count_time(np.asarray(x), name)
-    if np.dtype(dtype) == bool:  # It asks for truth values, which every number has.
-        return x.astype(bool)
-    if x.dtype == np.dtype(dtype) == np.float64 and isinstance(x, np.ndarray):
-        # If JAX narrows it, nobody asked for that rounding.
-        return as_array(x, name)
-    if jnp.issubdtype(x.dtype, jnp.floating) and jnp.issubdtype(dtype, jnp.integer):
-        x = (jnp if is_traced(x) else np).trunc(x)  # It asks for whole numbers, as in np.array.
-    return convert(x, jax.dtypes.canonicalize_dtype(dtype), name, _ADVICE)
+def _is_record(row: Any, levels: Any) -> bool:
+    if type(row) is tuple and type(levels) is tuple:
+        return True
+    # Unlike in flat values, a list of arrays is a row whose elements have features.
+    return not (isinstance(row, np.ndarray | list) or is_array_data(row))
 
 
-def _join(
-    rows: list[Any], field: str, dtype: DTypeLike | None
-) -> tuple[AnyArray, Int32[AnyArray, " rows"]]:
-    if plain := _join_plain(rows):
-        values, lengths = plain
-    else:
-        rows = [_as_row(row, f"rows[{i}]{field}") for i, row in enumerate(rows)]
-        values, lengths = _join_any(rows, field, dtype) if rows else np.zeros(0), _lengths(rows)
-    return _cast(values, dtype, f"rows{field}"), as_integers(lengths, "lengths")
+def _open(record: Any) -> tuple[list[Any], Any]:
+    """The fields of a record, and its structure. A record inside it is one field."""
+    return jax.tree.flatten(record, is_leaf=lambda x: x is not record)
 
 
-def _join_records(rows: list[Any], dtype: DTypeLike | None) -> tuple[PyTree[AnyArray], AnyArray]:
-    fields, structure = jax.tree.flatten_with_path(rows[0], is_leaf=_is_row)
-    if not fields:
-        raise TypeError(f"rows[0] is {rows[0]!r}, which holds no array. Use [] for an empty row.")
-    table = []
-    for i, row in enumerate(rows):
-        leaves, found = jax.tree.flatten(row, is_leaf=_is_row)
+def _keys(record: Any, simple: bool = False) -> list[str]:
+    fields = jax.tree.leaves_with_path(record, is_leaf=lambda x: x is not record)
+    return [jax.tree_util.keystr(path, simple=simple) for path, _ in fields]
+
+
+def _columns(rows: list[Any], place: Place) -> list[list[Any]]:
+    """For each field of these records, its rows."""
+    first = rows[0]
+    if set(map(type, rows)) == {dict} and all(map(first.keys().__eq__, map(dict.keys, rows))):
+        return [list(map(operator.itemgetter(key), rows)) for key in sorted(first)]
+    table, structure = [], _open(first)[1]
+    for i, (fields, found) in enumerate(map(_open, rows)):
         if found != structure:
             raise ValueError(
-                f"All rows must have the same fields, but rows[0] has {structure} and rows[{i}] "
-                f"has {found}.\nGive an empty row each field too, as an empty list."
+                f"All rows must have the same fields, but {place.name(0)} has {structure} and "
+                f"{place.name(i)} has {found}.\nGive an empty row each field too, as an empty list."
             )
-        table.append(leaves)
-    names = [field_name("", path) for path, _ in fields]
-    joined = [_join([row[k] for row in table], name, dtype) for k, name in enumerate(names)]
-    lengths = joined[0][1]
-    for name, (_, other) in zip(names, joined, strict=True):
-        Checks().fail_if(
-            lengths != other,
-            ValueError,
-            "The fields of a record must have the same length, but rows[{index}]{a} has {m} "
-            "elements and rows[{index}]{b} has {n}.\nPut them in separate Ragged.",
-            a=names[0],
-            m=lengths,
-            b=name,
-            n=other,
+        table.append(fields)
+    return list(map(list, zip(*table, strict=True)))
+
+
+def _levels_per_field(record: Any, levels: Any, place: Place) -> list[Any]:
+    names = _keys(record, simple=True)
+    if not is_record(levels):
+        return [levels] * len(names)
+    given = dict(zip(_keys(levels, simple=True), _open(levels)[0], strict=True))
+    if given.keys() != set(names):
+        raise ValueError(
+            f"levels has the fields {list(given)}, but {place.name(0)} has {names}.\n"
+            "Give each field its number of levels."
         )
-    return jax.tree.unflatten(structure, [values for values, _ in joined]), lengths
+    return [given[name] for name in names]
+
+
+def _zipped(values: PyTree) -> PyTree:
+    """Moves a record down, for as long as all its fields have the same inner rows."""
+    first, *rest = parts = parts_of(values)
+    if all(map(is_ragged, parts)) and all(np.array_equal(first.offsets, x.offsets) for x in rest):
+        return build(type(first), _zipped(map_parts(slots_of, values)), first.offsets)
+    return values
+
+
+def _read_records(
+    cls: type[Ragged], rows: list[Any], levels: Any, place: Place, dtype: DTypeLike | None
+) -> tuple[PyTree, Any]:
+    """As `_read`. A record with no fields has None for its lengths."""
+    record = rows[0] if rows else levels
+    columns = _columns(rows, place) if rows else [[] for _ in _keys(levels)]
+    places = [place.field(key) for key in _keys(record)]
+    each = zip(columns, _levels_per_field(record, levels, place), places, strict=True)
+    fields = [_read(cls, *field, dtype) for field in each]
+    values = _open(record)[1].unflatten(x for x, _ in fields)
+    found = [(at, n) for at, (_, n) in zip(places, fields, strict=True) if n is not None]
+    if not found:
+        return values, None
+    first, lengths = found[0]
+    for other, theirs in found[1:]:
+        if (differs := lengths != theirs).any():
+            i = int(differs.argmax())
+            raise ValueError(
+                f"The fields of a record must have the same length, but {first.name(i)} has "
+                f"{lengths[i]} elements and {other.name(i)} has {theirs[i]}.\n"
+                "Put them in separate Ragged."
+            )
+    return values if is_record(levels) else _zipped(values), lengths
+
+
+def _as_outer_row(row: Any, i: int, place: Place) -> Any:
+    """A sequence of inner rows."""
+    if is_ragged(row):
+        return _split(without_padding(row, "from_rows"), lambda x: x, typed=True) or row
+    if isinstance(row, jax.Array) and row.ndim:
+        return on_host_if_possible(row)
+    if isinstance(row, dict):
+        raise ValueError(
+            f"{place.name(i)} is a record, but {place.name(0)} is a list.\n"
+            "Put every record at the same depth."
+        )
+    return row if is_list(row) else as_row(row, place.name(i), place)
+
+
+def _offsets(values: PyTree, lengths: Any, place: Place) -> Int32[np.ndarray, " boundaries"]:
+    if lengths is None:
+        raise TypeError(
+            f"{place.name(0)} is {values!r}, which holds no array. Use [] for an empty row."
+        )
+    return np.asarray(checked_offsets(as_integers(lengths, "lengths"), Checks()))
+
+
+def _read(
+    cls: type[Ragged], rows: list[Any], levels: Any, place: Place, dtype: DTypeLike | None
+) -> tuple[PyTree, Any]:
+    """The values on the host, which may hold inner rows, and the lengths."""
+    if rows and isinstance(rows[0], dict | tuple):
+        refuse_too_deep(rows[:1], place)
+    if _is_record(rows[0], levels) if rows else is_record(levels):
+        return _read_records(cls, rows, levels, place, dtype)
+    if min(jax.tree.leaves(levels)) == place.axis:
+        if is_record(levels):
+            raise ValueError(
+                f"levels has a record, {levels}, but {place.name(0)} is not one.\n"
+                "Pass one integer in its place, or one record of lists per row."
+            )
+        return join(rows, place, dtype)
+    if set(map(type, rows)) != {list}:
+        rows = [_as_outer_row(row, i, place) for i, row in enumerate(rows)]
+    lengths = lengths_of(rows)
+    inside = place.inside(_offsets(None, lengths, place))
+    # With no inner row to tell the dtype and the fields, a Ragged can lend an empty one.
+    items = items_of(rows) if lengths.any() else _spare_row(rows)
+    values, inner_lengths = _read(cls, items, levels, inside, dtype)
+    return build(cls, values, _offsets(values, inner_lengths, inside)[: lengths.sum() + 1]), lengths
+
+
+def _spare_row(rows: list[Any]) -> list[Any]:
+    return next((list(cut_at(r, [0, 0])) for r in rows if is_ragged(r)), [])
 
 
 def from_rows(
@@ -164,57 +172,106 @@ def from_rows(
     rows: Iterable[Any],
     *,
     dtype: DTypeLike | None = None,
-    capacity: int | None = None,
+    capacity: Capacity = None,
+    levels: PyTree = 1,
 ) -> Ragged:
     """Join rows: lists, arrays, or records of them. Host rows cost one copy and one transfer.
 
-    A number that `dtype` would wrap raises. An integer `dtype` drops fractions, as in `np.array`.
+    Args:
+        dtype: A number that it would wrap raises. An integer dtype drops fractions, as in
+            `np.array`.
+        capacity: The static number of slots, or a tuple with one per level. It defaults to the
+            total.
+        levels: The number of ragged axes: 2 reads rows of rows, each of which may also be a
+            `Ragged`. Any axes below those are features. A record of integers gives each field its
+            own number, and leaves the record at the level where the rows have it. With one
+            integer, a record moves down for as long as its fields have equal inner lengths.
 
     >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
     Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
+    >>> Ragged.from_rows([[[1, 2], []], [[3]]], levels=2).shape
+    (2, None, None)
+    >>> jets = Ragged.from_rows([{"pt": [9, 7], "hits": [[1], []]}], levels={"pt": 1, "hits": 2})
+    >>> jets["hits"].to_list()
+    [[[1], []]]
     """
     if is_ragged(rows) or isinstance(rows, dict | str | bytes) or not isinstance(rows, Iterable):
         raise TypeError(
             f"rows must be a list with one item a row, but it has type {type(rows).__name__}.\n"
             "For a record, pass one record a row, or join the fields with ragged.zip."
         )
-    rows = list(rows)
-    if not rows or _is_row(rows[0]):
-        values, lengths = _join(rows, "", dtype)
-    else:
-        values, lengths = _join_records(rows, dtype)
-    checks = Checks()
-    offsets = checked_offsets(lengths, checks)
-    if capacity is not None:
-        capacity = as_size(capacity, "capacity")
-        check_fits(offsets[-1], capacity, checks)
+    rows, place, deepest = list(rows), Place(), max(_checked_levels(levels))
+    if deepest > 2:  # Each level of a list that holds itself may be many times the last.
+        refuse_too_deep(rows, place)
+    values, lengths = _read(cls, rows, levels, place, dtype)
+    offsets, checks = _offsets(values, lengths, place), Checks()
+    if (outer := as_sizes(capacity, deepest)[0]) is not None:
+        check_fits(offsets[-1], outer, checks)
     return assemble(cls, values, offsets, capacity, checks)
+
+
+def _require_concrete(r: Ragged, what: str) -> Int32[np.ndarray, " boundaries"]:
+    offsets = host_offsets(r, what)
+    if is_traced(*jax.tree.leaves(r)):
+        raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
+    return offsets
 
 
 def concrete_fields(r: Ragged, what: str) -> tuple[PyTree[Array], Int32[np.ndarray, " boundaries"]]:
     """The values, and the offsets on the host, for an operation that can trace neither."""
-    offsets = host_offsets(r, what)
-    if is_traced(*fields_of(r)):
-        raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
+    offsets = _require_concrete(r, what)
     return values_of(r), offsets
 
 
+def without_padding(r: Ragged, what: str, num_rows: int | None = None) -> Ragged:
+    """The first rows of `r` with no padding at any level, in NumPy arrays where that can be."""
+    offsets = host_offsets(r, what)[: None if num_rows is None else num_rows + 1]
+    total = int(offsets[-1])
+
+    def cut(x: Any) -> Any:
+        return without_padding(x, what, total) if is_ragged(x) else on_host_if_possible(x)[:total]
+
+    return build(type(r), map_parts(cut, slots_of(r)), offsets)
+
+
+def on_host(r: Ragged, what: str) -> Ragged:
+    """As `without_padding`, for an operation that can trace nothing."""
+    _require_concrete(r, what)
+    return without_padding(r, what)
+
+
+def _split(r: Ragged, convert: Callable[[Any], Any], typed: bool = False) -> list[Any]:
+    """The rows, as slices of each converted array. With `typed`, no inner rows stay a `Ragged`."""
+    parts, structure = jax.tree.flatten(values := slots_of(r), is_leaf=is_ragged)
+    bounds = r.offsets.tolist()
+
+    def rows_of(part: Any) -> list[Any]:
+        slots = _split(part, convert, typed) if is_ragged(part) else convert(part)
+        rows = [slots[a:b] for a, b in itertools.pairwise(bounds)]
+        if typed and is_ragged(part) and not slots:
+            return [part] * len(rows)
+        return rows
+
+    if len(parts) == 1 and parts[0] is values:
+        return rows_of(values)
+    return list(map(structure.unflatten, zip(*map(rows_of, parts), strict=True)))
+
+
 def to_list(self: Ragged) -> list[Any]:
-    """The rows as nested Python lists, with one record of lists a row for a record. Host only.
+    """The rows as nested Python lists. Host only.
+
+    A record gives one record of lists per row, at the level that holds the record.
 
     >>> Ragged.from_lengths([1, 2, 3], [2, 0, 1]).to_list()
     [[1, 2], [], [3]]
+    >>> Ragged.from_lengths(Ragged.from_lengths({"a": [1, 2]}, [2, 0]), [2, 0]).to_list()
+    [[{'a': [1, 2]}, {'a': []}], []]
     """
-    if offsets_of(self, stack_ok=True).ndim > 1:
+    if offsets_of(self, stack_ok=True, nested_ok=True).ndim > 1:
         return [to_list(member) for member in unstack(self)]
-    values, bounds = concrete_fields(self, "to_list")
-    offsets, (leaves, structure) = bounds.tolist(), jax.tree.flatten(values)
-    fields = [np.asarray(x)[: offsets[-1]].tolist() for x in leaves]
-    if not is_record(values):
-        return [fields[0][a:b] for a, b in itertools.pairwise(offsets)]
-    return [structure.unflatten([x[a:b] for x in fields]) for a, b in itertools.pairwise(offsets)]
+    return _split(on_host(self, "to_list"), lambda x: np.asarray(x).tolist())
 
 
 def iterate(self: Ragged) -> Iterator[ArrayOrRecord]:
-    """One array or record a row. Needs concrete offsets."""
+    """One array or record per row, or for nested rows a `Ragged`. Needs concrete offsets."""
     return cut_at(self, host_offsets(self, "Iterating over a Ragged").tolist())

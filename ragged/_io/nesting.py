@@ -1,0 +1,128 @@
+"""Saying where nested Python lists are too deep, or uneven."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from .._core.base import is_ragged
+from .._core.host_data import has_axes, is_frame
+from .._core.levels import MAX_LEVELS, depths
+
+# Below the ragged axes come the features, and NumPy has room for this many axes.
+_MAX_DEPTH = MAX_LEVELS + 64
+
+
+class Place(NamedTuple):
+    """Where a list of rows came from. `name(i)` is the user's expression for row `i`."""
+
+    name: Callable[[int], str] = "rows[{}]".format
+    column: str = "rows"  # For all of them.
+    axis: int = 1
+
+    def field(self, key: str) -> "Place":
+        return Place(lambda i: self.name(i) + key, self.column + key, self.axis)
+
+    def inside(self, offsets: Int[np.ndarray, " boundaries"]) -> "Place":
+        """The place of the items of these rows."""
+
+        def name(i: int) -> str:
+            row = int(offsets.searchsorted(offsets.dtype.type(i), "right")) - 1
+            return f"{self.name(row)}[{i - offsets[row]}]"
+
+        return Place(name, self.column, self.axis + 1)
+
+
+def lengths_of(rows: list[Any]) -> Int[np.ndarray, " rows"]:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
+
+
+def items_of(rows: Iterable[Any]) -> list[Any]:
+    return list(itertools.chain.from_iterable(rows))
+
+
+def _holds_objects(x: Any) -> bool:
+    return isinstance(x, list | tuple | dict) or (isinstance(x, np.ndarray) and x.dtype == object)
+
+
+def _children(x: Any) -> Iterable[Any]:
+    return x.values() if isinstance(x, dict) else x.flat if isinstance(x, np.ndarray) else x
+
+
+def _containers(items: list[Any]) -> list[Any]:
+    """Each one once, or a list that holds itself twice would double the work at each step."""
+    kinds = set(map(type, items))
+    if not any(issubclass(kind, list | tuple | dict | np.ndarray) for kind in kinds):
+        return []
+    found = items if kinds == {list} else list(filter(_holds_objects, items))
+    return list(dict(zip(map(id, found), found, strict=True)).values())
+
+
+def refuse_too_deep(rows: list[Any], place: Place) -> None:
+    """Call this before anything that would follow the lists to their end."""
+    found = [_containers(rows)]
+    while found[-1] and len(found) <= _MAX_DEPTH:
+        plain = set(map(type, found[-1])) == {list}
+        found.append(_containers(items_of(found[-1] if plain else map(_children, found[-1]))))
+    if not found[-1]:
+        return
+    deep = set(map(id, found.pop()))
+    for level in reversed(found):
+        deep = {id(x) for x in level if not deep.isdisjoint(map(id, _children(x)))}
+    row = next(i for i, x in enumerate(rows) if id(x) in deep)
+    raise ValueError(
+        f"{place.name(row)} holds itself, or is nested deeper than the limit of {MAX_LEVELS} "
+        "ragged axes.\nJoin some of the levels, or store a deep tree as the index of each node's "
+        "parent."
+    )
+
+
+def is_list(x: Any) -> bool:
+    """Whether `x` has a length, and gives its items when iterated."""
+    return isinstance(x, list | tuple | range) or (has_axes(x) and not is_frame(x))
+
+
+def _shape(x: Any) -> tuple[int, ...]:
+    """As `np.shape`, going by the first item of each list."""
+    return (len(x), *(_shape(next(iter(x))) if len(x) else ())) if is_list(x) else ()
+
+
+def _more_levels(problem: str, place: Place, more: int) -> str:
+    field = f" for {place.column}" if place.column != "rows" else ""
+    return f"{problem}\nFor rows of rows, pass levels={place.axis + more}{field}."
+
+
+def refuse_ragged_row(row: Any, name: str, place: Place) -> None:
+    if is_ragged(row):
+        problem = f"{name} is a Ragged, but with levels={place.axis} it must be an array."
+        raise TypeError(_more_levels(problem, place, max(depths(row))))
+
+
+def refuse_uneven(rows: list[Any], place: Place) -> None:
+    """Raises if the items of these innermost rows differ in depth or in length."""
+    problem, more, inner = "", 0, place
+    while rows and inner.axis - place.axis < _MAX_DEPTH:
+        # The items of an array of numbers are alike, so the first stands for all.
+        rows = [x if _holds_objects(x) or not hasattr(x, "shape") else x[:1] for x in rows]
+        inner, rows = inner.inside(np.pad(np.cumsum(lengths_of(rows)), (1, 0))), items_of(rows)
+        if set(map(type, rows)) <= {bool, int, float}:
+            break
+        if any(x is None or isinstance(x, str | bytes | dict) or is_ragged(x) for x in rows):
+            break  # These have errors of their own.
+        if not (lists := np.fromiter(map(is_list, rows), bool, len(rows))).any():
+            break
+        if not lists.all():
+            raise ValueError(
+                f"The depth of the lists varies: {inner.name(int(lists.argmax()))} is a list, but "
+                f"{inner.name(int(lists.argmin()))} is not.\nPut every number at the same depth."
+            )
+        if (differs := (lengths := lengths_of(rows)) != lengths[0]).any():
+            i, more = int(differs.argmax()), inner.axis - place.axis
+            problem = (
+                f"All elements must have the same feature shape, but {inner.name(0)} has "
+                f"{_shape(rows[0])} and {inner.name(i)} has {_shape(rows[i])}."
+            )
+    if problem:
+        raise ValueError(_more_levels(problem, place, more) + " Otherwise pad them to one length.")
