@@ -14,10 +14,12 @@ from .._core.keys import is_one_key
 from .._kernels import is_traced
 from . import packing
 from .budgets import Budgets
+from .form import merged
 from .packing import HostRows
 from .source import Column, Item, read_items, under
 
 _Ids = Int32[Array, " rows"]
+_Capacity = int | tuple[int, ...]
 
 # Rows from an iterable are shuffled once there are more than this many batches of them.
 _SHUFFLE_BATCHES = 16
@@ -38,22 +40,15 @@ class _Queue:
     """The rows of one column that have been read, and not yet emitted."""
 
     def __init__(self, first: Column, where: str) -> None:
-        self._where, self.budget, self.settled = where, first.budget, False
-        self._take_type(first)
+        self._where, self._budget, self._form = where, first.budget, first.form
         self._parts: list[HostRows] = []
-        self.total, self._had_elements = 0, False
-
-    def _take_type(self, column: Column) -> None:
-        self._form, self._like = column.form, [x[:0].copy() for x in column.rows.fields]
+        self._fixed = False  # Whether batches of this form may have been emitted.
+        self._totals: dict[int, int] = {}
 
     def add(self, column: Column, item: int) -> None:
-        # An item with no element may have no type of its own, as a list of [] has none.
-        size, same_kind = len(column.rows.fields[0]), column.budget == self.budget
-        if size and same_kind and not self.settled:
-            self._take_type(column)
-        elif not same_kind or (size and column.form != self._form):
+        if (form := merged(self._form, column.form, self._fixed)) is None:
             advice = "Bring them to one form with r.astype or r.map."
-            if same_kind and not self._had_elements:
+            if merged(self._form, column.form, False) is not None:
                 advice = (
                     "The earlier rows were all empty, and so float by default. Give them their "
                     "type, as in Ragged.from_rows(rows, dtype=int)."
@@ -62,82 +57,89 @@ class _Queue:
                 f"Batches need one type{self._where} throughout, but item {item} holds "
                 f"{column.form.describe()} after {self._form.describe()}.\n{advice}"
             )
-        self._had_elements |= size > 0
-        self.settled |= size > 0
-        self._parts.append(column.rows)
-        self.total += size
+        self._form = form
+        self._hold(column.form.axes(), column.rows)
 
-    def join(self) -> Int[np.ndarray, " rows"]:
-        """Gets ready to `pack`, and returns the lengths."""
+    def _hold(self, axes: list[int], rows: HostRows) -> None:
+        self._parts.append(rows)
+        # Of several fields at one level, the fullest counts.
+        for axis, total in dict(sorted(zip(axes, packing.totals(rows), strict=True))).items():
+            self._totals[axis] = self._totals.get(axis, 0) + total
 
-        def concatenate(arrays: Iterable[np.ndarray]) -> np.ndarray:
-            first, *others = arrays
-            return np.concatenate([first, *others]) if others else first
+    def settled(self) -> list[bool]:
+        """For each array, whether its type is known."""
+        return [True] if self._fixed else self._form.typed()
 
-        filled = [part.fields for part in self._parts if len(part.fields[0])] or [self._like]
-        rows = HostRows(
-            [concatenate(field) for field in zip(*filled, strict=True)],
-            concatenate(part.lengths for part in self._parts),
-            concatenate(part.ids for part in self._parts),
-        )
-        self._parts, self._pack, self.settled = [rows], packing.packer(rows), True
-        return rows.lengths
+    def exceeds(self, batches: int) -> bool:
+        sizes = enumerate(self._budget.capacity, 1) if self._budget else ()
+        return any(self._totals.get(axis, 0) > batches * size for axis, size in sizes)
 
-    def pack(self, chosen: Int[np.ndarray, " n"], num_rows: int) -> tuple[Any, np.ndarray]:
-        """This column's part of a batch, and the ids of the rows."""
-        capacity = num_rows if self.budget is None else self.budget.capacity
-        fields, offsets, ids = self._pack(chosen, num_rows, capacity)
-        if self.budget is None:  # A loss is defined on a real label, but maybe not on 0.
-            for x in fields:
+    def join(self, order: Int[np.ndarray, " rows"]) -> None:
+        """Gets ready to emit the rows in this order."""
+        self._parts, self._fixed = [packing.join(self._form, self._parts)], True
+        self._loads = [x[order] for x in packing.loads(self._parts[0])]
+
+    def rows_that_fit(self, start: int, end: int) -> int:
+        if self._budget is None:
+            return end - start
+        return self._budget.rows_that_fit(self._form, [x[start:end] for x in self._loads])
+
+    def pack(self, chosen: Int[np.ndarray, " n"], num_rows: int) -> Any:
+        """This column's part of a batch."""
+        sizes = [num_rows] if self._budget is None else self._budget.capacities(self._form)
+        rows = packing.pack(self._parts[0], chosen, num_rows, sizes)
+        if self._budget is None:  # A loss is defined on a real label, but maybe not on 0.
+            for x in rows.fields:
                 x[len(chosen) :] = x[0]
-        return self._form.build([on_device(x) for x in fields], on_device(offsets)), ids
+        return self._form.build(jax.tree.map(on_device, rows))
 
-    def keep(self, chosen: Int[np.ndarray, " n"]) -> None:
-        self.total = int(self._parts[0].lengths[chosen].sum())
-        fields, offsets, ids = self._pack(chosen, len(chosen), self.total)
-        self._parts = [HostRows(fields, np.diff(offsets), ids)]
-        del self._pack  # It holds the rows that have been emitted.
+    def keep(self, order: Int[np.ndarray, " rows"], start: int) -> None:
+        sizes = [int(x[start:].sum()) for x in self._loads]
+        rows = packing.pack(self._parts[0], order[start:], len(order) - start, sizes)
+        self._parts, self._totals, self._loads = [], {}, []
+        self._hold(self._form.axes(), rows)
 
 
 class _Packer:
     def __init__(self, first: Item, num_rows: int, rng: np.random.Generator | None) -> None:
         self._names, self._num_rows, self._rng = first.names, num_rows, rng
         self._queues = [_Queue(x, under(first.names, i)) for i, x in enumerate(first.columns)]
+        self._ids: list[np.ndarray] = []
         self._count = 0
 
     def add(self, item: Item, number: int) -> None:
         for queue, column in zip(self._queues, item.columns, strict=True):
             queue.add(column, number)
-        self._count += len(item.columns[0].rows.ids)
+        self._ids.append(item.ids)
+        self._count += len(item.ids)
 
     def is_ready(self) -> bool:
-        settled = [queue.settled for queue in self._queues]
+        settled = [flag for queue in self._queues for flag in queue.settled()]
         if not (any(settled) if self._count > _PATIENCE else all(settled)):
             return False
         window = 1 if self._rng is None else _SHUFFLE_BATCHES
-        return self._count > window * self._num_rows or any(
-            x.budget and x.total > window * x.budget.capacity for x in self._queues
-        )
+        return self._count > window * self._num_rows or any(x.exceeds(window) for x in self._queues)
 
     def emit(self, last: bool) -> Iterator[tuple[Any, _Ids]]:
         """Unless it is the `last`, the final batch is kept, for later rows to fill."""
         count, start = self._count, 0
         order = np.arange(count) if self._rng is None else self._rng.permutation(count)
-        columns = [(queue.budget, queue.join()[order]) for queue in self._queues]
+        ids = np.concatenate(self._ids)[order]
+        for queue in self._queues:
+            queue.join(order)
         while start < count:
             end = start + self._num_rows
-            for budget, lengths in columns:
-                end = end if budget is None else start + budget.rows_that_fit(lengths[start:end])
+            for queue in self._queues:
+                end = start + queue.rows_that_fit(start, end)
             if end == count and not last:
                 break
-            packed = [queue.pack(order[start:end], self._num_rows) for queue in self._queues]
-            parts, ids = zip(*packed, strict=True)
+            parts = [queue.pack(order[start:end], self._num_rows) for queue in self._queues]
             batch = parts[0] if self._names is None else dict(zip(self._names, parts, strict=True))
-            yield batch, on_device(ids[0])
+            yield batch, on_device(packing.with_fillers(ids[start:end], self._num_rows))
             start = end
         for queue in self._queues:
-            queue.keep(order[start:])
-        self._count = count - start
+            queue.keep(order, start)
+        self._ids, self._count = [ids[start:].copy()], count - start
 
 
 def _run(
@@ -158,7 +160,7 @@ def batches(
     source: Mapping[str, Any] | Iterable[Mapping[str, Any]],
     *,
     num_rows: int,
-    capacity: int | Mapping[str, int],
+    capacity: _Capacity | Mapping[str, _Capacity],
     key: PRNGKeyArray | None = None,
     plan: BucketPlan | Mapping[str, BucketPlan] | None = None,
 ) -> Iterator[tuple[dict[str, Any], _Ids]]: ...
@@ -167,7 +169,7 @@ def batches(
     source: Ragged | Iterable[Ragged],
     *,
     num_rows: int,
-    capacity: int,
+    capacity: _Capacity,
     key: PRNGKeyArray | None = None,
     plan: BucketPlan | None = None,
 ) -> Iterator[tuple[Ragged, _Ids]]: ...
@@ -191,11 +193,13 @@ def batches(
             is read as the batches are used.
         num_rows: The number of rows in each batch.
         capacity: The capacity of each batch, or a dict with one for each `Ragged`. A batch ends
-            when any is full. A longer row raises.
+            when any is full. A longer row raises. Nested rows need a tuple with one size per
+            level, outermost first. Each size applies to every field at that level.
         key: Shuffles the rows: all of a `Ragged` or a dict, and of an iterable one item or 16
             batches at a time, whichever is more.
         plan: A `BucketPlan` that each batch must fit, or a dict of plans for some of the
-            `Ragged`. Filler rows need places too, so it must have at least `num_rows`.
+            `Ragged`. Filler rows need places too, so it must have at least `num_rows`. Of nested
+            rows, it bounds the outermost.
 
     >>> r = Ragged.from_rows([[1, 2], [3], [4, 5, 6]])
     >>> for batch, rows in ragged.batches(r, num_rows=2, capacity=4):

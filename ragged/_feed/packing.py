@@ -1,65 +1,50 @@
 """Copies chosen rows into buffers of a fixed shape. On the host, no new size compiles."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int, Int32
+from jaxtyping import Int, Int32
 
 from .._core.arguments import as_values
-from .._core.base import NO_ROW, Ragged, build
+from .._core.base import NO_ROW, Ragged, is_ragged
 from .._core.fields import num_slots
-from .._io.lists import concrete_fields
+from .._core.levels import slots_of
+from .._core.offsets import host_offsets
 from .._kernels import is_key, is_traced
-
-
-class Form(NamedTuple):
-    """What a `Ragged` is, apart from its rows. For plain arrays, `cls` is None."""
-
-    cls: type[Ragged] | None
-    structure: Any
-    dtypes: list[Any]
-    features: list[tuple[int, ...]]
-
-    def describe(self) -> str:
-        pairs = zip(self.dtypes, self.features, strict=True)
-        types = self.structure.unflatten(f"{dtype}{list(shape)}" for dtype, shape in pairs)
-        return str(types) if self.cls else f"a plain array of {types}"
-
-    def build(self, fields: list[Array], offsets: Array) -> Any:
-        leaves = (
-            jax.random.wrap_key_data(x, dtype=dtype) if is_key(dtype) else x
-            for x, dtype in zip(fields, self.dtypes, strict=True)
-        )
-        values = self.structure.unflatten(leaves)
-        return values if self.cls is None else build(self.cls, values, offsets)
+from .form import Element, Form
 
 
 class HostRows(NamedTuple):
-    """Rows with no padding. `ids` numbers them, and random keys are held as their bits."""
+    """One level of rows in NumPy. Only `pack` gives them padding."""
 
-    fields: list[np.ndarray]
-    lengths: Int[np.ndarray, " rows"]
-    ids: Int[np.ndarray, " rows"]
-
-
-class Packed(NamedTuple):
-    fields: list[np.ndarray]
-    offsets: Int32[np.ndarray, " boundaries"]
-    ids: Int32[np.ndarray, " rows"]
+    fields: list[Any]  # An array, or `HostRows` with one row per slot.
+    offsets: Any
 
 
-def _to_host(cls: type[Ragged] | None, values: Any, offsets: np.ndarray) -> tuple[Form, HostRows]:
-    leaves, structure = jax.tree.flatten(values)
-    form = Form(cls, structure, [x.dtype for x in leaves], [x.shape[1:] for x in leaves])
-    bits = (jax.random.key_data(x) if is_key(x.dtype) else x for x in leaves)
-    fields = [np.asarray(x)[: offsets[-1]] for x in bits]
-    return form, HostRows(fields, np.diff(offsets).astype(np.int64), np.arange(len(offsets) - 1))
+def _to_host(
+    cls: type[Ragged] | None, values: Any, offsets: np.ndarray, what: str
+) -> tuple[Form, HostRows]:
+    leaves, structure = jax.tree.flatten(values, is_leaf=is_ragged)
+    total = int(offsets[-1])
+
+    def read_part(x: Any) -> tuple[Any, Any]:
+        if is_ragged(x):
+            return _to_host(type(x), slots_of(x), host_offsets(x, what)[: total + 1], what)
+        if is_traced(x):
+            raise TypeError(
+                f"{what} needs concrete values, but these are traced. Call it outside jit."
+            )
+        bits = jax.random.key_data(x) if is_key(x.dtype) else x
+        return Element(x.dtype, x.shape[1:], bits.shape[x.ndim :]), np.asarray(bits)[:total]
+
+    parts, fields = map(list, zip(*map(read_part, leaves), strict=True))
+    return Form(cls, structure, parts, total > 0), HostRows(fields, offsets.astype(np.int64))
 
 
 def read(r: Ragged, what: str) -> tuple[Form, HostRows]:
-    return _to_host(type(r), *concrete_fields(r, what))
+    return _to_host(type(r), slots_of(r), host_offsets(r, what), what)
 
 
 def read_array(x: Any, name: str) -> tuple[Form, HostRows]:
@@ -71,34 +56,69 @@ def read_array(x: Any, name: str) -> tuple[Form, HostRows]:
         )
     # A generator may fill the same buffer again while these rows are still waiting.
     values = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, values)
-    return _to_host(None, values, np.arange(num_slots(values) + 1))
+    return _to_host(None, values, np.arange(num_slots(values) + 1), "batches")
 
 
-def numbered_from(first: int, rows: HostRows) -> HostRows:
-    if first + len(rows.ids) > NO_ROW:
+def numbered_from(first: int, count: int) -> Int[np.ndarray, " rows"]:
+    if first + count > NO_ROW:
         raise OverflowError(
             "There are more than 2**31 - 1 rows, which int32 cannot number.\n"
             "Split the data into parts, and pass one at a time."
         )
-    return rows._replace(ids=rows.ids + first)
+    return np.arange(first, first + count)
 
 
-def packer(rows: HostRows) -> Callable[[Int[np.ndarray, " n"], int, int], Packed]:
-    """A function from `(chosen, num_rows, capacity)` to the chosen rows, which must fit."""
-    starts = np.cumsum(rows.lengths) - rows.lengths
+def with_fillers(ids: Int[np.ndarray, " n"], num_rows: int) -> Int32[np.ndarray, " rows"]:
+    out = np.full(num_rows, NO_ROW, np.int32)
+    out[: len(ids)] = ids
+    return out
 
-    def pack(chosen: Int[np.ndarray, " n"], num_rows: int, capacity: int) -> Packed:
-        lengths = rows.lengths[chosen]
-        ends, total = np.cumsum(lengths), lengths.sum()
-        offsets = np.full(num_rows + 1, total, np.int32)
-        offsets[: len(chosen)] = ends - lengths
-        ids = np.full(num_rows, NO_ROW, np.int32)
-        ids[: len(chosen)] = rows.ids[chosen]
-        sources = np.repeat(starts[chosen] - offsets[: len(chosen)], lengths)
-        sources += np.arange(total)
-        fields = [np.zeros((capacity, *x.shape[1:]), x.dtype) for x in rows.fields]
-        for x, out in zip(rows.fields, fields, strict=True):
-            x.take(sources, axis=0, out=out[:total], mode="clip")  # "raise" would copy twice.
-        return Packed(fields, offsets, ids)
 
-    return pack
+def loads(rows: HostRows, bounds: np.ndarray | None = None) -> list[np.ndarray]:
+    """For each level, in the order of `Form.axes`, the slots that each outermost row takes."""
+    found = rows.offsets if bounds is None else rows.offsets[bounds]
+    below = (n for x in rows.fields if isinstance(x, HostRows) for n in loads(x, found))
+    return [found[1:] - found[:-1], *below]
+
+
+def totals(rows: HostRows) -> list[int]:
+    """The number of elements of each level, in the order of `Form.axes`."""
+    below = (n for x in rows.fields if isinstance(x, HostRows) for n in totals(x))
+    return [int(rows.offsets[-1]), *below]
+
+
+def join(form: Any, parts: list[Any]) -> Any:
+    """The rows of all the parts, or their elements for an array. Empty levels may have any type."""
+    if isinstance(form, Element):
+        first, *others = parts or [form.empty()]
+        return np.concatenate([first, *others]) if others else first
+    filled = [part.fields for part in parts if part.offsets[-1]]
+    fields = [join(x, [found[i] for found in filled]) for i, x in enumerate(form.parts)]
+    lengths = (part.offsets[1:] - part.offsets[:-1] for part in parts)
+    return HostRows(fields, np.concatenate([np.zeros(1, np.int64), *lengths]).cumsum())
+
+
+def pack(
+    rows: HostRows, chosen: Int[np.ndarray, " n"], num_rows: int, capacities: Sequence[int]
+) -> HostRows:
+    """The chosen rows, which must fit. There is one capacity for each entry of `Form.axes`."""
+    return _pack(rows, chosen, num_rows, iter(capacities))
+
+
+def _pack(rows: HostRows, chosen: np.ndarray, num_rows: int, capacities: Iterator[int]) -> HostRows:
+    starts, capacity = rows.offsets[chosen], next(capacities)
+    lengths = rows.offsets[1:][chosen] - starts
+    ends, total = np.cumsum(lengths), lengths.sum()
+    offsets = np.full(num_rows + 1, total, np.int32)
+    offsets[: len(chosen)] = ends - lengths
+    sources = np.repeat(starts - offsets[: len(chosen)], lengths)
+    sources += np.arange(total)
+
+    def copy(x: Any) -> Any:
+        if isinstance(x, HostRows):
+            return _pack(x, sources, capacity, capacities)
+        out = np.zeros((capacity, *x.shape[1:]), x.dtype)
+        x.take(sources, axis=0, out=out[:total], mode="clip")  # "raise" would copy twice.
+        return out
+
+    return HostRows([copy(x) for x in rows.fields], offsets)

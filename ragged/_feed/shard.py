@@ -12,7 +12,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, Int32
 
 from .._core.arguments import as_size
-from .._core.base import Ragged, require_ragged
+from .._core.base import Ragged, is_ragged, parts_of, require_ragged
+from .._core.construct import Capacity
+from .._core.levels import as_sizes, slots_of
 from .._kernels import ceil_div
 from . import packing
 from .packing import HostRows
@@ -55,7 +57,7 @@ def _exchange(mesh: Mesh, numbers: Sequence[int]) -> dict[int, list[int]]:
 
 def _require_same_everywhere(mesh: Mesh, rows: HostRows) -> None:
     checksum = 0
-    for x in (rows.lengths, *rows.fields):
+    for x in jax.tree.leaves(rows):
         checksum = zlib.crc32(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data, checksum)
     if any(found != [checksum] for found in _exchange(mesh, [checksum]).values()):
         raise ValueError(
@@ -90,13 +92,35 @@ def _size(name: str, given: int | None, needed: int, share: int) -> int:
     return max(needed, share) if given is None else given
 
 
+def _capacities(r: Ragged) -> list[int]:
+    """That of each level, in the order of `Form.axes`."""
+    return [r.capacity, *(n for x in parts_of(slots_of(r)) if is_ragged(x) for n in _capacities(x))]
+
+
+def _member_capacities(
+    given: tuple[int | None, ...], axes: list[int], needs: list[int], shares: list[int]
+) -> list[int]:
+    enough = tuple(
+        n if n is None else max(n, *(m for a, m in zip(axes, needs, strict=True) if a == axis))
+        for axis, n in enumerate(given, 1)
+    )
+    for axis, (n, needed) in enumerate(zip(given, enough, strict=True), 1):
+        if len(given) > 1 and n != needed:
+            raise ValueError(
+                f"The capacity is {n} on axis {axis}, but the fullest member needs {needed}.\n"
+                f"Pass capacity={enough} or more."
+            )
+    levels = zip(axes, needs, shares, strict=True)
+    return [_size("capacity", given[axis - 1], needed, share) for axis, needed, share in levels]
+
+
 def shard(
     r: Ragged,
     mesh: Mesh,
     axis_name: Hashable | tuple[Hashable, ...],
     *,
     num_rows: int | None = None,
-    capacity: int | None = None,
+    capacity: Capacity = None,
     local: bool = False,
 ) -> tuple[Ragged, Int32[Array, "members rows"]]:
     """Deal whole rows to the devices along a mesh axis, balanced by elements. Host only.
@@ -108,7 +132,8 @@ def shard(
         axis_name: An axis of `mesh`, or a tuple of them.
         num_rows: The rows of each member. By default an even share of those of `r`, or more
             if the balance needs it. Pass it and `capacity` to be sure of one shape.
-        capacity: The capacity of each member, with the same default.
+        capacity: The capacity of each member, with the same default. For nested rows, a tuple has
+            one size per level, outermost first, and the balance counts the elements of all levels.
         local: For a mesh over several processes, which must all make this call. If true, each
             passes its own part, which stays on its devices, and `rows` counts through the
             parts in the order of the processes. Otherwise all must pass the same rows.
@@ -124,37 +149,43 @@ def shard(
             "line up.\nTake one batch per device from ragged.batches, and join those with "
             "jax.tree.map(lambda *xs: jnp.stack(xs), *batches)."
         )
-    form, rows = packing.read(require_ragged(r, "r"), "shard")
+    form, rows = packing.read(require_ragged(r, "r", nested_ok=True), "shard")
     if not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be a Mesh, as from jax.make_mesh, not {type(mesh).__name__}.")
     names = axis_name if isinstance(axis_name, tuple) else (axis_name,)
     if not names or any(name not in mesh.axis_names for name in names):
         raise ValueError(f"axis_name is {axis_name!r}, but the mesh has axes {mesh.axis_names}.")
     num_rows = None if num_rows is None else as_size(num_rows, "num_rows")
-    capacity = None if capacity is None else as_size(capacity, "capacity")
+    axes, loads = form.axes(), np.stack(packing.loads(rows))
+    sizes = as_sizes(capacity, max(axes))
     sharding = NamedSharding(mesh, PartitionSpec(axis_name))
     count = math.prod(mesh.shape[name] for name in names)
     if mesh.is_multi_process and not local:
         _require_same_everywhere(mesh, rows)
     members = _own_members(sharding, count) if local else range(count)
 
-    row_share, slot_share = (ceil_div(size, len(members)) for size in (len(r), r.capacity))
+    row_share, *shares = (ceil_div(size, len(members)) for size in (len(r), *_capacities(r)))
     dealt = _balance_rows(
-        rows.lengths, len(members), len(r) if num_rows is None else max(num_rows, row_share)
+        loads.sum(axis=0), len(members), len(r) if num_rows is None else max(num_rows, row_share)
     )
-    fullest = max(rows.lengths[chosen].sum() for chosen in dealt)
+    fullest = np.max([loads[:, chosen].sum(axis=1) for chosen in dealt], axis=0).tolist()
     # Each process sees all the needs, so that they settle on one shape, or all raise.
-    needs = _exchange(mesh, [len(r), max(map(len, dealt)), int(fullest), slot_share])
-    _, most_rows, most_slots, slot_share = map(max, zip(*needs.values(), strict=True))
+    needs = _exchange(mesh, [len(r), max(map(len, dealt)), *fullest, *shares])
+    _, most_rows, *most = map(max, zip(*needs.values(), strict=True))
     num_rows = _size("num_rows", num_rows, most_rows, 0)
-    capacity = _size("capacity", capacity, most_slots, slot_share)
-    if local:
-        before = sum(n for process, (n, *_) in needs.items() if process < jax.process_index())
-        rows = packing.numbered_from(before, rows)
+    capacities = _member_capacities(sizes, axes, most[: len(axes)], most[len(axes) :])
+    before = sum(n for process, (n, *_) in needs.items() if process < jax.process_index())
+    ids = packing.numbered_from(before if local else 0, len(r))
 
-    pack, chosen = packing.packer(rows), dict(zip(members, dealt, strict=True))
+    chosen = dict(zip(members, dealt, strict=True))
     here = set(map(_member, sharding.addressable_devices_indices_map((count,)).values()))
-    packed = {i: pack(chosen[i], num_rows, capacity) for i in sorted(here)}
+    packed = {
+        i: (
+            packing.pack(rows, chosen[i], num_rows, capacities),
+            packing.with_fillers(ids[chosen[i]], num_rows),
+        )
+        for i in sorted(here)
+    }
 
     def place(*parts: np.ndarray) -> Array:
         by_member = dict(zip(packed, parts, strict=True))
@@ -162,5 +193,5 @@ def shard(
             (count, *parts[0].shape), sharding, lambda index: by_member[_member(index)][None]
         )
 
-    fields, offsets, ids = jax.tree.map(place, *packed.values())
-    return form.build(fields, offsets), ids
+    placed, ids = jax.tree.map(place, *packed.values())
+    return form.build(placed), ids

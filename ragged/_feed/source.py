@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._core.base import is_ragged
 from . import packing
 from .budgets import Budget, Budgets
-from .packing import Form, HostRows
+from .form import Form
+from .packing import HostRows
 
 
 class Column(NamedTuple):
@@ -20,6 +23,7 @@ class Item(NamedTuple):
 
     names: list[Any] | None
     columns: list[Column]
+    ids: np.ndarray
 
 
 def under(names: list[Any] | None, column: int) -> str:
@@ -44,14 +48,16 @@ def _read_dict(item: Mapping[Any, Any], names: list[Any], budgets: Budgets) -> l
             f"batches needs at least one Ragged in a dict, but there is none under {names}.\n"
             "Make one with Ragged.from_rows."
         )
-    by_name = dict(zip(ragged_names, budgets.of(ragged_names), strict=True))
-    columns = [
-        Column(*packing.read(item[name], "batches"), by_name[name])
-        if name in by_name
-        else Column(*packing.read_array(item[name], f"The entry {name!r}"), None)
+    found = {
+        name: packing.read(item[name], "batches")
+        if name in ragged_names
+        else packing.read_array(item[name], f"The entry {name!r}")
         for name in names
-    ]
-    counts = {name: len(x.rows.ids) for name, x in zip(names, columns, strict=True)}
+    }
+    limits = budgets.of([found[name][0] for name in ragged_names], ragged_names)
+    by_name = dict(zip(ragged_names, limits, strict=True))
+    columns = [Column(*found[name], by_name.get(name)) for name in names]
+    counts = {name: len(rows.offsets) - 1 for name, (_, rows) in found.items()}
     if len(set(counts.values())) > 1:
         raise ValueError(
             f"The entries of a dict need the same number of rows, but they have {counts}.\n"
@@ -81,10 +87,11 @@ def read_items(source: Iterable[Any], budgets: Budgets) -> Iterator[Item]:
         if isinstance(item, Mapping):
             columns = _read_dict(item, names or [], budgets)
         else:
-            columns = [Column(*packing.read(item, "batches"), *budgets.of(None))]
-        columns = [x._replace(rows=packing.numbered_from(before, x.rows)) for x in columns]
+            form, rows = packing.read(item, "batches")
+            columns = [Column(form, rows, *budgets.of([form], None))]
+        ids = packing.numbered_from(before, len(columns[0].rows.offsets) - 1)
         for n, x in enumerate(columns):
             if x.budget is not None:
-                x.budget.check(x.rows, under(names, n))
-        before += len(columns[0].rows.ids)
-        yield Item(names, columns)
+                x.budget.check(x.form, x.rows, ids, under(names, n))
+        before += len(ids)
+        yield Item(names, columns, ids)
