@@ -20,7 +20,7 @@ from .arguments import on_device
 from .base import Ragged, build, is_ragged
 from .checks import Checks, numpy_if_concrete
 from .fields import gather
-from .levels import map_parts, slots_of
+from .levels import is_nested, map_parts, slots_of
 from .offsets import to_offsets
 from .result_size import size_result
 
@@ -79,7 +79,9 @@ def copy_inner_rows(
             if size is None and repeats.keeps_capacity and kernels.is_traced(lengths):
                 size = layout.capacity(inner)
             bounds, size = size_result(repeats.name, lengths, size, checks, repeats.axis)
-        below = kernels.run_sources(bounds, starts, size)
+    # Only further offsets are worth knowing now. The sources of elements would be a large constant.
+    with concretely(bounds, starts) if is_nested(inner) else contextlib.nullcontext():
+        below = kernels.run_sources(*jax.lax.optimization_barrier((bounds, starts)), size)
     values = copy_slots(slots_of(inner), bounds, below, checks, repeats and repeats.below())
     return build(type(inner), values, bounds)
 

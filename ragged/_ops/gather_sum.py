@@ -1,7 +1,7 @@
 """Summing entries of a table, row by row."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, Shaped
 from .. import _kernels as kernels
 from .._core import dtypes, layout
 from .._core.arguments import as_values
-from .._core.base import Ragged, require_ragged
+from .._core.base import ArrayOrRecord, Ragged, require_ragged
 from .._core.checks import Checks
 from .._core.descend import map_inner
 from .._core.fields import num_slots, plain_elements, plain_values
@@ -59,7 +59,7 @@ def _check_weights(weights: tuple[int, ...], features: tuple[int, ...]) -> None:
         )
 
 
-def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Any:
+def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> ArrayOrRecord:
     """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
 
     It is a sparse matrix product, or an embedding bag. An empty row gives 0. Nested indices are
@@ -77,7 +77,7 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> An
     if is_nested(indices):
         plain_elements(indices, "indices")
         weights = weights if weights is None else require_ragged(weights, "weights", nested_ok=True)
-        return map_inner(indices, functools.partial(gather_sum, table), weights)
+        return cast(Any, map_inner(indices, functools.partial(gather_sum, table), weights))
     offsets, checks = require_ragged(indices, "indices").offsets, Checks()
     slots = integer_values(indices, "indices", checks)
     table = as_values(table, "table")

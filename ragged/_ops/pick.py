@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
@@ -249,7 +249,11 @@ def take_position(r: Ragged, position: Any, level: int = 1) -> Any:
     )
 
 
-def first(self: Ragged, *, fill: Any = None, axis: int = 1) -> ArrayOrRecord:
+@overload
+def first(self: Ragged, *, fill: Any = None, axis: Literal[1] = 1) -> ArrayOrRecord: ...
+@overload
+def first(self: Ragged, *, fill: Any = None, axis: int) -> Ragged: ...
+def first(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
     """The first element of each row. An empty row gives `fill`, or raises without it.
 
     Of nested rows, `axis` may be any ragged axis, and `fill=[]` gives an empty inner row.
@@ -260,7 +264,11 @@ def first(self: Ragged, *, fill: Any = None, axis: int = 1) -> ArrayOrRecord:
     return pick(self, 0, fill=fill, axis=axis)
 
 
-def last(self: Ragged, *, fill: Any = None, axis: int = 1) -> ArrayOrRecord:
+@overload
+def last(self: Ragged, *, fill: Any = None, axis: Literal[1] = 1) -> ArrayOrRecord: ...
+@overload
+def last(self: Ragged, *, fill: Any = None, axis: int) -> Ragged: ...
+def last(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
     """The last element of each row. An empty row gives `fill`, or raises without it.
 
     Of nested rows, `axis` may be any ragged axis, and `fill=[]` gives an empty inner row.

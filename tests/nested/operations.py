@@ -31,6 +31,10 @@ def totals(a, n, level=1):
     return ak.sum(joined(a, level + 1, n), -1)
 
 
+def mean(a):
+    return ak.sum(a, -1) / ak.count(a, -1)
+
+
 def our_totals(r, n, level=1):
     return r.sum(axes(level + 1, n))
 
@@ -144,10 +148,10 @@ OPERATIONS = {
         lambda r, n: r.max((n - 1, n), initial=-3),
         lambda a, n: ak.fill_none(ak.max(ak.flatten(a, n), -1), -3),
     ),
-    "mean": Operation(lambda r, n: r.mean(n), lambda a, n: ak.mean(a, n)),
+    "mean": Operation(lambda r, n: r.mean(n), lambda a, n: mean(a)),
     "var": Operation(
         lambda r, n: r.var(axes(1, n), fill=0),
-        lambda a, n: ak.nan_to_num(ak.var(joined(a, 1, n), 1)),
+        lambda a, n: on_rows(lambda x: x.var() if len(x) else 0, joined(a, 1, n), 1),
     ),
     "logsumexp": Operation(lambda r, n: r.logsumexp(n), lambda a, n: np.log(ak.sum(np.exp(a), n))),
     "median": Operation(
@@ -171,7 +175,7 @@ OPERATIONS = {
     # Elementwise
     "centre": Operation(
         lambda r, n: (r - r.mean(n, keepdims=True)) * per_row(r, n),
-        lambda a, n: (a - ak.mean(a, n)) * per_row(a, 0),
+        lambda a, n: (a - mean(a)) * per_row(a, 0),
     ),
     "where": Operation(
         lambda r, n: ragged.where(r > 0, np.exp(r), r.sum(axes(2, n), keepdims=True)).clip(-1, 3),

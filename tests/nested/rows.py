@@ -1,4 +1,4 @@
-"""Nested inputs with junk in every padding, and a way to read results that trusts no library code."""
+"""Nested inputs with junk in every padding, and a reader of results that trusts no library code."""
 
 import itertools
 
