@@ -1,5 +1,6 @@
 """Two published models. The tests check their answers, and the benchmarks time them."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -53,28 +54,30 @@ def normsys_scale(p: Parameters, modifier: dict[str, Array]) -> Scalar:
 
 
 class HistFactory(eqx.Module):
-    """The expected count in each bin of a binned likelihood."""
+    """The expected counts of a binned likelihood, as channels of bins."""
 
-    nominal: Ragged  # A row is a bin, and its elements are the cells.
-    histosys: Ragged  # In these three, a row is a cell.
-    normsys: Ragged
-    factors: Ragged
+    # Channels of bins of samples. A sample has a nominal count, and three lists of modifiers.
+    samples: Ragged
 
     def __init__(self, data: dict[str, np.ndarray]) -> None:
         def modifiers(kind: str, **extra: Any) -> Ragged:
             fields = {k: data[f"{kind}_{k}"] for k in ("par", "hi", "lo")} | extra
             return Ragged.from_lengths(fields, data[f"{kind}_count"])
 
-        samples = np.repeat(data["channel_nsamples"], data["channel_nbins"])
-        self.nominal = Ragged.from_lengths(data["nominal"], samples)
-        self.histosys = modifiers("histosys")
         polynomial = _normsys_polynomial(data["normsys_hi"], data["normsys_lo"])
-        self.normsys = modifiers("normsys", polynomial=polynomial)
-        self.factors = Ragged.from_lengths(data["factor_par"], data["factor_count"])
+        samples = {
+            "nominal": data["nominal"],
+            "histosys": modifiers("histosys"),
+            "normsys": modifiers("normsys", polynomial=polynomial),
+            "factors": Ragged.from_lengths(data["factor_par"], data["factor_count"]),
+        }
+        per_bin = np.repeat(data["channel_nsamples"], data["channel_nbins"])
+        bins = Ragged.from_lengths(samples, per_bin)
+        self.samples = Ragged.from_lengths(bins, data["channel_nbins"])
 
-    def __call__(self, p: Parameters) -> Float[Array, " bins"]:
-        cells = self.nominal.values
-        cells += self.histosys.map(lambda m, nominal: histosys_shift(p, m, nominal), cells).sum()
-        cells *= self.normsys.map(lambda m: normsys_scale(p, m)).prod()
-        cells *= self.factors.map(lambda i: p[i]).prod()
-        return self.nominal.with_values(cells).sum()
+    def __call__(self, p: Parameters) -> Float[Ragged, "channels _"]:
+        samples, nominal = self.samples, self.samples["nominal"]
+        shift = samples["histosys"].map(functools.partial(histosys_shift, p), nominal).sum(axis=3)
+        scale = samples["normsys"].map(functools.partial(normsys_scale, p)).prod(axis=3)
+        factor = samples["factors"].map(lambda i: p[i]).prod(axis=3)
+        return ((nominal + shift) * scale * factor).sum(axis=2)

@@ -39,7 +39,9 @@ def _swissmetro(race: Race, name: str, data: dict[str, np.ndarray]) -> Result:
 
 def _atlas(race: Race, name: str, data: dict[str, np.ndarray]) -> Result:
     model, p, observed = HistFactory(data), jnp.asarray(data["pars"][1]), data["observed"]
-    parts = model.nominal, model.histosys, model.normsys, model.factors
+    bins = model.samples.flatten()
+    # The peers get one level: bins of samples, and then samples of modifiers.
+    parts = [bins["nominal"], *(bins[k].flatten() for k in ("histosys", "normsys", "factors"))]
 
     def plain(p: Any, flat: list[tuple[Any, Any]]) -> Any:
         (nominal, bins), (histosys, a), (normsys, b), (factors, c) = flat
@@ -73,7 +75,7 @@ def _atlas(race: Race, name: str, data: dict[str, np.ndarray]) -> Result:
         "segment ops": likelihood(plain, flat),
         "padded": likelihood(padded, [flat[0], *(r.to_padded(fill=1) for r in parts[1:])]),
     }
-    ours = likelihood(lambda p, model: model(p), model)
+    ours = likelihood(lambda p, model: model(p).filled(1), model)
     return race("binned likelihood", name, ours, peers, 1)
 
 

@@ -53,8 +53,8 @@ def q6(jets):
 def q7(jets, electrons, muons):
     jets, leptons = jets["p"], ragged.concat([electrons, muons], axis=1)["p"]
     hard = leptons[leptons.map(pt) > 10]
-    jet, lepton = ragged.cartesian(jets, hard, capacity=8192, per_element=True)
-    is_near = jets.with_values((jet.map(delta_r, lepton) < 0.4).any())
+    jet, lepton = ragged.cartesian(jets, hard, nested=True, capacity=8192)
+    is_near = (jet.map(delta_r, lepton) < 0.4).any(axis=2)
     return jets.map(pt).sum(where=(jets.map(pt) > 30) & ~is_near)
 
 

@@ -1,5 +1,7 @@
 """Real models on public data, against answers that were computed without JAX."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from jax.scipy import special, stats
 from numpy.testing import assert_allclose, assert_array_equal
 
+import ragged
 from benchmarks.models import HistFactory, Logit
 from ragged import Ragged
 
@@ -35,19 +38,25 @@ def test_swissmetro_logit(dataset):
 @pytest.mark.parametrize("name", ["atlas_1lbb", "atlas_sbottom"])
 def test_atlas_likelihood(dataset, name):
     data = dataset(name)
-    model, observed = HistFactory(data), data["observed"]
+    model = HistFactory(data)
+    observed = Ragged.from_lengths(data["observed"], data["channel_nbins"])
+
+    def poisson(expected, count):
+        return count * jnp.log(expected) - expected - special.gammaln(count + 1)
 
     @jax.jit
-    @jax.value_and_grad
+    @functools.partial(jax.value_and_grad, has_aux=True)
     def logpdf(p, model):
-        expected = model(p)
-        poisson = observed * jnp.log(expected) - expected - special.gammaln(observed + 1)
+        channels = model(p).map(poisson, observed).sum()
         gauss = stats.norm.logpdf(data["gauss_aux"], p[data["gauss_par"]], data["gauss_sigma"])
-        return poisson.sum() + gauss.sum()
+        return channels.sum() + gauss.sum(), channels
 
     pars, poi = data["pars"], data["poi_index"]
-    assert_allclose(jax.jit(jax.vmap(lambda p: model(p)))(pars), data["ref_expected"], rtol=1e-10)
-    assert_allclose([logpdf(p, model)[0] for p in pars], data["ref_logpdf"], rtol=1e-10)
+    expected = ragged.unstack(jax.jit(jax.vmap(lambda p: model(p)))(pars))
+    assert_allclose([bins.flatten() for bins in expected], data["ref_expected"], rtol=1e-10)
+    totals, channels = zip(*(logpdf(p, model)[0] for p in pars), strict=True)
+    assert_allclose(totals, data["ref_logpdf"], rtol=1e-10)
+    assert_allclose(channels, data["ref_channel_logpmf"], rtol=1e-10)
     assert_allclose(logpdf(pars[1], model)[1], data["ref_grad_at_pars1"], rtol=0, atol=1e-6)
     slope = logpdf(jnp.asarray(pars[0]).at[poi].set(0), model)[1]
     assert_allclose(slope[poi], data["ref_dmu_at_zero"], rtol=0, atol=1e-6)
