@@ -46,7 +46,7 @@ def spectrum(muons: Ragged, pairs: int) -> tuple[Int[Array, " bins"], Int[Array,
     muons = muons[(muons["pt"] > 3) & (abs(muons["eta"]) < 2.4)]
     a, b = muons.combinations(2, capacity=pairs)
     mass = a.map(pair_mass, b)[a["charge"] != b["charge"]]
-    one_row = Ragged.from_lengths(mass.values, mass.total[None], capacity=pairs)
+    one_row = Ragged.from_lengths(mass, [len(mass)]).flatten(axis=2)  # All events, joined.
     counts = one_row.histogram(Ragged.from_rows([EDGES])).flatten()
     return counts, ((mass > 60) & (mass < 120)).any().sum()
 

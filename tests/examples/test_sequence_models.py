@@ -58,6 +58,6 @@ def test_the_encoder_decoder_learns_and_compiles_once(tmp_path):
     assert int(re.findall(r"exactly right: (\d+) of 200", output)[0]) > 100
 
 
-@pytest.mark.parametrize("name", ["sentence_embeddings", "encoder_decoder"])
+@pytest.mark.parametrize("name", ["sentence_embeddings", "encoder_decoder", "graph_network"])
 def test_the_examples_touch_no_buffer(name):
     assert not re.search(r"\.(values|offsets)\b", (ROOT / f"examples/{name}.py").read_text())
