@@ -39,6 +39,7 @@ nav:
   - layout.md
   - operations.md
   - records.md
+  - nested.md
   - tables.md
   - series.md
   - transforms.md

@@ -40,7 +40,10 @@ def from_start(r: Ragged, axis: Any) -> int:
     except TypeError:
         raise TypeError(f"axis must be a static integer, not {axis!r}.") from None
     if not -min(ndims) <= axis < min(ndims):
-        raise ValueError(f"axis={axis} is out of range for a Ragged with ndim={min(ndims)}.")
+        raise ValueError(
+            f"axis={axis} is out of range for a Ragged, or a field, with ndim={min(ndims)}.\n"
+            "Pass one of its axes. Of a record, first take a field with r['name']."
+        )
     if axis < 0 and len(ndims) > 1:
         raise ValueError(
             f"axis={axis} is another axis in each field of this record.\nPass a positive axis."

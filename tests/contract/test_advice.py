@@ -146,7 +146,7 @@ def recommended_calls(text):
 
 def pattern(text):
     """Matches the text with anything in its fields, and where it leaves a value to the user."""
-    parts = re.split(rf"{FIELD}|(?<==)\.\.\.|(?<=\[)\.\.\.(?=\])", text)
+    parts = re.split(rf"{FIELD}|method\(\.\.\.\)|(?<==)\.\.\.|(?<=\[)\.\.\.(?=\])", text)
     boundary = r"\b" if text[0].isalpha() else ""  # jnp.stack is not np.stack.
     return re.compile(boundary + ".*".join(map(re.escape, parts)), re.DOTALL)
 

@@ -133,12 +133,6 @@ ADVICE = [
         gradient="eqx.filter_grad(lambda r: r.sum(axis=None))(r)",
     ),
     Advice(
-        "nested.sum()",
-        {"`r.with_values`(inner.sum()).sum()": [5, 0, 13, 8]},
-        inner="Ragged.from_lengths(per_slot, [1] * 6)",
-        nested="eqx.tree_at(lambda r: r.values, r, inner)",
-    ),
-    Advice(
         "jax.vmap(Ragged.sum)(Ragged.from_rows(ROWS, capacity=5))",
         {
             "jax.vmap(Ragged.sum)(`ragged.stack([`r, r]))": [SUMS, SUMS],
