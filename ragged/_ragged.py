@@ -23,6 +23,7 @@ from ._ops import (
     select,
 )
 from ._ops import flatten as flattening
+from ._ops import from_padded as unpadding
 from ._ops import map as mapping
 from ._ops import pick as picking
 from ._ops import quantile as quantiles
@@ -81,7 +82,7 @@ class Ragged(AbstractRagged):
     from_offsets = classmethod(construct.from_offsets)
     from_row_ids = classmethod(construct.from_row_ids)
     from_rows = classmethod(lists.from_rows)
-    from_padded = classmethod(padded.from_padded)
+    from_padded = classmethod(unpadding.from_padded)
     tabulate = classmethod(mapping.tabulate)
     axes = classmethod(stack.axes)
     with_values = construct.with_values

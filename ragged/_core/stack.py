@@ -1,6 +1,6 @@
 """Stacks: several `Ragged` with a leading axis, for `vmap`, `scan` and `shard_map`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,9 @@ from . import layout
 from .arguments import as_size, on_device
 from .base import Ragged, build, is_ragged, offsets_of, require_alike
 from .checks import Checks, numpy_if_concrete
+from .construct import Capacity
 from .join import common_dtype, without_loss
+from .levels import as_sizes, depths, empty_padding_of, map_parts
 from .offsets import check_fits
 
 
@@ -33,13 +35,35 @@ def _stack_field(offsets: list[Any], fields: tuple[Array, ...], capacity: int) -
     return on_device(out)
 
 
+def _stack_level(
+    members: Sequence[Ragged], rows: int, sizes: tuple[int | None, ...], checks: Checks, axis: int
+) -> Ragged:
+    bounds = [r.offsets for r in members]
+    xp, *parts = numpy_if_concrete(*bounds)
+    parts = [x[: rows + 1] for x in parts]  # The inner rows beyond are in the outer padding.
+    offsets = xp.stack([xp.pad(x, (0, rows + 1 - len(x)), mode="edge") for x in parts])
+    largest, given = max(map(layout.capacity, members)), sizes[axis - 1]
+    size = largest if given is None else given
+    if size < largest:
+        check_fits(offsets[:, -1].max(), size, checks, axis)
+
+    def stack_part(*xs: Any) -> Any:
+        if is_ragged(xs[0]):
+            return _stack_level(xs, size, sizes, checks, axis + 1)
+        return _stack_field(bounds, xs, size)
+
+    values = map_parts(stack_part, *(r.values for r in members))
+    return build(type(members[0]), values, on_device(offsets))
+
+
 def stack(
-    members: Iterable[Ragged], *, capacity: int | None = None, num_rows: int | None = None
+    members: Iterable[Ragged], *, capacity: Capacity = None, num_rows: int | None = None
 ) -> Ragged:
     """Give the members one capacity and a leading axis, to map or scan over.
 
     `capacity` defaults to the largest. Row counts must agree, unless `num_rows` asks for
-    empty rows at the end. Both are static. Dtypes are promoted as in `concat`.
+    empty rows at the end. Both are static. Dtypes are promoted as in `concat`. For nested rows,
+    `capacity` may be a tuple with one size per level, outermost first.
 
     >>> both = ragged.stack([Ragged.from_rows([[1, 2], [3]]), Ragged.from_rows([[], [4]])])
     >>> jax.vmap(Ragged.sum)(both).tolist()
@@ -58,15 +82,9 @@ def stack(
             f"num_rows is {num_rows}, but a member has {max(counts)} rows.\n"
             f"Pass num_rows={max(counts)} or more."
         )
-    xp, *parts = numpy_if_concrete(*(r.offsets for r in members))
-    offsets = xp.stack([xp.pad(x, (0, num_rows + 1 - len(x)), mode="edge") for x in parts])
-    largest = max(map(layout.capacity, members))
-    size = largest if capacity is None else as_size(capacity, "capacity")
-    if size < largest:
-        check_fits(offsets[:, -1].max(), size, checks)
-    bounds = [r.offsets for r in members]
-    values = jax.tree.map(lambda *xs: _stack_field(bounds, xs, size), *(r.values for r in members))
-    return checks.guard(build(type(members[0]), values, on_device(offsets)))
+    sizes = as_sizes(capacity, max(depths(members[0])))
+    members = list(map(empty_padding_of, members))
+    return checks.guard(_stack_level(members, num_rows, sizes, checks, 1))
 
 
 def _members(x: Array) -> list[Array]:
@@ -85,13 +103,13 @@ def unstack(stack: Ragged) -> list[Ragged]:
     >>> ragged.unstack(ragged.stack([Ragged.from_rows([[1, 2]]), Ragged.from_rows([[3]])]))[1]
     Ragged([[3]], dtype=int32, capacity=2)
     """
-    if not is_ragged(stack) or offsets_of(stack, stack_ok=True).ndim == 1:
+    if not is_ragged(stack) or offsets_of(stack, stack_ok=True, nested_ok=True).ndim == 1:
         raise ValueError(
             "unstack needs a stack, as ragged.stack or jax.vmap returns, but this is not one.\n"
             "For the rows of a single Ragged, use list(r)."
         )
-    leaves, structure = jax.tree.flatten(stack.values)
-    fields = [_members(x) for x in leaves]
+    leaves, structure = jax.tree.flatten(stack.values, is_leaf=is_ragged)
+    fields = [unstack(x) if is_ragged(x) else _members(x) for x in leaves]
     return [
         build(type(stack), structure.unflatten(x[i] for x in fields), on_device(offsets))
         for i, offsets in enumerate(numpy_if_concrete(stack.offsets)[1])

@@ -1,129 +1,61 @@
-"""To and from rectangular arrays, and what else reads the rows as if they were padded."""
+"""To rectangular arrays, and what else reads the rows as if they were padded."""
 
 import functools
+import math
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int32
+from jaxtyping import Array, Bool, PyTree
 
 from .. import _kernels as kernels
 from .._core import layout
-from .._core.arguments import (
-    as_array,
-    as_fills,
-    as_numbers,
-    as_size,
-    as_values,
-    as_vector,
-    on_device,
-)
-from .._core.base import ArrayOrRecord, Ragged, build, offsets_of
+from .._core.arguments import as_fills, as_size, on_device
+from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import from_row_ids
-from .._core.fields import copy_runs, fields_of, gather, map_fields, record_like, values_of
-from .._core.offsets import check_fits, checked_offsets, to_offsets
+from .._core.fields import fields_of, map_fields, record_like, values_of
+from .._core.levels import as_sizes, depths, elements_of, empty_padding_of, slots_of
+from .._core.offsets import to_offsets
 from .._core.per_row import check_broadcasts
-from .._kernels import Offsets, Slots, kept_slots
-
-
-def _as_mask(mask: Any, shape: tuple[int, ...]) -> Any:
-    mask = as_array(mask, "mask")
-    if mask.size and mask.dtype != bool:
-        raise TypeError(f"mask must be boolean, but its dtype is {mask.dtype}. Pass mask != 0.")
-    if mask.shape != shape:
-        raise ValueError(f"mask must have shape (rows, width) = {shape}, but it has {mask.shape}.")
-    return mask.astype(bool)
-
-
-def _as_lengths(lengths: Any, rows: int, width: int, checks: Checks) -> Any:
-    lengths = as_numbers(lengths, "lengths")
-    if lengths.shape == (rows, width):
-        error = TypeError if lengths.dtype == bool else ValueError
-        raise error(
-            f"The second argument of from_padded is lengths, one integer per row, but it got "
-            f"{lengths.dtype}{list(lengths.shape)}, the shape of a mask.\n"
-            "Pass a boolean mask by name: Ragged.from_padded(padded, mask=mask)."
-        )
-    lengths = as_vector(lengths, "lengths")
-    if len(lengths) != rows:
-        raise ValueError(f"There are {len(lengths)} lengths for {rows} rows. Pass one a row.")
-    checks.fail_if(
-        lengths > width,
-        ValueError,
-        "Row {index} has length {length}, but padded has width {width}.\n"
-        "Pass a wider array, or shorten the row.",
-        length=lengths,
-        width=width,
-    )
-    return lengths
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _true_places(mask: Bool[Array, "rows width"], capacity: int) -> Int32[Array, " capacity"]:
-    flat = jax.lax.optimization_barrier(mask).ravel()
-    return kernels.resize(kept_slots(jnp.array([0, len(flat)], jnp.int32), flat), capacity)
-
-
-def from_padded(
-    cls: type[Ragged],
-    padded: Any,
-    lengths: Any = None,
-    *,
-    mask: Any = None,
-    capacity: int | None = None,
-) -> Ragged:
-    """Take rows from an array or record of shape `[rows, width, *features]`.
-
-    Row `i` is its first `lengths[i]` entries, or the entries where `mask[i]` is true, or with
-    neither all of them. `capacity` is static, and defaults to `rows * width`.
-
-    >>> Ragged.from_padded([[1, 2, 0], [3, 0, 0]], [2, 1])
-    Ragged([[1, 2], [3]], dtype=int32, capacity=6)
-    """
-    if lengths is not None and mask is not None:
-        raise ValueError("from_padded got both lengths and mask. Pass one of them.")
-    padded, checks = as_values(padded, "padded", ndim=2), Checks()
-    rows, width = jax.tree.leaves(padded)[0].shape[:2]
-    size = as_size(rows * width, "rows * width")
-    capacity = size if capacity is None else as_size(capacity, "capacity")
-    if mask is None:
-        lengths = _as_lengths([width] * rows if lengths is None else lengths, rows, width, checks)
-    else:
-        mask = _as_mask(mask, (rows, width))
-        lengths = numpy_if_concrete(mask)[1].sum(axis=1, dtype="int32")
-    offsets = checked_offsets(lengths, checks)
-    if capacity < size:
-        check_fits(offsets[-1], capacity, checks)
-    offsets = on_device(offsets)
-    # JAX may read a NumPy argument after the call has returned.
-    flat = jax.tree.map(lambda x: on_device(x.reshape(size, *x.shape[2:])), padded)
-    if mask is None:
-        values = copy_runs(offsets, flat, width * jnp.arange(rows, dtype=jnp.int32), capacity)
-    else:
-        values = gather(offsets, flat, _true_places(mask, capacity))
-    return checks.guard(build(cls, values, offsets))
+from .._kernels import Offsets, Slots
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _pad(
-    offsets: Offsets, fields: list[Array], fills: list[Array], width: int, in_front: bool
-) -> tuple[list[Array], Bool[Array, "rows width"]]:
-    offsets = jax.lax.optimization_barrier(offsets)
-    positions, lengths = jnp.arange(width, dtype=jnp.int32)[None], jnp.diff(offsets)[:, None]
-    if in_front:
-        positions -= jnp.maximum(width - lengths, 0)
-    mask = positions >= 0 if in_front else positions < lengths
-    slots = offsets[:-1, None] + positions
+    levels: list[Array],
+    fields: list[Array],
+    fills: list[Array | None],
+    widths: tuple[int, ...],
+    in_front: bool,
+) -> tuple[list[Array], Bool[Array, "rows ..."]]:
+    """`levels` has the offsets of each level above these fields, outermost first."""
+    slots: Any = None
+    mask: Any = None
+    for offsets, width in zip(jax.lax.optimization_barrier(levels), widths, strict=True):
+        starts, lengths = offsets[:-1], jnp.diff(offsets)
+        if slots is not None:
+            starts, lengths = kernels.take_tree((starts, lengths), slots)
+            lengths = kernels.masked(mask, lengths)
+        positions = jax.lax.expand_dims(jnp.arange(width, dtype=jnp.int32), range(lengths.ndim))
+        if in_front:
+            positions -= jnp.maximum(width - lengths[..., None], 0)
+        mask = positions >= 0 if in_front else positions < lengths[..., None]
+        slots = starts[..., None] + positions
     pairs = zip(fields, fills, strict=True)
     return [kernels.masked(mask, kernels.take(x, slots), fill) for x, fill in pairs], mask
 
 
-def _width_and_longest(r: Ragged, width: Any, name: str) -> tuple[int, Any]:
-    xp, offsets = numpy_if_concrete(offsets_of(r))
+def _width_and_longest(offsets: Any, width: Any, name: str, axis: int = 1) -> tuple[int, Any]:
+    xp, offsets = numpy_if_concrete(offsets)
     longest = xp.max(xp.diff(offsets), initial=0)
     if width is None and kernels.is_traced(offsets):
+        if axis > 1:
+            raise ValueError(
+                f"{name} cannot find the longest row on axis {axis}, because the offsets are "
+                "traced.\nPass width= as a tuple with one Python int per level, outermost first."
+            )
         raise ValueError(
             f"{name} cannot find the longest row, because the offsets are traced.\n"
             "Pass width=, a Python int that is large enough for every call."
@@ -131,42 +63,94 @@ def _width_and_longest(r: Ragged, width: Any, name: str) -> tuple[int, Any]:
     return as_size(longest if width is None else width, "width"), longest
 
 
+def _check_width(longest: Any, widths: tuple[Any, ...], axis: int, checks: Checks) -> None:
+    one_level = (
+        "The longest row has {longest} elements, but the width is {width}.\n"
+        "Pass width={longest} or more, or truncate=True to drop the rest."
+    )
+    nested = (
+        "The longest row on axis {axis} has {longest} elements, but its width is {width}.\n"
+        "Pass width=({before}{longest}{after}) or more, or truncate=True to drop the rest."
+    )
+    checks.fail_if(
+        longest > widths[axis - 1],
+        ValueError,
+        one_level if len(widths) == 1 else nested,
+        axis=axis,
+        longest=longest,
+        width=widths[axis - 1],
+        before="".join(f"{n}, " for n in widths[: axis - 1]),
+        after="".join(f", {n}" for n in widths[axis:]),
+    )
+
+
+def _pad_level(
+    r: Ragged,
+    above: list[Any],
+    widths: tuple[Any, ...],
+    fills: PyTree,
+    in_front: bool,
+    checks: Checks | None,
+) -> tuple[PyTree, PyTree]:
+    """`above` has the offsets of the levels around `r`. With no `checks`, long rows are cut."""
+    levels, axis = [*above, r.offsets], len(above) + 1
+    width, longest = _width_and_longest(r.offsets, widths[axis - 1], "to_padded", axis)
+    widths = (*widths[: axis - 1], width, *widths[axis:])
+    as_size((len(levels[0]) - 1) * math.prod(widths[:axis]), "num_rows * width")
+    if checks is not None:
+        _check_width(longest, widths, axis, checks)
+    parts, structure = jax.tree.flatten(slots_of(r), is_leaf=is_ragged)
+    pairs = list(zip(parts, structure.flatten_up_to(fills), strict=True))
+    padded, mask = [], None
+    if arrays := [pair for pair in pairs if not is_ragged(pair[0])]:
+        padded, mask = _pad(levels, *map(list, zip(*arrays, strict=True)), widths[:axis], in_front)
+    if len(arrays) == len(parts):
+        return structure.unflatten(padded), mask
+    own, found = iter(padded), []
+    for x, fill in pairs:
+        inner = is_ragged(x) and _pad_level(x, levels, widths, fill, in_front, checks)
+        found.append(inner or (next(own), mask))
+    if is_ragged(slots_of(r)):
+        return found[0]
+    values, masks = (structure.unflatten(x) for x in zip(*found, strict=True))
+    return values, jax.tree.broadcast(masks, values)
+
+
 def to_padded(
     self: Ragged,
-    width: int | None = None,
+    width: int | tuple[int | None, ...] | None = None,
     *,
     fill: Any = 0,
     truncate: bool = False,
     side: Literal["left", "right"] = "right",
-) -> tuple[ArrayOrRecord, Bool[Array, "rows width"]]:
+) -> tuple[ArrayOrRecord, ArrayOrRecord]:
     """Returns `(padded, mask)`: the rows as `[rows, width, *features]`, and where they are.
 
     `width` is static, and defaults to the longest row if the offsets are concrete. A longer
     row raises, unless `truncate` is set, which keeps its first elements. `side` is where the `fill`
     goes: `"left"` puts it in front, as a decoder needs.
 
+    Nested rows give `[rows, w1, w2, *features]`, and the mask of the innermost elements. `width`
+    may be a tuple with one size or None per level, outermost first. If a record's fields have inner
+    rows of their own, each field gets its own shape, and `mask` is a record too.
+
     >>> padded, mask = Ragged.from_rows([[1, 2], [], [3]]).to_padded(fill=-1)
     >>> padded.tolist()
     [[1, 2], [-1, -1], [3, -1]]
     >>> Ragged.from_rows([[1, 2], [3]]).to_padded(side="left")[0].tolist()
     [[1, 2], [0, 3]]
+    >>> Ragged.from_rows([[[1, 2], [3]], [[4]]], levels=2).to_padded((2, 3))[0].tolist()
+    [[[1, 2, 0], [3, 0, 0]], [[4, 0, 0], [0, 0, 0]]]
     """
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', in lower case, but it is {side!r}.")
-    (width, longest), checks = _width_and_longest(self, width, "to_padded"), Checks()
-    as_size(len(self) * width, "num_rows * width")
-    if not truncate:
-        checks.fail_if(
-            longest > width,
-            ValueError,
-            "The longest row has {longest} elements, but the width is {width}.\n"
-            "Pass width={longest} or more, or truncate=True to drop the rest.",
-            longest=longest,
-            width=width,
-        )
-    fills = as_fills(fill, values_of(self))
-    padded, mask = _pad(self.offsets, fields_of(self), fills, width, side == "left")
-    return checks.guard((record_like(self, padded), mask))
+    elements, checks = elements_of(self), Checks()
+    widths = as_sizes(width, max(depths(self)), "width")
+    fills = jax.tree.structure(elements).unflatten(as_fills(fill, elements))
+    # A long inner row in the padding must neither raise nor set the width.
+    r = empty_padding_of(self)
+    padded = _pad_level(r, [], widths, fills, side == "left", None if truncate else checks)
+    return checks.guard(padded)
 
 
 @jax.jit
@@ -205,7 +189,7 @@ def by_position(self: Ragged, width: int | None = None) -> Ragged:
     >>> r.by_position(4).mean(fill=0).tolist()
     [3.0, 4.0, 3.0, 0.0]
     """
-    (width, longest), checks = _width_and_longest(self, width, "by_position"), Checks()
+    (width, longest), checks = _width_and_longest(offsets_of(self), width, "by_position"), Checks()
     checks.fail_if(
         longest > width,
         ValueError,

@@ -13,8 +13,8 @@ import ragged
 from ragged import NO_ROW, Ragged
 
 from ..harness import mesh, seeds
+from ..nested.random_lists import KINDS, build, capacities, draw_rows, totals
 from ..nested.rows import assert_padding_is_empty, lists_of
-from .nested_data import KINDS, build, capacities, draw_rows, totals
 
 KEY = jax.random.key(0)
 DOCUMENTS = [[[1.0, 2.0], []], [], [[3.0], [4.0, 5.0, 6.0], []]]
