@@ -8,16 +8,19 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import PyTree
 
-from .._core.base import Ragged
+from .._core.base import Ragged, is_ragged
+from .._core.construct import Capacity
+from .._core.levels import slots_of
 from .._core.records import named_fields
 from . import columns
-from .columns import Column
-from .missing import HostOffsets, Missing, with_features, with_nulls
+from .missing import Column, HostOffsets, Missing, inner_columns, with_features, with_nulls
+from .nesting import offsets_from_lengths
 from .pandas_rows import from_pandas
 
 _Names = list[str] | None
 
 # Below, `pa` is the pyarrow module, and each `array` is a ChunkedArray unless it is a `chunk`.
+# `depth` is the number of lists and structs around an array.
 
 
 def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
@@ -104,7 +107,7 @@ def _offsets(pa: Any, array: Any) -> HostOffsets:
     found = np.concatenate([np.zeros(0, np.int64), *map(lengths, chunks)])
     if array.null_count:
         found[array.is_null().to_numpy()] = 0
-    return columns.offsets_from_lengths(found)
+    return offsets_from_lengths(found)
 
 
 def _to_numpy(array: Any) -> np.ndarray:
@@ -119,19 +122,13 @@ def _times(pa: Any, array: Any) -> np.ndarray:
     return _to_numpy(array.cast(pa.int64())).view(f"timedelta64[{unit}]")
 
 
-def _present_elements(pa: Any, array: Any, given: Any, name: str, fields: _Names) -> PyTree:
-    """Those that are not null. `given` is the type of `array` before `_plain`."""
+def _nulls(array: Any) -> np.ndarray | None:
+    return array.is_null().to_numpy() if array.null_count else None
+
+
+def _numbers(pa: Any, array: Any, name: str, fields: _Names) -> PyTree:
+    """Those that are not null."""
     kind, types = array.type, pa.types
-    if types.is_fixed_size_list(kind):
-        flat, count = (
-            _elements(pa, _flatten(pa, array), name, fields),
-            len(array) - array.null_count,
-        )
-        if isinstance(given, pa.FixedShapeTensorType):
-            return with_features(flat, count, given.shape, given.permutation)
-        return with_features(flat, count, [kind.list_size])
-    if _has_offsets(pa, kind) or _has_sizes(pa, kind):
-        raise columns.nested(name, kind, "cast them to a fixed-size list")
     if types.is_null(kind):  # The type of empty lists, which Python's share.
         return columns.no_elements(fields)
     columns.refuse_fields(fields, name)
@@ -142,41 +139,54 @@ def _present_elements(pa: Any, array: Any, given: Any, name: str, fields: _Names
     return _times(pa, present) if is_time else _to_numpy(present)
 
 
-def _elements(pa: Any, array: Any, name: str, fields: _Names) -> PyTree:
+def _rows(pa: Any, array: Any, name: str, fields: _Names, depth: int) -> Column:
+    columns.check_offsets(offsets := _offsets(pa, array), name)
+    elements = _elements(pa, _flatten(pa, array), name, fields, depth + 1)
+    return Column(name, elements, offsets, _nulls(array))
+
+
+def _elements(pa: Any, array: Any, name: str, fields: _Names, depth: int) -> PyTree:
+    columns.check_nesting(depth, name)
     given, array = array.type, _plain(pa, array)
-    if pa.types.is_struct(array.type):
+    kind, count = array.type, len(array) - array.null_count
+    if pa.types.is_struct(kind):
         chosen = _fields(array, fields, name)
-        return {key: _elements(pa, x, f"{name}[{key!r}]", None) for key, x in chosen}
-    present = _present_elements(pa, array, given, name, fields)
-    return with_nulls(present, array.is_null().to_numpy()) if array.null_count else present
+        return {key: _elements(pa, x, f"{name}[{key!r}]", None, depth + 1) for key, x in chosen}
+    if _has_offsets(pa, kind) or _has_sizes(pa, kind):
+        return _rows(pa, array, name, fields, depth)
+    if pa.types.is_fixed_size_list(kind):
+        flat = _elements(pa, _flatten(pa, array), name, fields, depth + 1)
+        if isinstance(given, pa.FixedShapeTensorType) and not inner_columns(flat):
+            present = with_features(flat, count, given.shape, given.permutation)
+        else:
+            present = columns.of_fixed_size(flat, count, kind.list_size, name)
+    else:
+        present = _numbers(pa, array, name, fields)
+    return present if (is_null := _nulls(array)) is None else with_nulls(present, is_null)
 
 
-def _table(pa: Any, parts: list[tuple[str, Any]], name: str, nulls: str) -> Column:
-    found = {key: _column(pa, x, f"{name}[{key!r}]", nulls, None) for key, x in parts}
-    return columns.zip_columns(name, found)
+def _table(pa: Any, parts: list[tuple[str, Any]], name: str, nulls: str, depth: int) -> Column:
+    found = {key: _column(pa, x, f"{name}[{key!r}]", nulls, None, depth + 1) for key, x in parts}
+    return columns.zip_columns(name, found, nulls)
 
 
-def _column(pa: Any, data: Any, name: str, nulls: str, fields: _Names) -> Column:
+def _column(pa: Any, data: Any, name: str, nulls: str, fields: _Names, depth: int = 0) -> Column:
+    columns.check_nesting(depth, name)
     array = _read(pa, data, name, fields)
     if isinstance(array, list):
         places = columns.field_places([key for key, _ in array], fields, name)
-        return _table(pa, [array[i] for i in places], name, nulls)
+        return _table(pa, [array[i] for i in places], name, nulls, depth)
     if isinstance(array.type, pa.FixedShapeTensorType):
         raise columns.not_rows(name, array.type)
     array = _plain(pa, array)
     if pa.types.is_struct(array.type):
-        return _table(pa, _fields(array, fields, name), name, nulls)
+        return _table(pa, _fields(array, fields, name), name, nulls, depth)
     if pa.types.is_null(array.type):  # No row says what the type is.
         array = pa.chunked_array([pa.nulls(len(array), pa.list_(pa.null()))])
     kind = array.type
     if not (_has_offsets(pa, kind) or _has_sizes(pa, kind) or pa.types.is_fixed_size_list(kind)):
         raise columns.not_rows(name, kind)
-    offsets = _offsets(pa, array)
-    columns.check_offsets(offsets, name)
-    elements = _elements(pa, _flatten(pa, array), name, fields)
-    if array.null_count and nulls == "error":
-        columns.refuse_null_rows(array.is_null().to_numpy(), name)
-    return Column(name, elements, offsets)
+    return _rows(pa, array, name, fields, depth)
 
 
 def from_arrow(
@@ -184,18 +194,20 @@ def from_arrow(
     data: Any,
     *,
     nulls: Literal["error", "empty"] = "error",
-    capacity: int | None = None,
+    capacity: Capacity = None,
     fields: Iterable[str] | None = None,
     missing: Missing = "error",
 ) -> Ragged:
     """Read a list column, or a table of them, from Arrow, Polars or pandas.
 
-    Structs and tables become records, and fixed-size lists inside the rows become features.
+    Lists of lists become rows of rows, and the innermost fixed-size lists become features.
+    Structs become records. A table becomes a record at the deepest level that all its columns have.
     A map is a record of `key` and `value`. Times and dates become integers in their own unit.
 
     Args:
-        nulls: For a null row. `"error"` raises, and `"empty"` reads it as an empty row.
-        capacity: The static number of slots. It defaults to the total.
+        nulls: For a null row, at any level. `"error"` raises, and `"empty"` reads it as empty.
+        capacity: The static number of slots, or a tuple with one per level. It defaults to the
+            total.
         fields: The columns of a table, or the fields of the outermost struct, to read. The
             others may have any type.
         missing: For a null element. `"error"` raises, and `"drop"` leaves the element out of
@@ -212,10 +224,12 @@ def from_arrow(
     pa = columns.require("pyarrow", "arrow", "from_arrow")
     columns.check_nulls_option(nulls)
     column = _column(pa, data, "data", nulls, columns.as_field_names(fields))
-    return columns.from_column(cls, column, capacity, missing)
+    return columns.from_column(cls, column, capacity, nulls, missing)
 
 
-def _to_elements(pa: Any, values: PyTree[np.ndarray]) -> Any:
+def _to_elements(pa: Any, values: PyTree) -> Any:
+    if is_ragged(values):
+        return pa.ListArray.from_arrays(values.offsets, _to_elements(pa, slots_of(values)))
     if not isinstance(values, np.ndarray):
         fields = named_fields(values)
         arrays = [_to_elements(pa, x) for x in fields.values()]
@@ -231,15 +245,15 @@ def _to_elements(pa: Any, values: PyTree[np.ndarray]) -> Any:
 def to_arrow(self: Ragged, fields: Sequence[str] | None = None) -> Any:
     """A `pyarrow.ListArray` of the rows, without the padding. Host only.
 
-    A record gives lists of structs, and each feature axis a fixed-size list. `fields` chooses a
-    record's fields and their order. Without it, those of a dict are sorted by name.
+    Each level gives a list, a record gives structs, and each feature axis a fixed-size list.
+    `fields` chooses the outermost record's fields and their order. Without it, those of a dict are
+    sorted by name.
 
     >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_arrow().to_pylist()
     [[1, 2], [], [3]]
     """
     pa = columns.require("pyarrow", "arrow", "to_arrow")
-    values, offsets = columns.to_host(self, "to_arrow", "biuf", fields)
-    return pa.ListArray.from_arrays(offsets, _to_elements(pa, values))
+    return _to_elements(pa, columns.to_host(self, "to_arrow", "biuf", fields))
 
 
 def arrow_c_array(self: Ragged, requested_schema: Any = None) -> tuple[Any, Any]:

@@ -1,18 +1,20 @@
 """To and from Awkward Array."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import PyTree
 
-from .._core.base import Ragged
+from .._core.base import Ragged, is_ragged
+from .._core.construct import Capacity
+from .._core.levels import slots_of
 from .._core.records import named_fields
 from . import columns
-from .columns import Column
-from .missing import Missing, with_features, with_nulls
+from .missing import Column, Missing, with_nulls
+from .nesting import offsets_from_lengths
 
-# Below, `ak` is the awkward module.
+# Below, `ak` is the awkward module, and `depth` the number of lists and records around an array.
 
 
 def _type(ak: Any, array: Any) -> Any:
@@ -25,61 +27,72 @@ def _is_text(kind: Any) -> bool:
     return kind.parameter("__array__") in ("string", "bytestring")
 
 
-def _missing(ak: Any, array: Any) -> np.ndarray:
+def _missing(array: Any) -> np.ndarray | None:
     if not array.layout.is_option:
-        return np.zeros(0, bool)
-    return np.asarray(array.layout.mask_as_bool(valid_when=False))
+        return None
+    is_null = np.asarray(array.layout.mask_as_bool(valid_when=False))
+    return is_null if is_null.any() else None
 
 
-def _map_fields(
-    read: Callable[[Any, str], Any], array: Any, name: str, fields: list[str] | None
-) -> Any:
+def _fields(array: Any, name: str, fields: list[str] | None) -> list[tuple[str, Any]]:
     keys = [array.fields[i] for i in columns.field_places(array.fields, fields, name)]
-    found = {key: read(array[key], f"{name}[{key!r}]") for key in keys}
-    return tuple(found.values()) if array.is_tuple and fields is None else found
+    return [(key, array[key]) for key in keys]
 
 
-def _present_elements(ak: Any, array: Any, name: str, fields: list[str] | None) -> PyTree:
-    """Of an array in which none is missing."""
+def _record(fields: dict[str, Any], is_tuple: bool) -> Any:
+    return tuple(fields.values()) if is_tuple else fields
+
+
+def _rows(ak: Any, array: Any, name: str, fields: list[str] | None, depth: int) -> Column:
+    lengths = ak.to_numpy(ak.fill_none(ak.num(array, axis=1), 0))
+    columns.check_offsets(offsets := offsets_from_lengths(lengths), name)
+    elements = _elements(ak, ak.flatten(array, axis=1), name, fields, depth + 1)
+    return Column(name, elements, offsets, _missing(array))
+
+
+def _elements(ak: Any, array: Any, name: str, fields: list[str] | None, depth: int) -> PyTree:
+    columns.check_nesting(depth, name)
     kind = _type(ak, array)
     if _is_text(kind) or isinstance(kind, ak.types.UnionType):
         raise columns.not_numbers(name, kind)
-    if isinstance(kind, ak.types.RecordType):
-        return _map_fields(lambda x, field: _elements(ak, x, field, None), array, name, fields)
-    if isinstance(kind, ak.types.RegularType):
-        flat = _elements(ak, ak.flatten(array, axis=1), name, fields)
-        return with_features(flat, len(array), [kind.size])
     if isinstance(kind, ak.types.ListType):
-        raise columns.nested(name, kind, "use ak.to_regular")
-    if isinstance(kind, ak.types.UnknownType):  # The type of empty lists.
-        return columns.no_elements(fields)
-    columns.refuse_fields(fields, name)
-    return ak.to_numpy(array, allow_missing=False)
+        return _rows(ak, array, name, fields, depth)
+    if (is_null := _missing(array)) is not None:
+        array = array[~is_null]
+    if isinstance(kind, ak.types.RecordType):
+        found = _fields(array, name, fields)
+        present = _record(
+            {key: _elements(ak, x, f"{name}[{key!r}]", None, depth + 1) for key, x in found},
+            array.is_tuple and fields is None,
+        )
+    elif isinstance(kind, ak.types.RegularType):
+        flat = _elements(ak, ak.flatten(array, axis=1), name, fields, depth + 1)
+        present = columns.of_fixed_size(flat, len(array), kind.size, name)
+    elif isinstance(kind, ak.types.UnknownType):  # The type of empty lists.
+        present = columns.no_elements(fields)
+    else:
+        columns.refuse_fields(fields, name)
+        present = ak.to_numpy(array, allow_missing=False)
+    return present if is_null is None else with_nulls(present, is_null)
 
 
-def _elements(ak: Any, array: Any, name: str, fields: list[str] | None) -> PyTree:
-    is_null = _missing(ak, array)
-    present = array[~is_null] if is_null.any() else array
-    return with_nulls(_present_elements(ak, present, name, fields), is_null)
-
-
-def _column(ak: Any, array: Any, name: str, nulls: str, fields: list[str] | None) -> Column:
+def _column(
+    ak: Any, array: Any, name: str, nulls: str, fields: list[str] | None, depth: int = 0
+) -> Column:
+    columns.check_nesting(depth, name)
     kind = _type(ak, array)
     if isinstance(kind, ak.types.RecordType):
-        found = _map_fields(lambda x, key: _column(ak, x, key, nulls, None), array, name, fields)
-        return columns.zip_columns(name, found)
-    is_list = isinstance(kind, ak.types.ListType | ak.types.RegularType) and not _is_text(kind)
-    if not (is_list or isinstance(kind, ak.types.UnknownType)):
+        found = {
+            key: _column(ak, x, f"{name}[{key!r}]", nulls, None, depth + 1)
+            for key, x in _fields(array, name, fields)
+        }
+        return columns.zip_columns(name, _record(found, array.is_tuple and fields is None), nulls)
+    if isinstance(kind, ak.types.UnknownType):  # No row says what the type is.
+        offsets = np.zeros(len(array) + 1, np.int64)
+        return Column(name, columns.no_elements(fields), offsets, _missing(array))
+    if not isinstance(kind, ak.types.ListType | ak.types.RegularType) or _is_text(kind):
         raise columns.not_rows(name, kind)
-    if is_list:
-        lengths = ak.to_numpy(ak.fill_none(ak.num(array, axis=1), 0))
-        columns.check_offsets(offsets := columns.offsets_from_lengths(lengths), name)
-        elements = _elements(ak, ak.flatten(array, axis=1), name, fields)
-    else:  # No row says what the type is.
-        elements, offsets = columns.no_elements(fields), np.zeros(len(array) + 1, np.int64)
-    if nulls == "error":
-        columns.refuse_null_rows(_missing(ak, array), name)
-    return Column(name, elements, offsets)
+    return _rows(ak, array, name, fields, depth)
 
 
 def from_awkward(
@@ -87,17 +100,20 @@ def from_awkward(
     array: Any,
     *,
     nulls: Literal["error", "empty"] = "error",
-    capacity: int | None = None,
+    capacity: Capacity = None,
     fields: Iterable[str] | None = None,
     missing: Missing = "error",
 ) -> Ragged:
     """Read an Awkward array of lists, or a record of such with equal offsets.
 
-    Regular axes inside the rows become features.
+    Lists of lists become rows of rows, and the innermost regular axes become features. A record of
+    lists moves to the deepest level that all its fields have, as in `ak.zip`.
 
     Args:
-        nulls: For a row that is None. `"error"` raises, and `"empty"` reads it as an empty row.
-        capacity: The static number of slots. It defaults to the total.
+        nulls: For a row that is None, at any level. `"error"` raises, and `"empty"` reads it as
+            an empty row.
+        capacity: The static number of slots, or a tuple with one per level. It defaults to the
+            total.
         fields: The fields of the outermost record to read. The others may have any type.
         missing: For an element that is None. `"error"` raises, and `"drop"` leaves the element
             out of every field. A number takes its place, and raises if the dtype cannot hold it,
@@ -115,10 +131,13 @@ def from_awkward(
             "For Python lists use Ragged.from_rows, and for Arrow data Ragged.from_arrow."
         )
     column = _column(ak, ak.Array(array), "array", nulls, columns.as_field_names(fields))
-    return columns.from_column(cls, column, capacity, missing)
+    return columns.from_column(cls, column, capacity, nulls, missing)
 
 
-def _to_content(ak: Any, values: PyTree[np.ndarray]) -> Any:
+def _to_content(ak: Any, values: PyTree) -> Any:
+    if is_ragged(values):
+        index = ak.index.Index64(values.offsets.astype(np.int64))
+        return ak.contents.ListOffsetArray(index, _to_content(ak, slots_of(values)))
     if isinstance(values, np.ndarray):
         return ak.from_numpy(values, regulararray=True, highlevel=False)
     fields = named_fields(values)
@@ -129,13 +148,11 @@ def _to_content(ak: Any, values: PyTree[np.ndarray]) -> Any:
 def to_awkward(self: Ragged, fields: Sequence[str] | None = None) -> Any:
     """An `awkward.Array` of the rows, without the padding. Host only.
 
-    `fields` chooses a record's fields and their order. Without it, those of a dict are sorted by
-    name.
+    `fields` chooses the outermost record's fields and their order. Without it, those of a dict are
+    sorted by name.
 
     >>> print(Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_awkward())
     [[1, 2], [], [3]]
     """
     ak = columns.require("awkward", "awkward", "to_awkward")
-    values, offsets = columns.to_host(self, "to_awkward", "biufc", fields)
-    index = ak.index.Index64(offsets.astype(np.int64))
-    return ak.Array(ak.contents.ListOffsetArray(index, _to_content(ak, values)))
+    return ak.Array(_to_content(ak, columns.to_host(self, "to_awkward", "biufc", fields)))

@@ -3,22 +3,33 @@
 import collections
 import importlib
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.core
 import numpy as np
-from jaxtyping import Bool, Int, Int32, PyTree
+from jaxtyping import PyTree
 
 from .._core.arguments import as_array, as_size, field_name, private_copy
-from .._core.base import Ragged, build, is_record
+from .._core.base import Ragged, build, is_ragged, is_record
 from .._core.checks import Checks
-from .._core.construct import assemble
+from .._core.construct import Capacity, assemble
+from .._core.levels import MAX_LEVELS, as_sizes, slots_of
 from .._core.offsets import check_fits, check_order
 from .._core.records import named_fields
 from .._kernels import is_key
-from .lists import concrete_fields
-from .missing import HostOffsets, resolve_nulls
+from .lists import on_host
+from .missing import (
+    Above,
+    Column,
+    HostOffsets,
+    check_null_rows,
+    inner_columns,
+    resolve_nulls,
+    row_name,
+    with_features,
+)
+from .nesting import MAX_DEPTH
 
 
 def require(module: str, extra: str, what: str) -> Any:
@@ -33,20 +44,6 @@ def require(module: str, extra: str, what: str) -> Any:
         ) from error
 
 
-class Column(NamedTuple):
-    """Rows on the host. `name` is the user's expression for them."""
-
-    name: str
-    values: PyTree  # Of NumPy arrays, or `Incomplete` ones.
-    offsets: HostOffsets
-
-
-def offsets_from_lengths(lengths: Int[np.ndarray, " rows"]) -> HostOffsets:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
 def check_offsets(offsets: HostOffsets, name: str) -> None:
     """Call this before copying any element."""
     if np.count_nonzero(offsets[1:] < offsets[:-1]):  # Arrow does not check its own.
@@ -54,19 +51,26 @@ def check_offsets(offsets: HostOffsets, name: str) -> None:
     as_size(offsets[-1], f"The number of elements in {name}")
 
 
+def of_fixed_size(flat: PyTree, count: int, size: int, name: str) -> PyTree:
+    """`count` lists of one size. Features come last, so above inner rows these are a level."""
+    if not inner_columns(flat):
+        return with_features(flat, count, [size])
+    check_offsets(offsets := size * np.arange(count + 1), name)
+    return Column(name, flat, offsets)
+
+
 def check_nulls_option(nulls: object) -> None:
     if nulls not in ("error", "empty"):
         raise ValueError(f"nulls must be 'error' or 'empty', but it is {nulls!r}.")
 
 
-def refuse_null_rows(missing: Bool[np.ndarray, " rows"], name: str) -> None:
-    Checks().fail_if(
-        missing,
-        ValueError,
-        "{name} has a null in place of row {index}, and a Ragged has no missing rows.\n"
-        "Pass nulls='empty' to read such rows as empty, or drop them first.",
-        name=name,
-    )
+def check_nesting(depth: int, name: str) -> None:
+    """Stops a reader early. `depth` counts records and features too, so it has room for those."""
+    if depth > MAX_DEPTH:
+        raise ValueError(
+            f"{name} is nested deeper than the limit of {MAX_LEVELS} ragged axes.\n"
+            "Join some of the levels, or store a deep tree as the index of each node's parent."
+        )
 
 
 def not_rows(name: str, found: object) -> TypeError:
@@ -74,14 +78,6 @@ def not_rows(name: str, found: object) -> TypeError:
         f"{name} must hold one list a row, but its type is {found}.\n"
         "Choose the list columns with fields=[...]. A column of one number per row makes a plain "
         "array, and strings must be encoded as lists of integers."
-    )
-
-
-def nested(name: str, found: object, remedy: str) -> TypeError:
-    return TypeError(
-        f"{name} has elements of type {found}: nested lists of any length, but a Ragged has one "
-        f"ragged axis.\nIf they all have one length, {remedy}. Otherwise flatten one level, "
-        "or choose the other fields with fields=[...]."
     )
 
 
@@ -102,40 +98,56 @@ def check_field_names(names: Sequence[str], name: str) -> None:
         )
 
 
-def zip_columns(name: str, columns: dict[str, Column] | tuple[Column, ...]) -> Column:
-    """A record of columns, which must have equal offsets."""
-    first, *others = columns.values() if isinstance(columns, dict) else columns
+def zip_columns(
+    name: str,
+    columns: dict[str, Column] | tuple[Column, ...],
+    nulls: str,
+    above: Above = (),
+) -> Column:
+    """A record at the deepest level that all the columns have. Their offsets must be equal."""
+    first, *others = parts = list(columns.values() if isinstance(columns, dict) else columns)
+    for column in parts:
+        check_null_rows(column, nulls, above)
     for other in others:
         if not np.array_equal(first.offsets, other.offsets):
             ours, theirs = np.diff(first.offsets), np.diff(other.offsets)
             row = np.argmax(ours != theirs)
             raise ValueError(
-                f"The columns of a record must have equal offsets, but row {row} has length "
-                f"{ours[row]} in {first.name} and {theirs[row]} in {other.name}.\n"
+                f"The columns of a record must have equal offsets, but row {row_name(row, above)} "
+                f"has length {ours[row]} in {first.name} and {theirs[row]} in {other.name}.\n"
                 "Choose the columns that belong together with fields=[...], and make a Ragged of "
                 "each group."
             )
-    values = jax.tree.map(
-        lambda column: column.values, columns, is_leaf=lambda x: isinstance(x, Column)
-    )
+    values = jax.tree.map(lambda column: column.values, columns)
+    if all(isinstance(column.values, Column) for column in parts):
+        values = zip_columns(name, values, nulls, [*above, first.offsets])
     return Column(name, values, first.offsets)
 
 
-def from_column(cls: type[Ragged], column: Column, capacity: int | None, missing: Any) -> Ragged:
-    name = column.name
-    values, offsets = resolve_nulls(*column, missing)
-    values = jax.tree.map_with_path(
-        lambda path, x: as_array(x, field_name(name, path), times=True), values
-    )
-    offsets = offsets.astype(np.int32, copy=False)
+def _as_ragged(cls: type[Ragged], column: Column) -> Ragged:
+    """Of NumPy arrays, in the dtypes that JAX keeps."""
+
+    def on_part(path: Any, x: Any) -> Any:
+        if isinstance(x, Column):
+            return _as_ragged(cls, x)
+        return as_array(x, field_name(column.name, path), times=True)
+
+    values = jax.tree.map_with_path(on_part, column.values)
+    return build(cls, values, column.offsets.astype(np.int32, copy=False))
+
+
+def from_column(
+    cls: type[Ragged], column: Column, capacity: Capacity, nulls: str, missing: Any
+) -> Ragged:
+    r = _as_ragged(cls, resolve_nulls(column, nulls, missing))
     if capacity is None:
         # Even a read-only buffer of Arrow may be a view of a NumPy array that the user writes to.
-        fields = jax.tree.map(private_copy, (values, offsets))
+        r = jax.tree.map(private_copy, r)
         with jax.core.eval_context():  # As `on_device`, in one call: on a CPU it is all the cost.
-            return build(cls, *jax.device_put(fields))
-    capacity = as_size(capacity, "capacity")
-    check_fits(offsets[-1], capacity, Checks())
-    return assemble(cls, values, offsets, capacity, Checks())
+            return jax.device_put(r)
+    if (outer := as_sizes(capacity, column.levels)[0]) is not None:
+        check_fits(r.offsets[-1], outer, Checks())
+    return assemble(cls, slots_of(r), r.offsets, capacity, Checks())
 
 
 def as_field_names(fields: Iterable[str] | None) -> list[str] | None:
@@ -168,6 +180,8 @@ def no_elements(fields: Sequence[str] | None) -> PyTree[np.ndarray]:
 
 def _choose_fields(values: PyTree, fields: list[str]) -> Any:
     """A record of these fields, which keeps their order where a dict would not."""
+    if is_ragged(values):
+        return build(type(values), _choose_fields(slots_of(values), fields), values.offsets)
     if not is_record(values):
         refuse_fields(fields, "this Ragged")
     found = named_fields(values)
@@ -175,21 +189,22 @@ def _choose_fields(values: PyTree, fields: list[str]) -> Any:
     return collections.OrderedDict((name, found[name]) for name in fields)
 
 
-def to_host(
-    r: Ragged, what: str, kinds: str, fields: Sequence[str] | None = None
-) -> tuple[PyTree[np.ndarray], Int32[np.ndarray, " boundaries"]]:
-    """The elements and the offsets, for a library that takes these kinds of NumPy dtype."""
-    values, offsets = concrete_fields(r, what)
-    if names := as_field_names(fields):
-        values = _choose_fields(values, names)
-
-    def elements(path: Any, x: Any) -> np.ndarray:
+def _check_dtypes(values: PyTree, name: str, what: str, kinds: str) -> None:
+    for path, x in jax.tree.leaves_with_path(values, is_leaf=is_ragged):
+        if is_ragged(x):
+            _check_dtypes(slots_of(x), field_name(name, path), what, kinds)
         # The narrow floats of ml_dtypes are not built in, and one of them claims the kind "f".
-        if is_key(x.dtype) or x.dtype.kind not in kinds or x.dtype.isbuiltin == 2:
+        elif is_key(x.dtype) or x.dtype.kind not in kinds or x.dtype.isbuiltin == 2:
             raise TypeError(
-                f"{what} cannot convert {field_name('values', path)}, because the other library "
+                f"{what} cannot convert {field_name(name, path)}, because the other library "
                 f"has no dtype {x.dtype}.\nConvert it first, with r.astype or r.map."
             )
-        return np.asarray(x)[: offsets[-1]]
 
-    return jax.tree.map_with_path(elements, values), offsets
+
+def to_host(r: Ragged, what: str, kinds: str, fields: Sequence[str] | None = None) -> Ragged:
+    """As `on_host`, for a library that takes these kinds of NumPy dtype."""
+    r = on_host(r, what)
+    if names := as_field_names(fields):
+        r = _choose_fields(r, names)
+    _check_dtypes(slots_of(r), "values", what, kinds)
+    return r

@@ -10,6 +10,7 @@ from .._core.arguments import as_integers, as_size
 from .._core.base import Ragged, is_record
 from .._core.checks import numpy_if_concrete
 from .._core.construct import from_offsets, from_row_ids, with_capacity, with_values
+from .._core.fields import values_of
 from .._core.records import named_fields
 from .._ops import select
 from .columns import require, to_host
@@ -83,7 +84,8 @@ def to_csr(self: Ragged, num_columns: int) -> Any:
     [[8, 0, 7]]
     """
     sparse = require("scipy.sparse", "scipy", "to_csr")
-    values, offsets = to_host(self, "to_csr", "biufc")
+    host = to_host(self, "to_csr", "biufc")
+    values, offsets = values_of(host), host.offsets
     num_columns = as_size(num_columns, "num_columns")
     fields = named_fields(values) if is_record(values) else {}
     if set(fields) != {"column", "value"} or any(np.ndim(x) != 1 for x in fields.values()):

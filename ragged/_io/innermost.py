@@ -13,6 +13,7 @@ from .._core.host_data import PYTHON_SCALARS, count_time, is_time
 from .._core.join import common_dtype
 from .._kernels import AnyArray, is_key, is_traced
 from .nesting import (
+    MAX_AXES,
     Place,
     is_list,
     items_of,
@@ -42,13 +43,13 @@ def as_row(row: Any, name: str, place: Place) -> AnyArray:
 
 def _join_lists(rows: list[Any], place: Place) -> tuple[np.ndarray, np.ndarray] | None:
     """As `_join_arrays`, for lists of plain numbers, or of equally long lists of them."""
-    if set(map(type, rows)) != {list}:
+    if not set(map(type, rows)) <= {list, tuple}:
         return None
     items = items_of(rows)
     shape = [len(items)]
     while (kinds := set(map(type, items))) == {list} and len(set(map(len, items))) == 1:
         if len(shape) == 1:
-            refuse_too_deep(rows, place)
+            refuse_too_deep(rows, place, MAX_AXES)
         shape.append(len(items[0]))
         items = items_of(items)
     one_type = len(kinds) == 1 and issubclass(*kinds, np.number | np.bool_)
@@ -131,7 +132,7 @@ def _cast(x: AnyArray, dtype: DTypeLike | None, name: str) -> AnyArray:
 def _join_slowly(
     rows: list[Any], place: Place, dtype: DTypeLike | None
 ) -> tuple[AnyArray, np.ndarray]:
-    refuse_too_deep(rows, place)
+    refuse_too_deep(rows, place, MAX_AXES)
     try:
         arrays = [as_row(row, place.name(i), place) for i, row in enumerate(rows)]
         return _join_any(arrays, place, dtype) if rows else np.zeros(0), lengths_of(arrays)

@@ -1,6 +1,7 @@
-"""Null elements: keeping track of them while a column is read, and then applying `missing=`."""
+"""Nulls: keeping track of them while a column is read, then applying `nulls=` and `missing=`."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -11,9 +12,12 @@ from jaxtyping import ArrayLike, Bool, Int, PyTree
 from .._core.arguments import as_numbers, field_name
 from .._core.convert import convert
 from .._core.host_data import is_time
+from .._core.levels import check_depth
+from .nesting import offsets_from_lengths
 
 Missing = Literal["error", "drop"] | ArrayLike | Mapping[str, Any]
 HostOffsets = Int[np.ndarray, " boundaries"]
+Above = Sequence[Int[np.ndarray, " _"]]  # The offsets of each level above, outermost first.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +27,36 @@ class Incomplete:
     numbers: np.ndarray
     known: Bool[np.ndarray, "..."]  # For each number.
     whole: Bool[np.ndarray, " n"]  # For each element, which may have no numbers.
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """Rows on the host. `name` is the user's expression for them. A null row is empty."""
+
+    name: str
+    values: PyTree  # Of NumPy arrays, `Incomplete` ones, and the `Column` of each inner level.
+    offsets: HostOffsets
+    is_null: Bool[np.ndarray, " rows"] | None = None
+
+    @functools.cached_property
+    def levels(self) -> int:
+        return 1 + max((x.levels for x in inner_columns(self.values)), default=0)
+
+    def __post_init__(self) -> None:
+        check_depth(self.levels, self.name)
+
+
+def inner_columns(values: PyTree) -> list[Column]:
+    return [x for x in jax.tree.leaves(values) if isinstance(x, Column)]
+
+
+def row_name(row: Any, above: Above) -> str:
+    """`3`, or `[3][1]` for an inner row."""
+    path = ""
+    for offsets in reversed(above):
+        outer = np.searchsorted(offsets, row, side="right") - 1
+        row, path = outer, f"[{row - offsets[outer]}]{path}"
+    return f"[{row}]{path}" if path else str(row)
 
 
 def _as_incomplete(x: np.ndarray | Incomplete) -> Incomplete:
@@ -39,7 +73,10 @@ def with_nulls(present: PyTree, is_null: Bool[np.ndarray, " n"]) -> PyTree:
         out[~is_null] = x
         return out
 
-    def on_field(x: np.ndarray | Incomplete) -> Incomplete:
+    def on_field(x: np.ndarray | Incomplete | Column) -> Incomplete | Column:
+        if isinstance(x, Column):
+            nulls = is_null if x.is_null is None else is_null | spread(x.is_null)
+            return Column(x.name, x.values, offsets_from_lengths(spread(np.diff(x.offsets))), nulls)
         x = _as_incomplete(x)
         return Incomplete(spread(x.numbers), spread(x.known), spread(x.whole))
 
@@ -65,7 +102,10 @@ def with_features(
 
 
 def _choices(missing: Any, values: PyTree, name: str) -> Iterator[Any]:
-    """The `missing` of each leaf of `values`, as a string or a NumPy scalar."""
+    """The `missing` of each leaf of `values`: for an array, a string or a NumPy scalar."""
+    if isinstance(values, Column):
+        yield missing
+        return
     if isinstance(missing, Mapping):
         fields = values if isinstance(values, dict) else {}
         fields = {str(i): x for i, x in enumerate(values)} if isinstance(values, tuple) else fields
@@ -101,28 +141,61 @@ def _without_nat(x: np.ndarray | Incomplete) -> np.ndarray | Incomplete:
     return Incomplete(values, x.known & real, x.whole & real.all(axis=tuple(range(1, real.ndim))))
 
 
+def check_null_rows(
+    column: Column, nulls: str, above: Above, wanted: np.ndarray | None = None
+) -> None:
+    if nulls == "empty" or column.is_null is None:
+        return
+    if (bad := column.is_null if wanted is None else column.is_null & wanted).any():
+        raise ValueError(
+            f"{column.name} has a null in place of row {row_name(bad.argmax(), above)}, and a "
+            "Ragged has no missing rows.\nPass nulls='empty' to read such rows as empty, or drop "
+            "them first."
+        )
+
+
 def resolve_nulls(
-    name: str, values: PyTree, offsets: HostOffsets, missing: Any
-) -> tuple[PyTree[np.ndarray], HostOffsets]:
-    """The elements and the offsets, once each null has been replaced, dropped or reported."""
-    fields, structure = jax.tree.flatten_with_path(values)
-    arrays, keep = [], []
-    for (path, x), choice in zip(fields, list(_choices(missing, values, name)), strict=True):
-        if not isinstance(x := _without_nat(x), Incomplete):
-            arrays.append(x)
-        elif not isinstance(choice, str):
-            arrays.append(_filled(x, choice, field_name(name, path)))
-        elif choice == "drop":
-            arrays.append(x.numbers)
-            keep.append(x.whole)
-        else:
-            row = np.searchsorted(offsets, x.whole.argmin(), side="right") - 1
+    column: Column,
+    nulls: str,
+    missing: Any,
+    above: Above = (),
+    wanted: Bool[np.ndarray, " rows"] | None = None,
+) -> Column:
+    """The column, once each null has been replaced, dropped or reported.
+
+    Only the `wanted` rows stay, and have a say. The others belong to an element that was dropped.
+    """
+    name, offsets, levels = column.name, column.offsets, [*above, column.offsets]
+    check_null_rows(column, nulls, above, wanted)
+    fields, structure = jax.tree.flatten_with_path(column.values)
+    choices = list(_choices(missing, column.values, name))
+    present = None if wanted is None else np.repeat(wanted, np.diff(offsets))
+    parts, kept = [], present
+    for (path, x), choice in zip(fields, choices, strict=True):
+        if isinstance(x, Column) or not isinstance(x := _without_nat(x), Incomplete):
+            parts.append(x)
+            continue
+        if not isinstance(choice, str):
+            parts.append(_filled(x, choice, field_name(name, path)))
+            continue
+        parts.append(x.numbers)
+        if choice == "drop":
+            kept = x.whole if kept is None else kept & x.whole
+        elif (bad := ~x.whole if present is None else present & ~x.whole).any():
+            row = row_name(np.searchsorted(offsets, bad.argmax(), side="right") - 1, above)
             raise ValueError(
                 f"{field_name(name, path)} has a null element in row {row}, and a Ragged has no "
                 "missing values.\nPass missing='drop' to leave such elements out, or a number to "
                 "put in their place, as in missing=0."
             )
-    if keep:
-        kept = np.logical_and.reduce(keep)
-        arrays, offsets = [x[kept] for x in arrays], np.pad(np.cumsum(kept), (1, 0))[offsets]
-    return structure.unflatten(arrays), offsets
+
+    def finish(x: Any, choice: Any) -> Any:
+        if isinstance(x, Column):
+            return resolve_nulls(x, nulls, choice, levels, kept)
+        return x if kept is None else x[kept]
+
+    if kept is not None:
+        offsets = np.pad(np.cumsum(kept), (1, 0))[offsets]
+    if wanted is not None:
+        offsets = offsets[np.append(wanted, True)]
+    return Column(name, structure.unflatten(map(finish, parts, choices)), offsets)

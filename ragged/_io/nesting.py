@@ -11,8 +11,8 @@ from .._core.base import is_ragged
 from .._core.host_data import has_axes, is_frame
 from .._core.levels import MAX_LEVELS, depths
 
-# Below the ragged axes come the features, and NumPy has room for this many axes.
-_MAX_DEPTH = MAX_LEVELS + 64
+MAX_AXES = 64  # Of a NumPy array, which bounds the features.
+MAX_DEPTH = MAX_LEVELS + MAX_AXES
 
 
 class Place(NamedTuple):
@@ -39,11 +39,17 @@ def lengths_of(rows: list[Any]) -> Int[np.ndarray, " rows"]:
     return np.fromiter(map(len, rows), np.int64, len(rows))
 
 
+def offsets_from_lengths(lengths: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " boundaries"]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
 def items_of(rows: Iterable[Any]) -> list[Any]:
     return list(itertools.chain.from_iterable(rows))
 
 
-def _holds_objects(x: Any) -> bool:
+def holds_objects(x: Any) -> bool:
     return isinstance(x, list | tuple | dict) or (isinstance(x, np.ndarray) and x.dtype == object)
 
 
@@ -51,26 +57,34 @@ def _children(x: Any) -> Iterable[Any]:
     return x.values() if isinstance(x, dict) else x.flat if isinstance(x, np.ndarray) else x
 
 
-def _containers(items: list[Any]) -> list[Any]:
+def holds_containers(kinds: set[type]) -> bool:
+    return any(issubclass(kind, list | tuple | dict | np.ndarray) for kind in kinds)
+
+
+def contents(items: list[Any]) -> list[Any]:
+    """All that the lists, dicts and object arrays among these items hold."""
+    if (kinds := set(map(type, items))) in ({list}, {dict}):
+        return items_of(items if kinds == {list} else map(dict.values, items))
+    return items_of(map(_children, filter(holds_objects, items)))
+
+
+def _distinct(items: list[Any]) -> list[Any]:
     """Each one once, or a list that holds itself twice would double the work at each step."""
-    kinds = set(map(type, items))
-    if not any(issubclass(kind, list | tuple | dict | np.ndarray) for kind in kinds):
+    if not holds_containers(set(map(type, items))):
         return []
-    found = items if kinds == {list} else list(filter(_holds_objects, items))
-    return list(dict(zip(map(id, found), found, strict=True)).values())
+    return list(dict(zip(map(id, items), items, strict=True)).values())
 
 
-def refuse_too_deep(rows: list[Any], place: Place) -> None:
+def refuse_too_deep(rows: list[Any], place: Place, limit: int = MAX_DEPTH) -> None:
     """Call this before anything that would follow the lists to their end."""
-    found = [_containers(rows)]
-    while found[-1] and len(found) <= _MAX_DEPTH:
-        plain = set(map(type, found[-1])) == {list}
-        found.append(_containers(items_of(found[-1] if plain else map(_children, found[-1]))))
+    found = [_distinct(rows)]
+    while found[-1] and len(found) <= limit:
+        found.append(_distinct(contents(found[-1])))
     if not found[-1]:
         return
-    deep = set(map(id, found.pop()))
+    deep = {id(x) for x in found.pop() if holds_containers({type(x)})}
     for level in reversed(found):
-        deep = {id(x) for x in level if not deep.isdisjoint(map(id, _children(x)))}
+        deep = {id(x) for x in level if not deep.isdisjoint(map(id, contents([x])))}
     row = next(i for i, x in enumerate(rows) if id(x) in deep)
     raise ValueError(
         f"{place.name(row)} holds itself, or is nested deeper than the limit of {MAX_LEVELS} "
@@ -103,10 +117,10 @@ def refuse_ragged_row(row: Any, name: str, place: Place) -> None:
 def refuse_uneven(rows: list[Any], place: Place) -> None:
     """Raises if the items of these innermost rows differ in depth or in length."""
     problem, more, inner = "", 0, place
-    while rows and inner.axis - place.axis < _MAX_DEPTH:
+    while rows and inner.axis - place.axis < MAX_DEPTH:
         # The items of an array of numbers are alike, so the first stands for all.
-        rows = [x if _holds_objects(x) or not hasattr(x, "shape") else x[:1] for x in rows]
-        inner, rows = inner.inside(np.pad(np.cumsum(lengths_of(rows)), (1, 0))), items_of(rows)
+        rows = [x if holds_objects(x) or not hasattr(x, "shape") else x[:1] for x in rows]
+        inner, rows = inner.inside(offsets_from_lengths(lengths_of(rows))), items_of(rows)
         if set(map(type, rows)) <= {bool, int, float}:
             break
         if any(x is None or isinstance(x, str | bytes | dict) or is_ragged(x) for x in rows):

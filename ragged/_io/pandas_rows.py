@@ -1,5 +1,6 @@
 """Handing Arrow a pandas column of Python lists or NumPy arrays, so that it changes nothing."""
 
+import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +9,18 @@ import numpy as np
 
 from .._core.arguments import as_numbers
 from .._core.host_data import count_time, is_time
+from .nesting import Place, contents, holds_containers, holds_objects, items_of, refuse_too_deep
+
+
+def _is_filled_array(row: Any) -> bool:
+    return isinstance(row, np.ndarray) and row.size > 0
 
 
 def _tidy_row(row: Any, name: str) -> Any:
     """Arrow would drop an array's mask, refuse its byte order, and heed an empty one's dtype."""
     if not isinstance(row, np.ndarray) or row.dtype == object:
+        return row
+    if type(row) is np.ndarray and row.size and row.dtype.kind in "biuf" and row.dtype.isnative:
         return row
     return np.asarray(as_numbers(row, f"A row of {name}", times=True)) if row.size else []
 
@@ -33,6 +41,42 @@ def _in_one_unit(rows: list[Any]) -> list[Any]:
     return [_counted(row) if coarse and is_time(row) else row for row in rows]
 
 
+def _tidy(items: list[Any], name: str, fields: Sequence[str] | None) -> list[Any]:
+    """With each array of numbers tidied, at any depth. If there is none, `items` itself."""
+    kinds, out = set(map(type, items)), items
+    if any(issubclass(kind, dict) for kind in kinds):
+        records = [x for x in items if isinstance(x, dict)]
+        keys = dict.fromkeys(items_of(records)) if fields is None else fields
+        found = {key: [x.get(key) for x in records] for key in keys}
+        tidied = {key: _tidy(x, f"{name}[{key!r}]", None) for key, x in found.items()}
+        if changed := {key: iter(x) for key, x in tidied.items() if x is not found[key]}:
+            return [
+                x | {key: next(new) for key, new in changed.items()} if isinstance(x, dict) else x
+                for x in items
+            ]
+        return items
+    if not holds_containers(kinds):
+        return items
+    lists = items if kinds == {list} else filter(holds_objects, items)
+    if (below := _tidy(inner := items_of(lists), name, fields)) is not inner:
+        rest = iter(below)
+        out = [list(itertools.islice(rest, len(x))) if holds_objects(x) else x for x in items]
+    if any(issubclass(kind, np.ndarray) for kind in kinds) and any(map(_is_filled_array, out)):
+        return _in_one_unit([_tidy_row(row, name) for row in out])
+    return out
+
+
+def _is_plain(rows: list[Any]) -> bool:
+    """A quick test for the usual case: a few levels of lists and dicts, with no array in them."""
+    for _ in range(3):
+        if not holds_containers(kinds := set(map(type, rows))):
+            return True
+        if any(issubclass(kind, np.ndarray) for kind in kinds):
+            return False
+        rows = contents(rows)
+    return False
+
+
 def _in_plain_python(x: Any, fields: Sequence[str] | None) -> Any:
     """With None for each null of pandas, and for each outermost field that is not wanted."""
     pandas = sys.modules["pandas"]
@@ -48,9 +92,10 @@ def _in_plain_python(x: Any, fields: Sequence[str] | None) -> Any:
 def from_pandas(pa: Any, series: Any, name: str, fields: Sequence[str] | None) -> Any:
     """An Arrow array of a Series. `pa` is the pyarrow module."""
     refusals = ValueError, TypeError, pa.ArrowNotImplementedError
-    rows = series.to_numpy() if series.dtype == object else []
-    if any(isinstance(row, np.ndarray) and row.size for row in rows):
-        rows = _in_one_unit([_tidy_row(row, name) for row in rows])
+    rows = series.tolist() if series.dtype == object else []
+    if not _is_plain(rows):
+        refuse_too_deep(rows, Place(lambda i: f"Row {i} of {name}"))  # Arrow would crash.
+        rows = _tidy(rows, name, fields)
     try:
         if series.dtype != object:
             return pa.array(series)

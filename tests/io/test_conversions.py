@@ -164,7 +164,6 @@ REFUSED_ARROW = [
     (pl.Series([["a"]]), TypeError, "string"),
     (pa.array(["a"]), TypeError, "one list a row.*string"),
     (pa.array([[1]], pa.list_(pa.decimal128(3))), TypeError, "decimal"),
-    (pa.array([[[1], [2, 3]]]), TypeError, "nested lists"),
     (pa.table({"a": ROWS, "id": [1, 2, 3]}), TypeError, r"data\['id'\] must hold one list"),
     (pa.table({"a": [[1], [2]], "b": [[1], []]}), ValueError, "row 1 has length 1 .* and 0 in"),
     (pa.table([[[1]], [[2]]], names=["a", "a"]), ValueError, "name of its own"),
@@ -222,7 +221,6 @@ def test_from_awkward(name):
         (["ab"], TypeError, "one list a row"),
         ([1, 2], TypeError, "one list a row"),
         ([[1, [2]]], TypeError, "union"),
-        ([[[1], [2]]], TypeError, "(?s)nested lists.*to_regular"),
         ({"a": [[1]], "b": [[]]}, ValueError, "equal offsets"),
     ],
 )

@@ -7,12 +7,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from ragged import Ragged
-
-from ..conftest import DATA, skip_outside_ci
 
 ROWS = [[1, None, 3], [], [None], [4]]
 ARROW = pa.array(ROWS)
@@ -195,57 +192,6 @@ def test_bad_fields_are_refused(rows, fields, error, message):
     for data in both(pa.array(rows)):
         with pytest.raises(error, match=message):
             read(data, fields=fields)
-
-
-def is_list(kind):
-    return pa.types.is_nested(kind) and not pa.types.is_struct(kind)
-
-
-def is_number(kind):
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
-
-
-def list_columns(table):
-    """Also those inside a struct."""
-    while any(pa.types.is_struct(field.type) for field in table.schema):
-        table = table.flatten()
-    return [column for column in table.columns if is_list(column.type)]
-
-
-def readable(column):
-    """The numeric fields, or None for plain numbers, and each row's elements as tuples."""
-    kind, rows = column.type, [row or [] for row in column.to_pylist()]
-    if pa.types.is_map(kind):
-        rows = [[{"key": key, "value": value} for key, value in row] for row in rows]
-        element = pa.struct({"key": kind.key_type, "value": kind.item_type})
-    else:
-        element = kind.value_type
-    if is_number(element):
-        return None, [[(x,) for x in row] for row in rows]
-    fields = [f.name for f in element if is_number(f.type)] if pa.types.is_struct(element) else []
-    return fields, [[tuple(x and x[key] for key in fields) for x in row] for row in rows]
-
-
-def test_public_files_read_as_pyarrow_reads_them():
-    if not (folder := DATA / "files").exists():
-        skip_outside_ci(f"The public files are not part of the repository: no {folder}.")
-    tables = [pq.read_table(path) for path in folder.glob("*.parquet")]
-    tables += [pa.ipc.open_file(path.read_bytes()).read_all() for path in folder.glob("*.arrow_*")]
-    checked = with_nulls = 0
-    for column in (column for table in tables for column in list_columns(table)):
-        fields, rows = readable(column)
-        if fields == []:
-            with pytest.raises(TypeError, match=r"nested lists|numbers only"):
-                read(column, nulls="empty", missing="drop")
-            continue
-        filled = [[tuple(-1 if v is None else v for v in x) for x in row] for row in rows]
-        dropped = [[x for x in row if None not in x] for row in rows]
-        for missing, expected in ((-1, filled), ("drop", dropped)):
-            found = read(column, nulls="empty", fields=fields, missing=missing).to_list()
-            parts = [map(row.get, fields) if fields else [row] for row in found]
-            assert [list(zip(*row, strict=True)) for row in parts] == expected
-        checked, with_nulls = checked + 1, with_nulls + (dropped != rows)
-    assert checked >= 19 and with_nulls >= 10
 
 
 def test_missing_names_the_fields_of_a_tuple():

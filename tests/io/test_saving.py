@@ -2,7 +2,8 @@
 
 Never regenerate a file in fixtures/. Each rows.* holds `saved()`, and functions.pickle holds each
 public function by its name. The other pickles hold the buckets of `saved()` under `PLAN`, and
-cumsum.jaxexport holds `Ragged.cumsum` for its type. For a new format, add a new file.
+cumsum.jaxexport holds `Ragged.cumsum` for its type. Each nested.* holds `saved_nested()`, apart
+from nested.jaxexport, which holds `running_hits` for its type. For a new format, add a new file.
 """
 
 import operator
@@ -39,6 +40,17 @@ def saved():
     return Ragged.from_lengths({"id": np.arange(5, dtype="i4"), "x": x}, [2, 0, 3], capacity=6)
 
 
+def saved_nested():
+    """Three levels, with a record at the second, and padding in each."""
+    hits = Ragged.from_lengths(np.arange(6, dtype="i4"), [1, 0, 3, 2])
+    inner = Ragged.from_lengths({"hits": hits, "pt": np.float32([4, 3, 2, 1])}, [1, 3, 0])
+    return Ragged.from_lengths(inner, [1, 0, 2], capacity=(4, 5, 8))
+
+
+def running_hits(r):
+    return r["hits"].cumsum(axis=3)
+
+
 def blank(tree):
     return jax.tree.map(jnp.zeros_like, tree)
 
@@ -63,7 +75,7 @@ def by_orbax(tree, path):
 
 @pytest.mark.parametrize("through", [by_pickle, by_equinox, by_orbax])
 def test_alone_and_inside_a_model(through, tmp_path):
-    for i, tree in enumerate([saved()["x"], Model(saved(), jnp.ones(2))]):
+    for i, tree in enumerate([saved()["x"], Model(saved(), jnp.ones(2)), saved_nested()]):
         assert eqx.tree_equal(through(tree, tmp_path / str(i)), tree)
 
 
@@ -106,16 +118,23 @@ def test_an_exported_function_may_have_a_symbolic_feature_axis(unchecked_types, 
 
 
 READERS = {
-    "rows.pickle": lambda path: pickle.loads(path.read_bytes()),
-    "rows.eqx": lambda path: eqx.tree_deserialise_leaves(path, blank(saved())),
-    "rows.orbax": lambda path: ocp.StandardCheckpointer().restore(path, blank(saved())),
-    "rows.parquet": lambda path: Ragged.from_arrow(pq.read_table(path)["rows"], capacity=6),
+    "pickle": lambda path, like: pickle.loads(path.read_bytes()),
+    "eqx": eqx.tree_deserialise_leaves,
+    "orbax": lambda path, like: ocp.StandardCheckpointer().restore(path, like),
 }
 
 
-@pytest.mark.parametrize("name", READERS)
-def test_old_files_open(name):
-    assert eqx.tree_equal(READERS[name](FIXTURES / name), saved())
+@pytest.mark.parametrize("suffix", [*READERS, "parquet"])
+@pytest.mark.parametrize(
+    "name, make, capacity", [("rows", saved, 6), ("nested", saved_nested, (4, 5, 8))]
+)
+def test_old_files_open(name, make, capacity, suffix):
+    path = FIXTURES / f"{name}.{suffix}"
+    if suffix == "parquet":
+        found = Ragged.from_arrow(pq.read_table(path)["rows"], capacity=capacity)
+    else:
+        found = READERS[suffix](path, blank(make()))
+    assert eqx.tree_equal(found, make())
 
 
 def test_old_plans_and_buckets_open():
@@ -144,3 +163,17 @@ def test_an_old_exported_function_runs():
     exported = jax.export.deserialize(bytearray((FIXTURES / "cumsum.jaxexport").read_bytes()))
     r = jax.device_put(saved(), jax.devices("cpu")[0])
     assert exported.call(r)["id"].to_list() == [[0, 1], [], [2, 5, 9]]
+
+
+@pytest.mark.parametrize("old", [True, False])
+def test_an_exported_function_takes_and_returns_nested_rows(old):
+    r = jax.device_put(saved_nested(), jax.devices("cpu")[0])
+    if old:
+        data = bytearray((FIXTURES / "nested.jaxexport").read_bytes())
+    else:
+        data = jax.export.export(jax.jit(running_hits), platforms=["cpu"])(r).serialize()
+    assert jax.export.deserialize(data).call(r).to_list() == [
+        [[[0]]],
+        [],
+        [[[], [1, 3, 6], [4, 9]], []],
+    ]

@@ -30,12 +30,6 @@ ADVICE = [
         pa=ARROW,
     ),
     Advice(
-        "Ragged.from_awkward(x)",
-        {"Ragged.from_awkward(`ak.to_regular`(x, axis=2))": [[[100, 10]], [], [[1, 20], [2, 30]]]},
-        ak="__import__('awkward')",
-        x="ak.Array([[[100, 10]], [], [[1, 20], [2, 30]]])",
-    ),
-    Advice(
         "Ragged.from_arrow(x)",
         {"Ragged.from_arrow(x, `nulls='empty'`)": ROWS},
         x=ARROW + ".array([[100], None, [1, 2], [3]])",
