@@ -12,7 +12,7 @@ from .._core.levels import slots_of
 from .._core.records import named_fields
 from . import columns
 from .missing import Column, Missing, with_nulls
-from .nesting import offsets_from_lengths
+from .nesting import offsets_from_lengths, varying_depth
 
 # Below, `ak` is the awkward module, and `depth` the number of lists and records around an array.
 
@@ -92,7 +92,13 @@ def _column(
         return Column(name, columns.no_elements(fields), offsets, _missing(array))
     if not isinstance(kind, ak.types.ListType | ak.types.RegularType) or _is_text(kind):
         raise columns.not_rows(name, kind)
-    return _rows(ak, array, name, fields, depth)
+    try:
+        return _rows(ak, array, name, fields, depth)
+    except TypeError:
+        # Awkward holds lists of varying depth as a union, which does not say where they are.
+        if "union[" in str(kind) and (message := varying_depth(array.to_list(), name)):
+            raise TypeError(f"{name} holds a union. {message}") from None
+        raise
 
 
 def from_awkward(

@@ -118,8 +118,8 @@ def zip_columns(
                 "Choose the columns that belong together with fields=[...], and make a Ragged of "
                 "each group."
             )
-    values = jax.tree.map(lambda column: column.values, columns)
-    if all(isinstance(column.values, Column) for column in parts):
+    values = jax.tree.map(lambda column: column.slots, columns)
+    if all(isinstance(column.slots, Column) for column in parts):
         values = zip_columns(name, values, nulls, [*above, first.offsets])
     return Column(name, values, first.offsets)
 
@@ -132,7 +132,7 @@ def _as_ragged(cls: type[Ragged], column: Column) -> Ragged:
             return _as_ragged(cls, x)
         return as_array(x, field_name(column.name, path), times=True)
 
-    values = jax.tree.map_with_path(on_part, column.values)
+    values = jax.tree.map_with_path(on_part, column.slots)
     return build(cls, values, column.offsets.astype(np.int32, copy=False))
 
 

@@ -52,7 +52,7 @@ def _join_lists(rows: list[Any], place: Place) -> tuple[np.ndarray, np.ndarray] 
             refuse_too_deep(rows, place, MAX_AXES)
         shape.append(len(items[0]))
         items = items_of(items)
-    one_type = len(kinds) == 1 and issubclass(*kinds, np.number | np.bool_)
+    one_type = len(kinds) == 1 and isinstance(items[0], np.number | np.bool_)
     if not (one_type or kinds.issubset(PYTHON_SCALARS)):
         return None
     values = np.array(items)
@@ -133,6 +133,12 @@ def _join_slowly(
     rows: list[Any], place: Place, dtype: DTypeLike | None
 ) -> tuple[AnyArray, np.ndarray]:
     refuse_too_deep(rows, place, MAX_AXES)
+    # Converting row by row is slow, so look for the likely faults first.
+    for i, row in enumerate(rows):
+        if row is None or type(row) in PYTHON_SCALARS:
+            as_row(row, place.name(i), place)
+    if set(map(type, rows)) == {list} and list in set(map(type, items_of(rows))):
+        refuse_uneven(rows, place)
     try:
         arrays = [as_row(row, place.name(i), place) for i, row in enumerate(rows)]
         return _join_any(arrays, place, dtype) if rows else np.zeros(0), lengths_of(arrays)

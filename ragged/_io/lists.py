@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Int32, PyTree
+from jaxtyping import Int32, PyTree
 
 from .._core.arguments import as_integers, is_array_data, on_host_if_possible
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, is_record, offsets_of, parts_of
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
-from .._core.fields import cut_at, values_of
+from .._core.fields import cut_at
 from .._core.levels import as_sizes, check_depth, map_parts, slots_of
 from .._core.offsets import check_fits, checked_offsets, host_offsets
 from .._core.stack import unstack
@@ -33,7 +33,7 @@ def _checked_levels(levels: Any) -> list[int]:
         )
     if min(counts) < 1:
         raise ValueError(f"levels counts the ragged axes, from 1, but it is {levels!r}.")
-    check_depth(int(max(counts)), f"A Ragged with levels={levels}")
+    check_depth(int(max(counts)), "The Ragged that levels asks for")
     return list(map(int, counts))
 
 
@@ -210,19 +210,6 @@ def from_rows(
     return assemble(cls, values, offsets, capacity, checks)
 
 
-def _require_concrete(r: Ragged, what: str) -> Int32[np.ndarray, " boundaries"]:
-    offsets = host_offsets(r, what)
-    if is_traced(*jax.tree.leaves(r)):
-        raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
-    return offsets
-
-
-def concrete_fields(r: Ragged, what: str) -> tuple[PyTree[Array], Int32[np.ndarray, " boundaries"]]:
-    """The values, and the offsets on the host, for an operation that can trace neither."""
-    offsets = _require_concrete(r, what)
-    return values_of(r), offsets
-
-
 def without_padding(r: Ragged, what: str, num_rows: int | None = None) -> Ragged:
     """The first rows of `r` with no padding at any level, in NumPy arrays where that can be."""
     offsets = host_offsets(r, what)[: None if num_rows is None else num_rows + 1]
@@ -236,7 +223,9 @@ def without_padding(r: Ragged, what: str, num_rows: int | None = None) -> Ragged
 
 def on_host(r: Ragged, what: str) -> Ragged:
     """As `without_padding`, for an operation that can trace nothing."""
-    _require_concrete(r, what)
+    host_offsets(r, what)
+    if is_traced(*jax.tree.leaves(r)):
+        raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
     return without_padding(r, what)
 
 

@@ -34,13 +34,13 @@ class Column:
     """Rows on the host. `name` is the user's expression for them. A null row is empty."""
 
     name: str
-    values: PyTree  # Of NumPy arrays, `Incomplete` ones, and the `Column` of each inner level.
+    slots: PyTree  # Of NumPy arrays, `Incomplete` ones, and the `Column` of each inner level.
     offsets: HostOffsets
     is_null: Bool[np.ndarray, " rows"] | None = None
 
     @functools.cached_property
     def levels(self) -> int:
-        return 1 + max((x.levels for x in inner_columns(self.values)), default=0)
+        return 1 + max((x.levels for x in inner_columns(self.slots)), default=0)
 
     def __post_init__(self) -> None:
         check_depth(self.levels, self.name)
@@ -76,7 +76,7 @@ def with_nulls(present: PyTree, is_null: Bool[np.ndarray, " n"]) -> PyTree:
     def on_field(x: np.ndarray | Incomplete | Column) -> Incomplete | Column:
         if isinstance(x, Column):
             nulls = is_null if x.is_null is None else is_null | spread(x.is_null)
-            return Column(x.name, x.values, offsets_from_lengths(spread(np.diff(x.offsets))), nulls)
+            return Column(x.name, x.slots, offsets_from_lengths(spread(np.diff(x.offsets))), nulls)
         x = _as_incomplete(x)
         return Incomplete(spread(x.numbers), spread(x.known), spread(x.whole))
 
@@ -167,8 +167,8 @@ def resolve_nulls(
     """
     name, offsets, levels = column.name, column.offsets, [*above, column.offsets]
     check_null_rows(column, nulls, above, wanted)
-    fields, structure = jax.tree.flatten_with_path(column.values)
-    choices = list(_choices(missing, column.values, name))
+    fields, structure = jax.tree.flatten_with_path(column.slots)
+    choices = list(_choices(missing, column.slots, name))
     present = None if wanted is None else np.repeat(wanted, np.diff(offsets))
     parts, kept = [], present
     for (path, x), choice in zip(fields, choices, strict=True):

@@ -1,14 +1,15 @@
 """Saying where nested Python lists are too deep, or uneven."""
 
 import itertools
-from collections.abc import Callable, Iterable
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
 from .._core.base import is_ragged
-from .._core.host_data import has_axes, is_frame
+from .._core.host_data import PYTHON_SCALARS, has_axes, is_frame
 from .._core.levels import MAX_LEVELS, depths
 
 MAX_AXES = 64  # Of a NumPy array, which bounds the features.
@@ -95,7 +96,11 @@ def refuse_too_deep(rows: list[Any], place: Place, limit: int = MAX_DEPTH) -> No
 
 def is_list(x: Any) -> bool:
     """Whether `x` has a length, and gives its items when iterated."""
-    return isinstance(x, list | tuple | range) or (has_axes(x) and not is_frame(x))
+    if type(x) is list or type(x) in PYTHON_SCALARS:
+        return type(x) is list
+    if isinstance(x, Sequence):
+        return not isinstance(x, str | bytes)
+    return has_axes(x) and not is_frame(x) and not is_ragged(x)
 
 
 def _shape(x: Any) -> tuple[int, ...]:
@@ -110,33 +115,52 @@ def _more_levels(problem: str, place: Place, more: int) -> str:
 
 def refuse_ragged_row(row: Any, name: str, place: Place) -> None:
     if is_ragged(row):
-        problem = f"{name} is a Ragged, but with levels={place.axis} it must be an array."
+        problem = f"{name} is a Ragged, but a row of the last level must be an array."
         raise TypeError(_more_levels(problem, place, max(depths(row))))
+
+
+def _levels_below(rows: list[Any], place: Place) -> Iterator[tuple[list[Any], np.ndarray, Place]]:
+    """For each depth that has lists: the items, which of them are lists, and their place."""
+    for _ in range(MAX_DEPTH):
+        # The items of an array of numbers are alike, so the first stands for all.
+        rows = [x[:1] if hasattr(x, "shape") and not holds_objects(x) else x for x in rows]
+        place, items = place.inside(offsets_from_lengths(lengths_of(rows))), items_of(rows)
+        if set(map(type, items)).issubset(PYTHON_SCALARS):
+            return
+        if not (lists := np.fromiter(map(is_list, items), bool, len(items))).any():
+            return
+        yield items, lists, place
+        rows = [x if ok else () for x, ok in zip(items, lists.tolist(), strict=True)]
+
+
+def _number_among_lists(items: list[Any], lists: np.ndarray, place: Place) -> str | None:
+    """Nulls and strings have errors of their own."""
+    for i in np.flatnonzero(~lists).tolist():
+        if isinstance(items[i], numbers.Number) or getattr(items[i], "shape", None) == ():
+            return (
+                f"The depth of the lists varies: {place.name(int(lists.argmax()))} is a list, but "
+                f"{place.name(i)} is not.\nPut every number at the same depth."
+            )
+    return None
+
+
+def varying_depth(rows: list[Any], name: str) -> str | None:
+    """The message for a column that has numbers at more than one depth, if it has."""
+    rows, place = [x if is_list(x) else () for x in rows], Place(lambda i: f"{name}[{i}]")
+    return next(filter(None, (_number_among_lists(*x) for x in _levels_below(rows, place))), None)
 
 
 def refuse_uneven(rows: list[Any], place: Place) -> None:
     """Raises if the items of these innermost rows differ in depth or in length."""
-    problem, more, inner = "", 0, place
-    while rows and inner.axis - place.axis < MAX_DEPTH:
-        # The items of an array of numbers are alike, so the first stands for all.
-        rows = [x if holds_objects(x) or not hasattr(x, "shape") else x[:1] for x in rows]
-        inner, rows = inner.inside(offsets_from_lengths(lengths_of(rows))), items_of(rows)
-        if set(map(type, rows)) <= {bool, int, float}:
-            break
-        if any(x is None or isinstance(x, str | bytes | dict) or is_ragged(x) for x in rows):
-            break  # These have errors of their own.
-        if not (lists := np.fromiter(map(is_list, rows), bool, len(rows))).any():
-            break
-        if not lists.all():
-            raise ValueError(
-                f"The depth of the lists varies: {inner.name(int(lists.argmax()))} is a list, but "
-                f"{inner.name(int(lists.argmin()))} is not.\nPut every number at the same depth."
-            )
-        if (differs := (lengths := lengths_of(rows)) != lengths[0]).any():
+    problem, more = "", 0
+    for items, lists, inner in _levels_below(rows, place):
+        if message := _number_among_lists(items, lists, inner):
+            raise ValueError(message)
+        if lists.all() and (differs := lengths_of(items) != len(items[0])).any():
             i, more = int(differs.argmax()), inner.axis - place.axis
             problem = (
                 f"All elements must have the same feature shape, but {inner.name(0)} has "
-                f"{_shape(rows[0])} and {inner.name(i)} has {_shape(rows[i])}."
+                f"{_shape(items[0])} and {inner.name(i)} has {_shape(items[i])}."
             )
     if problem:
         raise ValueError(_more_levels(problem, place, more) + " Otherwise pad them to one length.")

@@ -9,7 +9,15 @@ import numpy as np
 
 from .._core.arguments import as_numbers
 from .._core.host_data import count_time, is_time
-from .nesting import Place, contents, holds_containers, holds_objects, items_of, refuse_too_deep
+from .nesting import (
+    Place,
+    contents,
+    holds_containers,
+    holds_objects,
+    items_of,
+    refuse_too_deep,
+    varying_depth,
+)
 
 
 def _is_filled_array(row: Any) -> bool:
@@ -107,6 +115,7 @@ def from_pandas(pa: Any, series: Any, name: str, fields: Sequence[str] | None) -
             return pa.array([_in_plain_python(row, fields) for row in rows], **options)
     except refusals as error:
         raise TypeError(
-            f"{name} does not convert to Arrow: {error}.\nGive every row the same type. For rows "
-            "that are arrays with feature axes, use Ragged.from_rows."
+            varying_depth(rows, name)
+            or f"{name} does not convert to Arrow: {error}.\nGive every row the same type. For "
+            "rows that are arrays with feature axes, use Ragged.from_rows."
         ) from error

@@ -233,6 +233,12 @@ def test_nulls_are_named_by_their_place():
         read(pa.table({"a": [[[1], [2]]], "b": [[None, [2]]]}))
 
 
+@pytest.mark.parametrize("column", [pd.Series, ak.Array])
+def test_lists_of_varying_depth_are_named_by_their_place(column):
+    with pytest.raises(TypeError, match=r"\[0\]\[0\] is a list, but \w+\[2\]\[1\] is not"):
+        read(column([[[1]], None, [None, 2]]), nulls="empty")
+
+
 def test_a_dropped_element_takes_its_inner_rows_and_their_nulls():
     rows = [[None, {"pt": 1, "hits": [2]}], [{"pt": None, "hits": [None, 3]}]]
     for data in both(rows):

@@ -116,7 +116,7 @@ def test_only_the_core_reads_the_values_field():
     outside = (m for m in MODULES if not m.startswith(("_core.", "_ragged")))
     found = {(m, text) for m in outside for text in reads(MODULES[m])}
     # These two have a field of the same name, and are not a Ragged.
-    assert found == {("_buckets.view", "bucket.values"), ("_io.columns", "column.values")}
+    assert found == {("_buckets.view", "bucket.values"), ("_io.nesting", "dict.values")}
 
 
 def test_each_folder_says_what_belongs_in_it():
