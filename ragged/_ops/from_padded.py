@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int32, PyTree
 
 from .. import _kernels as kernels
@@ -24,7 +25,7 @@ from .._core.arguments import (
     as_vector,
     on_device,
 )
-from .._core.base import Ragged, build, is_ragged, require_ragged
+from .._core.base import Ragged, build, is_ragged, is_record, require_ragged
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import Capacity
 from .._core.fields import copy_runs, gather, plain_elements
@@ -48,8 +49,8 @@ class _Level(NamedTuple):
 def _shape(padded: PyTree, levels: int, name: str) -> tuple[int, ...]:
     """The rows, and the width of each level."""
     check_depth(levels, name)
-    shapes = {x.shape[: levels + 1] for x in jax.tree.leaves(padded)}
-    if len(shapes) > 1 or len(shape := min(shapes)) <= levels:
+    shape, *others = {x.shape[: levels + 1] for x in jax.tree.leaves(padded)}
+    if others or len(shape) <= levels:
         raise ValueError(
             f"{name} describes {levels} ragged axes, so each array of padded must start with the "
             f"same {levels + 1} axes, but the shapes are {jax.tree.map(jnp.shape, padded)}.\n"
@@ -58,9 +59,17 @@ def _shape(padded: PyTree, levels: int, name: str) -> tuple[int, ...]:
     return shape
 
 
+def _is_one_per_field(mask: Any, padded: PyTree) -> bool:
+    if isinstance(mask, Mapping):
+        return True
+    # A tuple may also hold the rows of one mask.
+    alike = is_record(padded) and type(mask) is type(padded)
+    return alike and all(getattr(x, "ndim", 0) > 1 for x in jax.tree.leaves(mask))
+
+
 def _masks(mask: Any, padded: PyTree) -> tuple[tuple[int, ...], list[Any]]:
     """The shape, and for each level the places that have a true entry at or below them."""
-    if isinstance(mask, Mapping):
+    if _is_one_per_field(mask, padded):
         raise TypeError(
             "mask is a record, but all fields share one mask.\nConvert each field on its own, with "
             "jax.tree.map(lambda x, m: Ragged.from_padded(x, mask=m), padded, mask)."
@@ -71,9 +80,9 @@ def _masks(mask: Any, padded: PyTree) -> tuple[tuple[int, ...], list[Any]]:
     if mask.shape != (shape := _shape(padded, max(1, mask.ndim - 1), "mask")):
         axes = "width" if len(shape) == 2 else "*widths"
         raise ValueError(f"mask must have shape (rows, {axes}) = {shape}, but it has {mask.shape}.")
-    masks = [numpy_if_concrete(mask.astype(bool))[1]]
+    masks = [mask.astype(bool)]
     while masks[0].ndim > 2:
-        masks.insert(0, masks[0].any(axis=-1))
+        masks.insert(0, numpy_if_concrete(masks[0])[1].any(axis=-1))
     return shape, masks
 
 
@@ -129,13 +138,27 @@ def _inner_lengths(lengths: Any, above: Any, shape: tuple[int, ...], checks: Che
 def _padded_counts(counts: Ragged, widths: tuple[int, ...]) -> list[Any]:
     """The lengths of each level, from a `Ragged` of the innermost. They are checked later."""
     innermost, levels = plain_elements(counts, "lengths"), shared_levels(counts)
-    found = [*map(layout.lengths, levels), innermost]
+    # Rows that are all empty are float by default.
+    found = [*map(layout.lengths, levels), innermost if len(innermost) else np.zeros(0, "int32")]
     with concretely(counts):
         for i in range(1, len(found)):
             for level in reversed(levels[:i]):
                 found[i] = build(type(level), found[i], level.offsets)
             found[i] = to_padded(found[i], widths[:i], truncate=True)[0]
     return found
+
+
+def _count_axes(x: Any) -> int:
+    if isinstance(x, list | tuple):
+        return 1 + (_count_axes(x[0]) if x else 0)
+    return getattr(x, "ndim", int(has_axes(x)))
+
+
+def _is_one_per_level(lengths: Any) -> bool:
+    """A sequence of numbers is one length per row, and a list of vectors may be meant as a mask."""
+    if not isinstance(lengths, list | tuple) or _count_axes(lengths) < 2:
+        return False
+    return isinstance(lengths, tuple) or _count_axes(lengths[-1]) > 1
 
 
 def _lengths(lengths: Any, padded: PyTree, checks: Checks) -> tuple[tuple[int, ...], list[Any]]:
@@ -145,8 +168,7 @@ def _lengths(lengths: Any, padded: PyTree, checks: Checks) -> tuple[tuple[int, .
         shape = _shape(padded, len(shared_levels(counts)) + 1, "lengths")
         first, *rest = _padded_counts(counts, shape[1:])
     else:
-        start = lengths[0] if isinstance(lengths, tuple) and lengths else None
-        first, *rest = lengths if isinstance(start, list | tuple) or has_axes(start) else [lengths]
+        first, *rest = lengths if _is_one_per_level(lengths) else [lengths]
         shape = _shape(padded, 1 + len(rest), "lengths")
     rows, width = shape[:2]
     found = [_outer_lengths([width] * rows if first is None else first, rows, width, checks)]
@@ -201,7 +223,7 @@ def from_padded(
         masks = [None] * len(counts)
     else:
         shape, masks = _masks(mask, padded)
-        counts = [x.sum(axis=-1, dtype="int32") for x in masks]
+        counts = [numpy_if_concrete(x)[1].sum(axis=-1, dtype="int32") for x in masks]
     counts, levels, size = [x.reshape(-1) for x in counts], [], shape[0]
     for i, given in enumerate(as_sizes(capacity, len(counts))):
         size = as_size(size * shape[i + 1], "rows * width")

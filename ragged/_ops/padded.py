@@ -113,7 +113,8 @@ def _pad_level(
     if is_ragged(slots_of(r)):
         return found[0]
     values, masks = (structure.unflatten(x) for x in zip(*found, strict=True))
-    return values, jax.tree.broadcast(masks, values)
+    # With a buffer each, the masks can be donated together.
+    return values, jax.tree.map(jnp.copy, jax.tree.broadcast(masks, values))
 
 
 def to_padded(

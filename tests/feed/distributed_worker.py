@@ -60,4 +60,11 @@ with pytest.raises(ValueError, match="one process"):
     ragged.shard(part, jax.make_mesh((2, 2), ("across", "d")), "d", local=True)
 same, _ = ragged.shard(Ragged.from_rows([[1], [2, 3], [4]]), mesh, "d")
 assert jax.jit(lambda s: jax.vmap(Ragged.sum)(s).sum())(same) == 10
+
+# Only the second process needs the larger inner capacity.
+nested = Ragged.from_rows([[[1], []], [[2] * (1 + 8 * index)]], levels=2)
+nested, _ = ragged.shard(nested, mesh, "d", local=True)
+assert nested.values.capacity == 9
+with jax.set_mesh(mesh):
+    assert jax.jit(lambda s: jax.vmap(lambda r: r.sum(axis=None))(s).sum())(nested) == 22
 jax.distributed.shutdown()

@@ -24,7 +24,7 @@ def documents(rows=DOCUMENTS):
     return build(rows, KINDS["two"])
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", ["two", pytest.param("three", marks=pytest.mark.sweep), "record"])
 @settings(max_examples=15)
 @given(
     seed=seeds,

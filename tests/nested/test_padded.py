@@ -103,12 +103,16 @@ def test_lengths_give_a_round_trip_and_a_mask_drops_empty_rows(transform, levels
     for_all_layouts(transform, levels, f, check)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    "from_padded",
+    [Ragged.from_padded, pytest.param(jax.jit(Ragged.from_padded), marks=pytest.mark.sweep)],
+    ids=["eager", "jit"],
+)
 @given(seed=seeds)
-def test_lengths_may_be_arrays_with_junk_in_their_padding(wrap, seed):
+def test_lengths_may_be_arrays_with_junk_in_their_padding(from_padded, seed):
     rows, widths = draw_rows(seed, KINDS["three"], 3), (3, 4, 3)
     padded = pad(rows, widths, (2,))
-    r = wrap(Ragged.from_padded)(dict(x=padded, y=-padded[..., 0]), pad_lengths(rows, widths))
+    r = from_padded(dict(x=padded, y=-padded[..., 0]), pad_lengths(rows, widths))
     assert lists_of(r["x"]) == rows and lists_of(r["y"]) == lists_of(-r["x"][..., 0])
     assert capacities(r) == {(1, 9), (2, 36), (3, 108)}
     assert_padding_is_empty(r)
@@ -119,6 +123,11 @@ def test_a_tuple_of_numbers_is_still_one_length_per_row():
     for lengths in [(1, 0), (np.int32(1), jnp.int32(0)), ([1, 0],)]:
         r = Ragged.from_padded(padded, lengths)
         assert (r.shape, lists_of(r)) == ((2, None, 2), [[[0, 1]], []])
+
+
+def test_lengths_per_level_may_be_in_a_list_or_have_no_type():
+    assert lists_of(Ragged.from_padded(X, [OUTER, INNER])) == [[[1]], [[1, 1], [1, 1, 1]]]
+    assert lists_of(Ragged.from_padded(X, Ragged.from_rows([[], []]))) == [[], []]
 
 
 def test_a_missing_width_is_the_longest_real_row():
@@ -260,6 +269,7 @@ def test_nothing_is_lost_silently_at_run_time(f, argument, message, backend):
         (lambda: Ragged.from_padded((X, X[..., :1]), mask=X > 0), ValueError, "same 3 axes"),
         (lambda: Ragged.from_padded(X, mask=X[..., :1] > 0), ValueError, r"= \(2, 2, 3\)"),
         (lambda: Ragged.from_padded(X, mask=dict(a=X > 0)), TypeError, "mask is a record"),
+        (lambda: Ragged.from_padded((X, X), mask=(X > 0, X > 0)), TypeError, "mask is a record"),
         (lambda: Ragged.from_padded(X, (OUTER, OUTER)), ValueError, r"shape \(2, 2\)"),
         (lambda: Ragged.from_padded(X, (OUTER, INNER / 1)), TypeError, "must be integers"),
         (lambda: Ragged.from_padded(X, R.count(axis=2)), ValueError, "3 lengths for 2 rows"),
