@@ -32,11 +32,11 @@ def as_row(row: Any, name: str, place: Place) -> AnyArray:
         row = row.tolist()  # NumPy makes these of lists of lists that happen to be equally long.
     row = on_host_if_possible(as_numbers(row, name, times=True))
     if row.ndim == 0:
-        advice = (
-            "For flat values, use Ragged.from_lengths."
-            if place.axis == 1
-            else "Put every number at the same depth, or ask for fewer levels."
-        )
+        advice = "Put every number at the same depth, or ask for fewer levels."
+        if place.axis == 1:
+            advice = "For flat values, use Ragged.from_lengths."
+        elif place.column != "rows":
+            advice = "Give each field its own number of levels, as in levels={'a': 1, 'b': 2}."
         raise ValueError(f"{name} is a scalar, but each row must be a list or an array.\n{advice}")
     return row
 

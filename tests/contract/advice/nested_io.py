@@ -5,6 +5,12 @@ from .entry import Advice
 NESTED = [[[100], []], [], [[1, 2], [3]]]
 
 ADVICE = [
+    # innermost.py
+    Advice(
+        "Ragged.from_rows(rows, levels=2)",
+        {"Ragged.from_rows(rows, `levels={'a': 1, 'b': 2}`)": dict(a=[[5, 6]], b=NESTED[:1])},
+        rows=str([dict(a=[5, 6], b=NESTED[0])]),
+    ),
     # nesting.py
     Advice(
         "Ragged.from_rows(rows)", {"Ragged.from_rows(rows, `levels=2`)": NESTED}, rows=str(NESTED)
