@@ -78,7 +78,9 @@ def at_level(r: Ragged, level: int, f: Callable[..., Any], *operands: Any) -> An
 
 @jax.jit
 def _look_up(bounds: Offsets, places: Any) -> Any:
-    return kernels.look_up(*jax.lax.optimization_barrier((bounds, places)))
+    # Plain JAX, so that nothing is computed if only the last entry is used.
+    bounds, places = jax.lax.optimization_barrier((bounds, places))
+    return kernels.take(kernels.mapped_like(bounds, places), places)
 
 
 def joined_offsets(outer: AnyArray, inner: AnyArray) -> Any:

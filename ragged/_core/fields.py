@@ -97,6 +97,10 @@ def copy_runs(
 ) -> SlotTree:
     """As `gather`, where row `i` copies the slots `starts[i]`, `starts[i] + step` and so on."""
     offsets, starts = lax.optimization_barrier((offsets, starts))
+    if step == 1:
+        return jax.tree.map(
+            lambda x: kernels.copy_runs(offsets, x, starts, capacity, repeats), values
+        )
     sources = kernels.run_sources(offsets, starts, capacity, step)
     return gather(offsets, values, sources, repeats=repeats)
 

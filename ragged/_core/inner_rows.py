@@ -19,8 +19,8 @@ from . import layout
 from .arguments import on_device
 from .base import Ragged, build, is_ragged
 from .checks import Checks, numpy_if_concrete
-from .fields import gather
-from .levels import is_nested, map_parts, slots_of
+from .fields import copy_runs, gather
+from .levels import map_parts, slots_of
 from .offsets import to_offsets
 from .result_size import size_result
 
@@ -59,10 +59,15 @@ def find_sources(r: Ragged, move: Callable[..., Any], *operands: Any) -> Any:
 def _runs(
     offsets: Offsets, sources: Int32[Array, " capacity"], bounds: Int32[Array, " _"]
 ) -> tuple[Int32[Array, " capacity"], Int32[Array, " capacity"]]:
-    """Where the inner row of each new slot starts, and its length. A source of -1 has none."""
+    """Where the inner row of each new slot starts, and its length.
+
+    The source after the last row stands for an empty one.
+    """
     sources, bounds = jax.lax.optimization_barrier((sources, bounds))
-    starts, ends = gather(offsets, (bounds[:-1], bounds[1:]), sources)
-    return starts, kernels.masked(sources >= 0, ends - starts)
+    starts = gather(offsets, bounds, sources)
+    # Plain JAX, so that it fuses with the arithmetic.
+    ends = kernels.take(kernels.mapped_like(bounds, sources), sources + 1)
+    return starts, kernels.masked(kernels.valid(offsets, len(sources)), ends - starts)
 
 
 def copy_inner_rows(
@@ -79,31 +84,27 @@ def copy_inner_rows(
             if size is None and repeats.keeps_capacity and kernels.is_traced(lengths):
                 size = layout.capacity(inner)
             bounds, size = size_result(repeats.name, lengths, size, checks, repeats.axis)
-    # Only further offsets are worth knowing now. The sources of elements would be a large constant.
-    with concretely(bounds, starts) if is_nested(inner) else contextlib.nullcontext():
-        below = kernels.run_sources(*jax.lax.optimization_barrier((bounds, starts)), size)
-    values = copy_slots(slots_of(inner), bounds, below, checks, repeats and repeats.below())
-    return build(type(inner), values, bounds)
-
-
-def copy_slots(
-    values: PyTree, offsets: Offsets, sources: Any, checks: Checks, repeats: Repeats | None = None
-) -> PyTree:
-    """As `gather`, for values that may hold inner rows."""
 
     def copy(x: Any) -> Any:
-        if is_ragged(x):
-            return copy_inner_rows(x, offsets, sources, checks, repeats)
-        return gather(offsets, x, kernels.hide_constant(sources), repeats=repeats is not None)
+        if not is_ragged(x):
+            return copy_runs(bounds, x, starts, size, repeats=repeats is not None)
+        with concretely(bounds, starts):
+            below = kernels.run_sources(bounds, starts, size)
+        return copy_inner_rows(x, bounds, below, checks, repeats and repeats.below())
 
-    return map_parts(copy, values)
+    return build(type(inner), map_parts(copy, slots_of(inner)), bounds)
 
 
 def rows_from(values: PyTree, sources: Ragged, repeats: Repeats | None = None) -> Ragged:
     """The rows of `sources`, with each number replaced by that slot of `values`."""
-    checks = Checks()
-    values = copy_slots(values, sources.offsets, sources.values, checks, repeats)
-    return checks.guard_rows(sources, values)
+    offsets, slots, checks = sources.offsets, sources.values, Checks()
+
+    def copy(x: Any) -> Any:
+        if is_ragged(x):
+            return copy_inner_rows(x, offsets, slots, checks, repeats)
+        return gather(offsets, x, kernels.hide_constant(slots), repeats=repeats is not None)
+
+    return checks.guard_rows(sources, map_parts(copy, values))
 
 
 def move_rows(

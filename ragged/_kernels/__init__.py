@@ -52,7 +52,14 @@ from .rules.scan import lengths_to_offsets, scan
 from .rules.shift import shift
 from .rules.softmax import logsumexp, softmax
 from .rules.sort import differs_from_previous, order, rank, sort
-from .rules.sources import combination_slots, copy_slots, kept_slots, look_up, run_sources
+from .rules.sources import (
+    combination_slots,
+    copy_runs,
+    copy_slots,
+    kept_slots,
+    look_up,
+    run_sources,
+)
 from .rules.tiles import resize_rows
 from .rules.windows import WindowOp, reduce_windows, window_sizes
 from .wrapped import out_of_range_ok
@@ -77,6 +84,7 @@ __all__ = [
     "ceil_div",
     "checks_enabled",
     "combination_slots",
+    "copy_runs",
     "copy_slots",
     "deviation",
     "differs_from_previous",

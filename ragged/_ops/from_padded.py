@@ -180,7 +180,7 @@ def _lengths(lengths: Any, padded: PyTree, checks: Checks) -> tuple[tuple[int, .
 @functools.partial(jax.jit, static_argnums=1)
 def _true_places(mask: Bool[Array, "rows ..."], capacity: int) -> Int32[Array, " capacity"]:
     flat = jax.lax.optimization_barrier(mask).ravel()
-    return kernels.resize(kept_slots(jnp.array([0, len(flat)], jnp.int32), flat), capacity)
+    return kernels.resize(kept_slots(jnp.array([0, len(flat)], jnp.int32), flat)[0], capacity)
 
 
 def _select(level: _Level, flat: PyTree) -> PyTree:

@@ -107,7 +107,7 @@ def _pick_parts(r: Ragged, positions: Any, fills: list[Any]) -> Any:
     """What `pick` takes from nested rows, once its positions are checked."""
     (parts, structure), checks = jax.tree.flatten(slots_of(r), is_leaf=is_ragged), Checks()
     many = is_ragged(positions)
-    found = find_sources(r, functools.partial(pick, fill=-1), positions)
+    found = find_sources(r, functools.partial(pick, fill=layout.capacity(r)), positions)
     offsets = found.offsets if many else on_device(np.array([0, len(r)], np.int32))
     repeats = Repeats("pick", (None,) * max(depths(r))) if many else None
 

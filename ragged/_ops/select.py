@@ -17,8 +17,8 @@ from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import Capacity
 from .._core.descend import at_level
 from .._core.fields import FEW_READS, copy_runs, gather, num_slots, plain_elements, values_of
-from .._core.inner_rows import Repeats, move_rows
-from .._core.levels import as_sizes, depths, is_nested, shared_levels
+from .._core.inner_rows import Repeats, concretely, move_rows, rows_from
+from .._core.levels import as_sizes, depths, is_nested, shared_levels, slots_of
 from .._core.offsets import to_offsets
 from .._core.result_size import size_result
 from .._kernels import AnyArray, Offsets, SlotTree, kept_slots
@@ -161,8 +161,8 @@ def flip(self: Ragged, axis: int = 1) -> Ragged:
 def compact(
     offsets: Offsets, values: SlotTree, keep: Bool[Array, " capacity"]
 ) -> tuple[SlotTree, Offsets]:
-    kept = to_offsets(kernels.reduce(offsets, keep, dtype=jnp.int32))
-    return gather(kept, values, kept_slots(offsets, keep)), kept
+    sources, kept = kept_slots(offsets, keep)
+    return gather(kept, values, sources), kept
 
 
 def filter(self: Ragged, keep: Ragged) -> Ragged:
@@ -190,7 +190,10 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
     if level > 1:
         return at_level(self, level, filter, keep)
     if is_nested(self):
-        return move_rows(self, filter, keep)
+        with concretely(offsets, keep):
+            flags = layout.aligned_values(self, keep, checks, nested_ok=True)
+            sources = build(type(self), *kept_slots(offsets, flags))
+        return checks.guard(rows_from(slots_of(self), sources))
     flags = values_of(keep)
     values, kept = compact(offsets, values_of(self), layout.aligned_values(self, keep, checks))
     if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, flags):

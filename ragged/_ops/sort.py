@@ -18,8 +18,8 @@ from .._core.fields import (
     plain_values,
     values_of,
 )
-from .._core.inner_rows import move_rows
-from .._core.levels import elements_of, is_nested, shared_levels
+from .._core.inner_rows import concretely, move_rows, rows_from
+from .._core.levels import elements_of, is_nested, shared_levels, slots_of
 from .._core.offsets import to_offsets
 from .._kernels import Offsets, Slots, SlotTree
 from .select import compact
@@ -52,7 +52,7 @@ def _as_key(r: Ragged, by: Any, name: str) -> Ragged | None:
 
 def _keys(r: Ragged, by: Ragged | None, checks: Checks) -> Slots:
     """What the elements of `r` are ordered by, at its capacity."""
-    keys = values_of(r) if by is None else layout.aligned_values(r, by, checks)
+    keys = values_of(r) if by is None else layout.aligned_values(r, by, checks, nested_ok=True)
     dtypes.of_max(keys.dtype)
     return keys
 
@@ -80,12 +80,14 @@ def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False)
     by = _as_key(self, by, "sort")
     if (level := _key_level(self, by)) > 1:
         return at_level(self, level, sort, by, descending)
-    if is_nested(self):
-        return move_rows(self, functools.partial(sort, descending=descending), by)
-    offsets, checks = offsets_of(self), Checks()
+    offsets, checks = offsets_of(self, nested_ok=True), Checks()
     keys = _keys(self, by, checks)
     if by is None:
         return same_rows(self, _sort_values(offsets, keys, bool(descending)))
+    if is_nested(self):
+        with concretely(offsets, keys):
+            sources = same_rows(self, _order(offsets, keys, bool(descending)))
+        return checks.guard_rows(self, slots_of(rows_from(slots_of(self), sources)))
     sources = _order(offsets, keys, bool(descending))
     return checks.guard_rows(self, gather(offsets, values_of(self), sources))
 
@@ -105,9 +107,7 @@ def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = Fal
     if (level := _key_level(self, by)) > 1:
         rows = self if by is None else outer_levels(self, level)
         return at_level(rows, level, argsort, by, descending)
-    if is_nested(self):
-        return argsort(outer_levels(self, 1), by, descending)
-    offsets, checks = offsets_of(self), Checks()
+    offsets, checks = offsets_of(self, nested_ok=True), Checks()
     keys = _keys(self, by, checks)
     return checks.guard_rows(self, _positions(offsets, keys, bool(descending)))
 

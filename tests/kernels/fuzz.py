@@ -303,6 +303,16 @@ KERNELS = {
         sources.combination_slots,
         _of(["int32"], lambda c, d: c.offsets(), size=lambda c: (c.one([1, 2, 3, 5]), c.capacity)),
     ),
+    "copy_runs": (
+        sources._copy_runs,
+        _of(
+            BYTES,
+            lambda c, d: c.indices(c.table, c.rows),
+            Case.entries,
+            size=_capacity,
+            repeats=flag,
+        ),
+    ),
     "copy_slots": (
         sources._copy_slots,
         _of(

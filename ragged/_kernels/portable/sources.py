@@ -10,12 +10,14 @@ Sources = Int32[Operand, "lists capacity"]
 Source = Shaped[Operand, "size *features"]
 
 
-def kept_slots(offsets: Offsets, keep: Bool[Array, " capacity"]) -> Int32[Array, " capacity"]:
-    """The slots of the elements that `keep` flags, in order, and then zeros."""
+def kept_slots(
+    offsets: Offsets, keep: Bool[Array, " capacity"]
+) -> tuple[Int32[Array, " capacity"], Offsets]:
+    """The slots of the elements that `keep` flags, in order and then zeros, and their offsets."""
     keep &= valid(offsets, len(keep))
-    places = jnp.where(keep, jnp.cumsum(keep, dtype=jnp.int32) - 1, len(keep))
-    slots = jnp.arange(len(keep), dtype=jnp.int32)
-    return jnp.zeros_like(slots).at[places].set(slots, mode="drop")
+    before = running_totals(keep.astype(jnp.int32))
+    places, slots = jnp.where(keep, before[:-1], len(keep)), jnp.arange(len(keep), dtype=jnp.int32)
+    return jnp.zeros_like(slots).at[places].set(slots, mode="drop"), take(before, offsets)
 
 
 def combination_slots(offsets: Offsets, bounds: Offsets, *, size: tuple[int, int]) -> Sources:
@@ -46,3 +48,11 @@ def copy_slots(
 ) -> Slots:
     """Chooses among the lists itself, because XLA would copy a slice that it passes on."""
     return masked(valid(offsets, sources.shape[1]), take(x, sources[which]))
+
+
+def copy_runs(
+    offsets: Offsets, starts: Int32[Array, " rows"], x: Source, *, size: int, repeats: bool
+) -> Slots:
+    """Row `i` holds `x[starts[i]]`, `x[starts[i] + 1]` and so on."""
+    sources = broadcast(offsets, starts - offsets[:-1], size=size) + jnp.arange(size, dtype="int32")
+    return masked(valid(offsets, size), take(x, sources))

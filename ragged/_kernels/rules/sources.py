@@ -11,7 +11,7 @@ from jaxtyping import Array, Int32
 
 from ..arrays import Offsets, Operand, Slots, masked, through_key_data, valid, wide_dtype
 from ..cpu.loader import Handler, is_whole_bytes
-from ..kernel import OFFSETS, SLOTS, Argument, Kernel, Result, Unknown
+from ..kernel import OFFSETS, PER_ROW, SLOTS, Argument, Kernel, Result, Unknown
 from ..members import can_join, sum_joined
 from ..portable import sources as portable
 from ..portable.sources import Source, Sources
@@ -19,11 +19,14 @@ from ..wrapped import out_of_range_ok
 from .by_id import add_by_id
 from .reduce import broadcast
 
-# The slots of the elements that `keep` flags, in order, and then zeros.
+# The slots of the elements that `keep` flags, in order and then zeros, and their offsets.
 kept_slots = Kernel(
     portable.kept_slots,
     arguments=dict(offsets=OFFSETS, keep=SLOTS),
-    results=[Result("slots", padding=0, type=lambda offsets, keep: (keep.shape, jnp.int32))],
+    results=[
+        Result("slots", padding=0, type=lambda offsets, keep: (keep.shape, jnp.int32)),
+        Result("other", type=lambda offsets, keep: (offsets.shape, jnp.int32)),
+    ],
     tuned=dict(cpu=Handler("ragged_kept_slots")),
 )
 
@@ -134,4 +137,51 @@ _copy_slots = Kernel(
     tangent=_copy_tangent,
     transpose=_copy_transpose,
     batch_transpose=_copy_batch_transpose,
+)
+
+
+def copy_runs(
+    offsets: Offsets, x: Source, starts: Int32[Operand, " rows"], capacity: int, repeats: bool
+) -> Slots:
+    """As `copy_slots` from `run_sources`, with no list of the sources in memory."""
+    return through_key_data(
+        lambda x: _copy_runs(offsets, starts, x, size=capacity, repeats=repeats), x
+    )
+
+
+def _runs_tangent(
+    out: Slots,
+    offsets: Offsets,
+    starts: Any,
+    x: Source,
+    _: None,
+    dx: Source,
+    *,
+    size: int,
+    repeats: bool,
+) -> Slots:
+    return copy_slots(offsets, dx, run_sources(offsets, starts, size), repeats=repeats)
+
+
+def _runs_transpose(
+    cotangent: Slots, offsets: Offsets, starts: Any, x: Unknown, *, size: int, repeats: bool
+) -> dict[str, Source]:
+    sources = run_sources(offsets, starts, size)[None]
+    return _copy_transpose(cotangent, offsets, sources, x, which=0, repeats=repeats)
+
+
+_copy_runs = Kernel(
+    portable.copy_runs,
+    arguments=dict(offsets=OFFSETS, starts=PER_ROW, x=Argument("other", shared=True)),
+    results=[
+        Result(
+            "slots",
+            padding=0,
+            like="x",
+            type=lambda offsets, starts, x, size, **_: ((size, *x.shape[1:]), x.dtype),
+        )
+    ],
+    tuned=dict(cpu=Handler("ragged_copy_runs", x=is_whole_bytes)),
+    tangent=_runs_tangent,
+    transpose=_runs_transpose,
 )

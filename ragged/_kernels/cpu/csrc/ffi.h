@@ -114,6 +114,18 @@ T* data(const Buffer& buffer) {
   return static_cast<T*>(buffer.untyped_data());
 }
 
+// Where each member finds its elements in `x`, which has the features of `slots` but any number of
+// elements, and which the members may share.
+inline std::vector<const char*> member_elements(Offsets offsets, Buffer x, Buffer slots) {
+  const size_t rank = offsets.dimensions().size() - 1;
+  const Dimensions batch = slots.dimensions();
+  require(x.dimensions().size() == batch.size(), "rank");
+  for (size_t d = rank + 1; d < batch.size(); ++d) require(x.dimensions()[d] == batch[d], "shape");
+  std::vector<int64_t> in_bytes(x.dimensions().begin(), x.dimensions().end());
+  in_bytes.push_back(ffi::ByteWidth(x.element_type()));
+  return member_starts(data<const char>(x), in_bytes, batch, rank);
+}
+
 template <class F>
 void with_float(const Buffer& buffer, F call) {
   if (buffer.element_type() == ffi::F32) return call(float{});

@@ -1,4 +1,4 @@
-// Kernels that find the source of each slot of a result, and the one that copies from there.
+// Finds the source of each slot of a list of combinations, and copies from any sources.
 // Only CopySlots follows a source, and it clamps each one.
 #include <cstring>
 #include <numeric>
@@ -85,26 +85,6 @@ ffi::Error CombinationSlots(Pool pool, Offsets offsets, Buffer bounds, Output ou
   });
 }
 
-ffi::Error KeptSlots(Pool, Offsets offsets, Buffer keep, Output out) {
-  return guarded([&] {
-    const Layout layout = layout_of(offsets, keep, {});
-    require(keep.element_type() == ffi::PRED && out->element_type() == ffi::S32, "dtype");
-    require(layout.width == 1 && out->element_count() == keep.element_count(), "shape");
-    prefer_huge_pages(*out);
-    const std::vector<int64_t> totals = totals_of(layout);
-    for (size_t member = 0; member < totals.size(); ++member) {
-      const uint8_t* flags = data<const uint8_t>(keep) + member * layout.capacity;
-      Slot* slots = data<Slot>(*out) + member * layout.capacity;
-      int64_t count = 0;
-      for (int64_t slot = 0, total = totals[member]; slot < total; ++slot) {
-        slots[count] = slot;  // The next slot overwrites it, unless it is kept.
-        count += flags[slot] != 0;
-      }
-      std::fill(slots + count, slots + layout.capacity, 0);
-    }
-  });
-}
-
 // `bytes` is the size of an element: a constant where it is a common one.
 template <class Bytes>
 void gather(const Slot* sources, int64_t count, const char* x, Slot last, Bytes bytes, char* out) {
@@ -132,14 +112,8 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
     const Dimensions batch = out->dimensions(), listed = sources.dimensions();
     require(listed.size() == rank + 2 && listed.back() == capacity, "shape");
     require(0 <= which && which < listed[rank], "list");
-    require(x.dimensions().size() == batch.size(), "rank");
-    for (size_t d = rank + 1; d < batch.size(); ++d) {
-      require(x.dimensions()[d] == batch[d], "shape");
-    }
+    const auto elements = member_elements(offsets, x, *out);
     const int64_t size = x.dimensions()[rank];
-    std::vector<int64_t> in_bytes(x.dimensions().begin(), x.dimensions().end());
-    in_bytes.push_back(ffi::ByteWidth(x.element_type()));
-    const auto elements = member_starts(data<const char>(x), in_bytes, batch, rank);
     const auto lists = member_starts(data<const Slot>(sources), listed, batch, rank);
     prefer_huge_pages(*out);
 
@@ -171,7 +145,6 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_combination_slots, CombinationSlots,
                               bind_rows().Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_kept_slots, KeptSlots, bind_rows().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_copy_slots, CopySlots,
                               bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<int64_t>("which"));
 
