@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 
 from .. import _kernels as kernels
@@ -88,7 +89,7 @@ def joined_offsets(outer: AnyArray, inner: AnyArray) -> Any:
     if kernels.is_traced(outer, inner):
         return _look_up(inner, outer)
     _, outer, inner = numpy_if_concrete(outer, inner)
-    return on_device(inner[outer])
+    return on_device(np.asarray(inner[outer]))
 
 
 def aligned_level(r: Ragged, other: Ragged, level: int, checks: Checks) -> Any:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, Shaped
 from .. import _kernels as kernels
 from .._core import dtypes, layout
 from .._core.arguments import as_values
-from .._core.base import ArrayOrRecord, Ragged, require_ragged
+from .._core.base import ArrayOrRecord, Ragged, is_ragged, require_ragged
 from .._core.checks import Checks
 from .._core.descend import map_inner
 from .._core.fields import num_slots, plain_elements, plain_values
@@ -74,6 +74,12 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
     >>> ragged.gather_sum(jnp.array([1.0, 10.0, 100.0]), neighbours).tolist()
     [110.0, 0.0, 1.0]
     """
+    if is_ragged(table):
+        raise TypeError(
+            "table is a Ragged, but gather_sum looks up one flat table for all rows.\n"
+            "For positions in each row, sum table.pick(indices). For places among all elements, "
+            "pass table.flatten()."
+        )
     if is_nested(indices):
         plain_elements(indices, "indices")
         weights = weights if weights is None else require_ragged(weights, "weights", nested_ok=True)

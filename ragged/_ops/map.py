@@ -50,6 +50,13 @@ def broadcast(self: Ragged, per_row: Any) -> Ragged:
     >>> Ragged.from_rows([[0, 0], [], [0]]).broadcast(jnp.array([7, 8, 9])).to_list()
     [[7, 7], [], [9]]
     """
+    if is_nested(self):
+        raise TypeError(
+            "broadcast takes one ragged axis, but this Ragged is nested.\nAs an operand, one value "
+            "per row is x[:, None, None]. To repeat it for each inner row, use "
+            "r.count(axis=2).broadcast(x). To repeat one value per slot over that inner row, use "
+            "r.with_values(r.values.broadcast(x))."
+        )
     offsets, capacity = offsets_of(self), layout.capacity(self)
     per_row = as_values(per_row, "per_row", ndim=0, derived=True)
     per_row = jax.tree.map(lambda x: as_per_row(x, len(self), "per_row"), per_row)
@@ -134,7 +141,7 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | Non
     require_function(f, "map")
     if key is not None:
         f, args = taking_key_last(f, key), (*args, element_keys(self, key))
-    if is_nested(self):
+    if is_nested(self) or any(is_nested(x) for x in args):
         return _map_nested(self, f, args)
     f = mirrored(f)
     per_slot, per_row, _, rebuild = sort_arguments(self, args, checks)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from .._core import layout
 from .._core.arguments import as_fills, as_integers, as_numbers, for_each_field, on_device
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, offsets_of, parts_of
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.descend import map_inner, on_elements, per_inner_row
+from .._core.descend import joined_offsets, map_inner, on_elements, per_inner_row
 from .._core.fields import gather, map_fields, plain_elements, plain_values, values_of
 from .._core.inner_rows import Repeats, copy_inner_rows, find_sources
 from .._core.levels import depths, is_nested, shared_levels, slots_of
@@ -65,24 +65,38 @@ def _as_row_positions(positions: Any, rows: int) -> Int32[AnyArray, "..."]:
     return positions
 
 
-def _check_positions(r: Ragged, positions: Any, real: Any, from_end: bool, checks: Checks) -> None:
-    """Only the first `real` rows count. The others lie in the padding of an outer level."""
-    xp, bounds, wanted, real = numpy_if_concrete(r.offsets, positions, real)
+class _Rows(NamedTuple):
+    """The rows of one level."""
+
+    axis: int
+    # How many count. The others lie in the padding of an outer level.
+    real: Any
+
+
+def _check_positions(
+    r: Ragged, positions: Any, rows: _Rows, from_end: bool, checks: Checks
+) -> None:
+    xp, bounds, wanted, real = numpy_if_concrete(r.offsets, positions, rows.real)
     lengths = xp.diff(bounds)
     outside = (wanted < (-lengths if from_end else 0)) | (wanted >= lengths)
-    if kernels.is_traced(real) or real < len(r):
+    if rows.axis > 1:
         outside &= xp.arange(len(r), dtype="int32") < real
-    by_name = (
-        "Position {position} is out of range for row {index}, which has length {length}.\n"
-        "Pass fill= to give such rows a value."
-    )
-    by_index = (
-        "Position {position} is out of range for row {index}, which has length {length}.\n"
-        "To give such rows a value, pass fill= to r.first, r.last or r.pick. The last of these "
-        "does not count from the end: for position -2, use r.pick(r.lengths - 2, fill=...)."
-    )
-    message = by_index if from_end else by_name
-    checks.fail_if(outside, IndexError, message, position=wanted, length=lengths)
+        message = (
+            "Position {position} is out of range for inner row {index}, which has length {length}."
+            "\nTo give such rows a value, pass axis={axis} and fill= to r.first, r.last or r.pick."
+        )
+    elif from_end:
+        message = (
+            "Position {position} is out of range for row {index}, which has length {length}.\n"
+            "To give such rows a value, pass fill= to r.first, r.last or r.pick. The last of these "
+            "does not count from the end: for position -2, use r.pick(r.lengths - 2, fill=...)."
+        )
+    else:
+        message = (
+            "Position {position} is out of range for row {index}, which has length {length}.\n"
+            "Pass fill= to give such rows a value."
+        )
+    checks.fail_if(outside, IndexError, message, position=wanted, length=lengths, axis=rows.axis)
 
 
 def _fills_of_parts(values: Any, fill: Any) -> list[Any]:
@@ -120,12 +134,12 @@ def _pick_parts(r: Ragged, positions: Any, fills: list[Any]) -> Any:
     return checks.guard(structure.unflatten(map(on_part, parts, fills)))
 
 
-def _pick_each(r: Ragged, positions: Any, fill: Any, real: Any, from_end: bool = False) -> Any:
+def _pick_each(r: Ragged, positions: Any, fill: Any, rows: _Rows, from_end: bool = False) -> Any:
     """One element per row. `positions` is an int32 scalar, or has one per row."""
     offsets, checks, nested = offsets_of(r, nested_ok=True), Checks(), is_nested(r)
     fills = _fills_of_parts(slots_of(r), fill) if nested else as_fills(fill, values_of(r))
     if any(f is None for f in fills):
-        _check_positions(r, positions, real, from_end, checks)
+        _check_positions(r, positions, rows, from_end, checks)
     if from_end:
         xp, bounds, positions = numpy_if_concrete(offsets, positions)
         positions = xp.where(positions < 0, positions + xp.diff(bounds), positions)
@@ -158,26 +172,26 @@ def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:
     return checks.guard_rows(positions, values)
 
 
-def _down_to(
-    r: Ragged, level: int, positions: Any, fill: Any, real: Any, f: Callable[..., Any]
-) -> Any:
-    """`f(rows, positions, real)` at a level, where `real` counts the rows outside the padding."""
-    if level == 1:
-        return f(r, positions, real)
-    _, bounds, real = numpy_if_concrete(r.offsets, real)
-    slots = kernels.look_up(bounds, real) if kernels.is_traced(bounds, real) else bounds[real]
-    if not is_ragged(positions) and positions is not None:
-        positions = per_inner_row(r, positions)
+def _on_axis(r: Ragged, axis: int, positions: Any, fill: Any, f: Callable[..., Any]) -> Any:
+    """`f(inner, positions, rows)` for the `Ragged` whose ragged axis this is."""
 
-    def on_inner(inner: Ragged, places: Any) -> Any:
-        if level == 2:
-            parts = parts_of(slots_of(inner))
-            for x, given in zip(parts, _fills_of_parts(slots_of(inner), fill), strict=True):
-                if not is_ragged(x) and given is not None:
-                    require_shared(as_numbers(given, "fill"), x.ndim - 1)
-        return _down_to(inner, level - 1, places, fill, slots, f)
+    def descend(r: Ragged, positions: Any, rows: _Rows) -> Any:
+        if rows.axis == axis:
+            if axis > 1:
+                _require_shared_fills(r, fill)
+            return f(r, positions, rows)
+        below = _Rows(rows.axis + 1, joined_offsets(rows.real, r.offsets))
+        if not is_ragged(positions) and positions is not None:
+            positions = per_inner_row(r, positions)
+        return map_inner(r, functools.partial(descend, rows=below), positions)
 
-    return map_inner(r, on_inner, positions)
+    return descend(r, positions, _Rows(1, np.array(len(r), np.int32)))
+
+
+def _require_shared_fills(r: Ragged, fill: Any) -> None:
+    for x, given in zip(parts_of(slots_of(r)), _fills_of_parts(slots_of(r), fill), strict=True):
+        if not is_ragged(x) and given is not None:
+            require_shared(as_numbers(given, "fill"), x.ndim - 1)
 
 
 @overload
@@ -226,27 +240,20 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = N
             "Pass one position per inner row, or a row of them."
         )
 
-    def on_rows(rows: Ragged, places: Any, real: Any) -> Any:
+    def on_rows(r: Ragged, places: Any, rows: _Rows) -> Any:
         if is_nested(places):
             plain_elements(places, "The positions of pick")
-            return on_elements(places, lambda flat: _pick_ragged(rows, flat, fill))
+            return on_elements(places, lambda flat: _pick_ragged(r, flat, fill))
         if is_ragged(places):
-            return _pick_ragged(rows, places, fill)
-        return _pick_each(rows, _as_row_positions(places, len(rows)), fill, real)
+            return _pick_ragged(r, places, fill)
+        return _pick_each(r, _as_row_positions(places, len(r)), fill, rows)
 
-    return _down_to(self, level, positions, fill, len(self), on_rows)
+    return _on_axis(self, level, positions, fill, on_rows)
 
 
 def take_position(r: Ragged, position: Any, level: int = 1) -> Any:
     """`r[:, position]` on a ragged axis, for an int32 scalar that may be negative or traced."""
-    return _down_to(
-        r,
-        level,
-        position,
-        None,
-        len(r),
-        lambda rows, i, real: _pick_each(rows, i, None, real, True),
-    )
+    return _on_axis(r, level, position, None, lambda r, i, rows: _pick_each(r, i, None, rows, True))
 
 
 @overload
@@ -277,8 +284,8 @@ def last(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
     [2, 0, 3]
     """
 
-    def on_rows(rows: Ragged, _: None, real: Any) -> Any:
-        xp, bounds = numpy_if_concrete(rows.offsets)
-        return _pick_each(rows, xp.diff(bounds) - 1, fill, real)
+    def on_rows(r: Ragged, _: None, rows: _Rows) -> Any:
+        xp, bounds = numpy_if_concrete(r.offsets)
+        return _pick_each(r, xp.diff(bounds) - 1, fill, rows)
 
-    return _down_to(self, as_level(self, axis, "last"), None, fill, len(self), on_rows)
+    return _on_axis(self, as_level(self, axis, "last"), None, fill, on_rows)

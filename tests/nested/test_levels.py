@@ -265,5 +265,5 @@ FUNCTIONS = [
 
 @pytest.mark.parametrize("call", [*ARGUMENTS, *FUNCTIONS])
 def test_what_takes_one_level_refuses_more(r, call):
-    with pytest.raises(TypeError, match=r"r.with_values\(r.values.method"):
+    with pytest.raises(TypeError, match=r"r.with_values\(r.values.(method|broadcast)"):
         getattr(r, call)(*ARGUMENTS[call]) if isinstance(call, str) else call(r, r.sum(2))

@@ -101,6 +101,36 @@ ADVICE = [
         },
     ),
     nested(
+        "r.broadcast(x)",
+        {
+            "0 * r + `x[:, None, None]`": [[[2]], [], [[], [4, 4], [4]]],
+            "`r.count(axis=2).broadcast(x)`": [[2], [], [4, 4, 4]],
+            "(lambda x: `r.with_values(r.values.broadcast(x))`)(np.arange(5))": [
+                [[0]],
+                [],
+                [[], [2, 2], [3]],
+            ],
+        },
+        x="np.float32([2, 3, 4])",
+    ),
+    nested(
+        "r[:, :, 0]",
+        {
+            "`r.first`(`axis=2`, `fill=`0)": [[100], [], [0, 1, 3]],
+            "`r.last`(axis=2, fill=0)": [[100], [], [0, 2, 3]],
+            "`r.pick`(1, axis=2, fill=0)": [[0], [], [0, 2, 0]],
+        },
+    ),
+    nested(
+        "ragged.gather_sum(table, indices)",
+        {
+            "`table.pick(indices)`.sum(2)": [[100], [], [0, 6, 0]],
+            "ragged.gather_sum(`table.flatten()`, indices)": [[100], [], [0, 3, 100]],
+        },
+        table="totals",
+        indices="r.astype(int) * (r < 3).astype(int)",
+    ),
+    nested(
         "r.cumsum()",
         {
             "r.cumsum(`axis=2`)": [[[100]], [], [[], [1, 3], [3]]],
