@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Int32, PyTree
 
 from .._core.arguments import as_integers, is_array_data, on_host_if_possible
-from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, is_record, offsets_of, parts_of
+from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, is_record, offsets_of
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
 from .._core.fields import cut_at
@@ -83,14 +83,6 @@ def _levels_per_field(record: Any, levels: Any, place: Place) -> list[Any]:
     return [given[name] for name in names]
 
 
-def _zipped(values: PyTree) -> PyTree:
-    """Moves a record down, for as long as all its fields have the same inner rows."""
-    first, *rest = parts = parts_of(values)
-    if all(map(is_ragged, parts)) and all(np.array_equal(first.offsets, x.offsets) for x in rest):
-        return build(type(first), _zipped(map_parts(slots_of, values)), first.offsets)
-    return values
-
-
 def _read_records(
     cls: type[Ragged], rows: list[Any], levels: Any, place: Place, dtype: DTypeLike | None
 ) -> tuple[PyTree, Any]:
@@ -113,7 +105,7 @@ def _read_records(
                 f"{lengths[i]} elements and {other.name(i)} has {theirs[i]}.\n"
                 "Put them in separate Ragged."
             )
-    return values if is_record(levels) else _zipped(values), lengths
+    return values, lengths
 
 
 def _as_outer_row(row: Any, i: int, place: Place) -> Any:
@@ -184,8 +176,7 @@ def from_rows(
             total.
         levels: The number of ragged axes: 2 reads rows of rows, each of which may also be a
             `Ragged`. Any axes below those are features. A record of integers gives each field its
-            own number, and leaves the record at the level where the rows have it. With one
-            integer, a record moves down for as long as its fields have equal inner lengths.
+            own number. A record stays at the level where the rows have it.
 
     >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
     Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)

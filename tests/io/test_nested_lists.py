@@ -92,17 +92,16 @@ def test_lists_restore_any_structure(seed):
         assert jax.tree.structure(back) == jax.tree.structure(r)
 
 
-def test_where_a_record_goes():
+def test_a_record_stays_where_it_is_written():
     inner = Ragged.from_rows([[{"a": [1, 2]}, {"a": []}], []], levels=2)
     assert inner.values.values["a"].tolist() == [1, 2]
     same = [{"a": row, "b": {"c": row}} for row in ROWS]
-    zipped = Ragged.from_rows(same, levels=2)
-    assert zipped.values.values["b"]["c"].tolist() == [1, 2, 3, 4, 5, 6]
-    assert Ragged.from_rows(same, levels=dict(a=2, b=dict(c=2))).to_list() == same
-    other = [{"a": [[1], []], "b": [[], [1]]}]
-    assert Ragged.from_rows(other, levels=2).to_list() == other
-    partly = Ragged.from_rows([{"a": other[0]["a"][:1] * 2, "b": [[2], [3]]}], levels=2)
-    assert partly.to_list() == [[{"a": [1], "b": [2]}, {"a": [1], "b": [3]}]]
+    other = [{"a": [[1], []], "b": {"c": [[], [1]]}}]
+    for levels in 2, dict(a=2, b=dict(c=2)):
+        both = [Ragged.from_rows(rows, levels=levels) for rows in (same, other)]
+        assert [r.to_list() for r in both] == [same, other]
+        # Chunks of one stream must agree, whatever their lengths.
+        assert jax.tree.structure(both[0]) == jax.tree.structure(both[1])
 
 
 @pytest.mark.parametrize("record", [Jet, lambda *fields: fields])
