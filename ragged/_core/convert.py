@@ -158,7 +158,7 @@ def _all_whole(x: np.ndarray) -> bool:
 def warn_if_whole_numbers_changed(given: np.ndarray, rounded: np.ndarray, name: str) -> None:
     """Whole numbers in float64 are often ids or times, which float32 would merge."""
     # A few entries settle it for measurements, and the range settles it for small counts.
-    if given.size == 0 or not _all_whole(given.reshape(-1)[:: max(1, given.size // 16)]):
+    if given.size == 0 or not _all_whole(given.flat[:: max(1, given.size // 16)]):
         return
     if rounded.min() > -(2**24) and rounded.max() < 2**24:
         return

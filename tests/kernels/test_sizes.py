@@ -147,6 +147,30 @@ def test_every_walk_leaves_out_the_same_elements(native, x64, dtype, features):
         assert_array_equal(found, [x.max(0, where=k, initial=-20) for x, k in pairs])
 
 
+@pytest.mark.parametrize(("dtype", "features"), [("float32", ()), ("int8", ()), ("int16", (3,))])
+def test_filters_and_runs_of_every_size(native, dtype, features):
+    rng = np.random.default_rng(0)
+    lengths = np.concatenate([EDGES, rng.poisson(3, 50_000), [0] * 500, EDGES[:40]])
+    offsets = np.cumsum([0, *lengths])
+    x = rng.integers(1, 100, (offsets[-1] + 5, *features)).astype(dtype)
+    r, rows = Ragged(x, offsets), np.split(x, offsets[1:])[:-1]
+    for share in 0, 0.02, 0.5, 1:
+        flags = rng.random(len(x)) < share
+        kept = r[r.with_values(flags)]
+        assert np.array_equal(kept.offsets, np.cumsum([0, *flags])[offsets])
+        assert np.array_equal(kept.flatten(), x[:-5][flags[:-5]])
+        assert not np.asarray(kept.values)[kept.total :].any()
+    for cut, expected in (r[:, 1:], [row[1:] for row in rows]), (r[::-1], rows[::-1]):
+        assert np.array_equal(cut.flatten(), np.concatenate(expected))
+        assert not np.asarray(cut.values)[cut.total :].any()
+
+
+def test_a_slice_can_be_transposed(backend):
+    r = Ragged.from_rows([[1.0, 2.0, 3.0], [4.0]], dtype="float32")
+    transpose = jax.linear_transpose(lambda x: r.with_values(x)[:, 1:].values, r.values)
+    assert transpose(r.values)[0].tolist() == [0, 1, 2, 0]
+
+
 def test_wide_rows(native):
     lengths = [3, 0, 64, 65, 1, 1500]
     x = np.random.default_rng(0).integers(-99, 99, (sum(lengths), 128)).astype("f4")
