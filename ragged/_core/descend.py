@@ -1,6 +1,7 @@
 """Applying an operation of one level to an inner level, or to all the levels as one."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,25 +18,28 @@ from .checks import Checks, numpy_if_concrete
 from .copies import original
 from .levels import emptied_after, is_nested, map_parts, shared_levels, slots_of
 
-_INNER_ROWS = "This is about inner rows, which are numbered through all the outer rows."
-
 
 @contextlib.contextmanager
 def on_inner_rows() -> Iterator[None]:
-    """Explains the row numbers in the errors of an operation on an inner level."""
+    """Goes one axis down, as far as error messages are concerned."""
+    token = layout.current_axis.set(layout.current_axis.get() + 1)
     try:
         yield
     except (ValueError, IndexError) as error:
-        if "row" in str(error) and _INNER_ROWS not in getattr(error, "__notes__", ()):
-            error.add_note(_INNER_ROWS)
+        said = "".join([str(error), *getattr(error, "__notes__", ())])
+        if re.search(r"row \d", said) and layout.NUMBERING not in said:
+            error.add_note(f"This is about axis {layout.current_axis.get()}. {layout.NUMBERING}")
         raise
+    finally:
+        layout.current_axis.reset(token)
 
 
 def _require_inner_rows(values: PyTree) -> None:
     if not all(map(is_ragged, parts_of(values))):
         raise ValueError(
             "The operation reaches a ragged axis that this Ragged, or one of its fields, does not "
-            "have.\nOf a record, take a nested field with r['name']. To get one value per inner "
+            "have.\nOf a record, take a nested field with r['name'], or cut it in place with "
+            "r.with_fields(name=r['name'][keep]). To get one value per inner "
             "row from a mask or a key, reduce it, as with keep.any(axis=2)."
         )
 

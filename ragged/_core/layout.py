@@ -1,5 +1,6 @@
 """Sizes and per-slot indices, all derived from the leaves."""
 
+import contextvars
 import functools
 from typing import Any
 
@@ -24,6 +25,13 @@ _OPERANDS = (
     "ragged.concat([r, other], axis=1). To put as many values in the rows of r, use r.with_values. "
     "For differences that keep the rows, use r.diff(prepend=...)."
 )
+NUMBERING = "Inner rows are numbered through all the outer rows."
+_INNER_OPERANDS = (
+    "The operands must have the same offsets, but on axis {axis}, {difference}. "
+    f"{NUMBERING}\nGive both the same cuts, or make them fields of one record before you cut."
+)
+# The axis of the user's Ragged that an operation has descended to.
+current_axis = contextvars.ContextVar("current_axis", default=1)
 
 
 def batch_shape(self: Ragged) -> tuple[int, ...]:
@@ -124,6 +132,8 @@ def aligned_values(
     """
     ours, theirs = (original(offsets_of(x, nested_ok=nested_ok)) for x in (r, other))
     if ours is not theirs:
+        if (axis := current_axis.get()) > 1:
+            problem = _INNER_OPERANDS.format(axis=axis, difference="{difference}")
         if num_rows(other) != num_rows(r):
             raise ValueError(
                 problem.format(

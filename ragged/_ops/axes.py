@@ -197,6 +197,11 @@ def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "ca
     """The values of `where`: one flag an element, or flags that broadcast against the features."""
     if where is None:
         return None
+    if is_nested(where):
+        raise ValueError(
+            "where= has more ragged axes than the operation reaches.\nName the innermost axis "
+            "too, as in axis=(1, 2), or get one flag per inner row with where.any(axis=2)."
+        )
     if not is_ragged(where) or plain_values(where, "where=").dtype != bool:
         found = f"dtype {where.dtype}" if is_ragged(where) else f"type {type(where).__name__}"
         raise TypeError(

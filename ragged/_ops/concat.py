@@ -9,7 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core import layout
-from .._core.arguments import as_array, as_numbers, as_size, for_each_field, on_device
+from .._core.arguments import (
+    as_array,
+    as_numbers,
+    as_size,
+    for_each_field,
+    is_array_data,
+    on_device,
+)
 from .._core.base import Ragged, build, is_ragged, require_alike
 from .._core.checks import numpy_if_concrete
 from .._core.convert import convert
@@ -17,10 +24,10 @@ from .._core.descend import map_inner
 from .._core.fields import copy_runs, fields_of, record_like, values_of
 from .._core.inner_rows import concretely, rows_from, slot_numbers
 from .._core.join import common_dtype, concatenate, sharded_alike
-from .._core.levels import empty_padding_of, is_nested, map_parts, slots_of
+from .._core.levels import depths, empty_padding_of, is_nested, map_parts, slots_of
 from .._core.offsets import to_offsets
 from .._kernels import AnyArray, is_static
-from .nested_axes import as_level, from_start
+from .nested_axes import as_level, count_axes, from_start
 
 
 def _as_axis(axis: Any, r: Ragged) -> int:
@@ -97,30 +104,42 @@ def _join_slots(*parts: Ragged) -> Any:
     )
 
 
-def _concat_inner(parts: list[Any], level: int) -> Ragged:
-    """Joins the rows of an inner level. Down to there, the parts must have the same rows."""
-    for i, part in enumerate(parts):
-        if not is_ragged(part) and any(np.ndim(x) for x in jax.tree.leaves(part)):
-            raise TypeError(
-                f"Item {i} given to concat is an array, but on an inner axis a part must be a "
-                "Ragged or a scalar.\nFor k elements per inner row, pass a Ragged with the outer "
-                "rows and a first feature axis of size k."
-            )
-    place = next(i for i, part in enumerate(parts) if is_nested(part))
-    first, others = parts[place], parts[:place] + parts[place + 1 :]
+def _check_inner_part(part: Any, like: Ragged, level: int, name: str) -> None:
+    """An array would line up with the slots of the level above, which a user does not see."""
+    if not is_ragged(part):
+        fits = not any(map(np.ndim, jax.tree.leaves(part, is_leaf=is_array_data)))
+    else:
+        fits = min(depths(part)) >= level - 1 and count_axes(part) == count_axes(like)
+    if not fits:
+        raise TypeError(
+            f"{name} does not fit axis {level}, where a part must be a scalar, or a Ragged with as "
+            "many axes as the others.\nFor one element per inner row, pass a Ragged x with the "
+            "outer rows as x[:, :, None]."
+        )
+
+
+def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
+    place = max(
+        range(len(parts)), key=lambda i: min(depths(parts[i])) if is_nested(parts[i]) else 0
+    )
+    like, others = parts[place], parts[:place] + parts[place + 1 :]
+    level = 0 if from_start(like, axis) == 0 else as_level(like, axis, "concat")
 
     def join(inner: Ragged, *rest: Any) -> Ragged:
         return concat([*rest[:place], inner, *rest[place:]], level - 1)
 
-    # A scalar also goes into the rows in the padding.
-    return empty_padding_of(map_inner(first, join, *others))
-
-
-def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
-    like = next(filter(is_nested, parts))
-    level = 0 if from_start(like, axis) == 0 else as_level(like, axis, "concat")
     if level > 1:
-        return _concat_inner(parts, level)
+        for i, part in enumerate(parts):
+            _check_inner_part(part, like, level, f"Item {i} given to concat")
+        # A scalar also goes into the rows in the padding.
+        return empty_padding_of(map_inner(like, join, *others))
+    for i, part in enumerate(parts):
+        if not is_ragged(part) or max(depths(part)) != max(depths(like)):
+            raise TypeError(
+                f"On axis {level}, each part must have as many ragged axes as item {place} given "
+                f"to concat, but item {i} does not.\nTo add elements to the innermost rows, pass "
+                f"axis={min(depths(like))}."
+            )
     parts = require_alike(parts, "concat")
     starts = itertools.accumulate(map(layout.capacity, parts), initial=0)
     with concretely([r.offsets for r in parts]):

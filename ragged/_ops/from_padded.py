@@ -88,7 +88,9 @@ def _masks(mask: Any, padded: PyTree) -> tuple[tuple[int, ...], list[Any]]:
 
 def _outer_lengths(lengths: Any, rows: int, width: int, checks: Checks) -> Any:
     lengths = as_numbers(lengths, "lengths")
-    if lengths.shape == (rows, width):
+    if lengths.shape == (rows, width) or (
+        lengths.shape[:2] == (rows, width) and lengths.dtype == bool
+    ):
         error = TypeError if lengths.dtype == bool else ValueError
         raise error(
             f"The second argument of from_padded is lengths, one integer per row, but it got "

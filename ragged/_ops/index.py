@@ -117,7 +117,8 @@ def _by_features(r: Ragged, index: tuple[Any, ...]) -> Ragged:
         except IndexError as error:
             raise IndexError(
                 f"The index does not fit the feature shape {x.shape[1:]}: {error}.\n"
-                "For one element per row, use r[:, i] or r.pick."
+                "For one element per row, use r[:, i] or r.pick. An ellipsis never reaches a "
+                "ragged axis, so for inner rows use r[:, :, i]."
             ) from None
         return hide_constant(x)[:, *index]
 

@@ -27,18 +27,20 @@ from .elementwise.operands import apply
 OneLevel = Callable[[Ragged, Any, Ragged | None], Any]
 
 
-def _ndims(r: Ragged) -> set[int]:
+def count_axes(r: Ragged) -> set[int]:
     """The number of axes of each field."""
     return {n + x.ndim for n, x in zip(depths(r), jax.tree.leaves(elements_of(r)), strict=True)}
 
 
 def from_start(r: Ragged, axis: Any) -> int:
     """One axis, counted from the start. It must be the same in every field."""
-    ndims = _ndims(r)
+    ndims = count_axes(r)
     try:
         axis = operator.index(axis)
     except TypeError:
-        raise TypeError(f"axis must be a static integer, not {axis!r}.") from None
+        raise TypeError(
+            f"axis must be a static integer, or for a reduction a tuple of them, not {axis!r}."
+        ) from None
     if not -min(ndims) <= axis < min(ndims):
         raise ValueError(
             f"axis={axis} is out of range for a Ragged, or a field, with ndim={min(ndims)}.\n"

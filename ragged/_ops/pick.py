@@ -234,6 +234,11 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = N
             "On nested rows, Ragged positions could choose inner rows, or one element of each.\n"
             "Pass axis=1 for inner rows, or axis=2 for elements."
         )
+    elif level > 1 and plain_elements(positions, "The positions of pick").ndim > 1:
+        raise ValueError(
+            f"positions must have no feature axes, but the shape is {positions.shape}.\n"
+            "Leave out keepdims, or take one feature with positions[..., 0]."
+        )
     elif (own := len(shared_levels(positions))) < level - 1:
         raise ValueError(
             f"pick got axis={level}, but the positions have only {own} ragged axes.\n"

@@ -186,7 +186,7 @@ def quantile(
     out = jax.vmap(lambda level: _reduce(self, level, axis, where, keepdims, fill))(level)
     if is_ragged(out):
         raise ValueError(
-            f"axis={axis} is a feature axis, so the result is a Ragged, which cannot have a first "
-            "axis for q.\nPass one q at a time."
+            f"With axis={axis} the result is a Ragged, which cannot have a first axis for "
+            "q.\nPass one q at a time."
         )
     return checks.guard(out)

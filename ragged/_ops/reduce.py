@@ -110,7 +110,8 @@ def _one_axis(axis: Any, name: str) -> Any:
     if isinstance(axis, tuple):
         raise TypeError(
             f"{name} gives a position along one axis, so it cannot take axis={axis}.\n"
-            "Use axis=1 for a position in each row, or axis=None for one in the flat elements."
+            "Use axis=1 for a position in each row, or axis=None for one in the flat elements. "
+            "For a position in each row of nested rows, first join them with r.flatten(axis=2)."
         )
     return axis
 

@@ -113,7 +113,7 @@ def test_only_real_rows_can_lack_a_position(r):
     assert lists_of(full.pick(np.array([1, 7, 0]), axis=2)) == [[2], [], [3, 4]]
     with pytest.raises(IndexError, match="row 1, which has length 0") as error:
         r.last(axis=2)
-    assert "inner rows" in error.value.__notes__[0]
+    assert "about axis 2" in error.value.__notes__[0]
     raises_at_run_time("row 1, which has length 0", lambda r: r[:, :, 0], r)
 
 
@@ -173,8 +173,9 @@ def test_an_array_never_lines_up_with_the_slots(r):
         lambda: r.top_k(slots.astype(int)),
         lambda: ragged.zip(x=r).with_fields(y=slots[:, None]),
         lambda: r.quantile(slots, axis=2),
+        lambda: ragged.concat([slots[:, None].tolist(), r], 2),
     ):
-        with pytest.raises(ValueError, match=r"shape|one q"):
+        with pytest.raises((ValueError, TypeError), match=r"shape|one q|not fit"):
             bad()
 
 
@@ -188,7 +189,9 @@ def test_shared_rows_need_no_check(r):
 
 
 def test_different_inner_rows_raise_at_run_time(r):
-    raises_at_run_time("same offsets", lambda a, b: (a + b).sum(2), r, r[r > 2])
+    raises_at_run_time(
+        "same offsets, but on axis 2, row 0", lambda a, b: (a + b).sum(2), r, r[r > 2]
+    )
 
 
 def test_a_gradient_gets_its_rows_back(r, jets):
@@ -257,7 +260,6 @@ FUNCTIONS = [
     lambda r, flat: ragged.ungroup(r, flat.argsort()),
     lambda r, flat: ragged.whole(r),
     lambda r, flat: flat.map_rows(lambda row, mask, other: row.sum(), r),
-    lambda r, flat: flat.sum(where=r > 0),
     lambda r, flat: flat.discounted_cumsum(r),
     lambda r, flat: flat.searchsorted(r),
 ]

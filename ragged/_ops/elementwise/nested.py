@@ -26,7 +26,7 @@ def _check_ragged(r: Ragged, x: Ragged) -> None:
     if x.ndim == r.ndim and all(n == 1 for n in x.shape[own + 1 : levels + 1]):
         return
     problem = f"A Ragged of shape {x.shape} does not broadcast against one of shape {r.shape}.\n"
-    if own == levels:
+    if own == levels or x.ndim > r.ndim:
         raise ValueError(problem + "Add a feature axis with r[..., None].")
     index = ", ".join([":"] * (own + 1) + ["None"] * (levels - own))
     raise ValueError(

@@ -35,6 +35,11 @@ ADVICE = [
         "r[r['a'] > 2]",
         {
             "`r['name']`[r['a'] > 2]": [[[100]], [], [[], [], [3]]],
+            "(lambda keep: `r.with_fields(name=r['name'][keep])`)(r['a'] > 2)['name']": [
+                [[100]],
+                [],
+                [[], [], [3]],
+            ],
             "(lambda keep: r[`keep.any(axis=2)`]['a'])(r['a'] > 2)": [[[100]], [], [[3]]],
         },
     ),
@@ -55,7 +60,10 @@ ADVICE = [
         "jax.jit(lambda limit: r[r > limit][2])(1)",
         {"jax.jit(lambda r, i: `r.take_rows([i], capacity=`3))(r, 2)": NESTED[2:]},
     ),
-    nested("r.with_capacity((4, 3))", {"r.with_capacity(`capacity=(None, 4)`)": NESTED}),
+    nested(
+        "r.with_capacity((4, 3))",
+        {"r.with_capacity(`capacity=(None, 4)`)": NESTED, "`r.with_capacity((None, 4))`": NESTED},
+    ),
     nested(
         "r.combinations(2, capacity=3)",
         {"r.combinations(2, `capacity=`(3, 4))[1]": [[], [], [[1, 2], [3], [3]]]},
@@ -129,6 +137,40 @@ ADVICE = [
         },
         table="totals",
         indices="r.astype(int) * (r < 3).astype(int)",
+    ),
+    nested(
+        "r.count(where=where)",
+        {
+            "r.count(`axis=(1, 2)`, where=where)": [1, 0, 2],
+            "r.count(where=`where.any(axis=2)`)": [1, 0, 2],
+        },
+        where="r > 1",
+    ),
+    nested(
+        "r.argmax((1, 2))",
+        {"`r.flatten(axis=2)`.argmax(`axis=1`)": [0, -1, 2], "r.argmax(`axis=None`)": 0},
+    ),
+    nested(
+        "r[..., 0]",
+        {
+            "(lambda r, i: `r[:, :, i]`)(r[totals > 0], 0)": [[100], [], [1, 3]],
+            "(lambda r, i: `r[:, i]`)(r[::2], -1)": [[100], [3]],
+            "`r.pick`(0, fill=[])": [[100], [], []],
+        },
+    ),
+    nested(
+        "r.pick(positions, axis=2)",
+        {"r.pick(`positions[..., 0]`, axis=2, fill=0)": [[100], [], [0, 2, 3]]},
+        positions="r.argmax(2, keepdims=True)",
+    ),
+    nested(
+        "ragged.concat([x, r], 2)",
+        {"ragged.concat([`x[:, :, None]`, r], 2)": [[[100, 100]], [], [[0], [3, 1, 2], [3, 3]]]},
+        x="totals",
+    ),
+    nested(
+        "ragged.concat([7, r], 1)",
+        {"ragged.concat([7, r], `axis=2`)": [[[7, 100]], [], [[7], [7, 1, 2], [7, 3]]]},
     ),
     nested(
         "r.cumsum()",
