@@ -36,8 +36,8 @@ def _first_bad(
         first = jnp.min(jnp.where(bad, jnp.arange(len(bad), dtype=jnp.int32), len(bad)))
     else:
         first = find(jnp.array([0, len(bad)], jnp.int32), bad, jnp.ones(1, bool))[0]
-    # The select gives a shared vector the sharding of `first`, as an explicit mesh demands.
-    found = [take(masked(bad, x), first) if x.ndim else x for x in numbers]
+    # The select gives a shared number the sharding of `first`, as an explicit mesh demands.
+    found = [take(masked(bad, x), first) if x.ndim else masked(first >= 0, x) for x in numbers]
     # Depending on the earlier checks runs them first, so the root cause is the one reported.
     return (first < len(bad)) & ok, jnp.stack([first, *found], dtype="int32")
 

@@ -22,7 +22,7 @@ from .levels import (
     depths,
     empty_padding_of,
     is_nested,
-    map_elements,
+    map_each_array,
     map_parts,
     resize_slots,
 )
@@ -227,7 +227,8 @@ def with_capacity(self: Ragged, capacity: int | tuple[int | None, ...]) -> Ragge
     sizes = as_sizes(capacity, max(depths(self)))
     if sizes[0] is not None and sizes[0] < layout.capacity(self):
         check_fits(numpy_if_concrete(offsets)[1][-1], sizes[0], checks)
-    return checks.guard(_placed(map_elements(_own_offsets, self), sizes, checks))
+    r = self if set(sizes[1:]) <= {None} else empty_padding_of(self)
+    return checks.guard(_placed(map_each_array(_own_offsets, r), sizes, checks))
 
 
 def _own_offsets(r: Ragged) -> Ragged:
@@ -243,6 +244,6 @@ def astype(self: Ragged, dtype: DTypeLike) -> Ragged:
     >>> Ragged.from_rows([[1, 2], [3]]).astype(float)
     Ragged([[1., 2.], [3.]], dtype=float32, capacity=3)
     """
-    return map_elements(
+    return map_each_array(
         lambda r: same_rows(r, map_fields(lambda x: _cast(r.offsets, x, dtype), r)), self
     )

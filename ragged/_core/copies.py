@@ -8,7 +8,7 @@ import jax.core
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from .._kernels import is_staging, is_traced
+from .._kernels import in_shard_map, is_staging, is_traced
 
 # By the id of each copy that is alive.
 _originals: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -36,7 +36,7 @@ def offsets_for(values: PyTree, offsets: Any) -> Any:
     """
     if not isinstance(offsets, jax.Array) or is_traced(offsets):
         return offsets
-    if is_traced(*jax.tree.leaves(values)) and is_staging():
+    if (is_traced(*jax.tree.leaves(values)) and is_staging()) or in_shard_map():
         return offsets
     with jax.core.eval_context():
         copy = _copy(offsets)

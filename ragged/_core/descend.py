@@ -16,7 +16,7 @@ from .arguments import on_device
 from .base import Ragged, build, is_ragged, offsets_of, parts_of, same_rows
 from .checks import Checks, numpy_if_concrete
 from .copies import original
-from .levels import emptied_after, is_nested, map_parts, shared_levels, slots_of
+from .levels import emptied_after, is_nested, shared_levels, slots_of
 
 
 @contextlib.contextmanager
@@ -66,12 +66,20 @@ def map_inner(r: Ragged, f: Callable[..., Any], *operands: Any) -> Ragged:
     """`r` with `f(inner, *operands)` in place of each inner `Ragged`.
 
     An operand that is a `Ragged` must have the outermost rows of `r`, and `f` gets its values.
+    Of a record with the same fields, it gets the matching one.
     """
     values, checks = slots_of(r), Checks()
     _require_inner_rows(values)
     others = [aligned_slots(r, x, checks) for x in operands]
+    parts, structure = jax.tree.flatten(values, is_leaf=is_ragged)
+
+    def on_part(i: int) -> Any:
+        own = [parts_of(x)[i] if paired else x for x, paired in zip(others, alike, strict=True)]
+        return f(*_comparable(r, parts[i], own))
+
+    alike = [jax.tree.structure(x, is_leaf=is_ragged) == structure for x in others]
     with on_inner_rows():
-        return checks.guard_rows(r, map_parts(lambda x: f(*_comparable(r, x, others)), values))
+        return checks.guard_rows(r, structure.unflatten(map(on_part, range(len(parts)))))
 
 
 def at_level(r: Ragged, level: int, f: Callable[..., Any], *operands: Any) -> Any:
@@ -171,6 +179,6 @@ def count_levels(r: Ragged, what: str) -> int:
     return len(shared_levels(r))
 
 
-def on_elements(r: Ragged, f: Callable[[Ragged], Ragged]) -> Ragged:
+def on_joined_rows(r: Ragged, f: Callable[[Ragged], Ragged]) -> Ragged:
     """`f` of each outermost row's elements, put back in the levels of `r`. `f` keeps its rows."""
     return with_elements(r, f(joined_below(r, 0)).values, Checks())

@@ -41,7 +41,7 @@ class Repeats(NamedTuple):
 
 def concretely(*operands: Any) -> contextlib.AbstractContextManager[Any]:
     """Runs JAX's operations at once if these are concrete, so that offsets stay so inside `jit`."""
-    traced = kernels.is_traced(*jax.tree.leaves(operands))
+    traced = kernels.is_traced(*jax.tree.leaves(operands)) or kernels.in_shard_map()
     return contextlib.nullcontext() if traced else jax.core.eval_context()
 
 

@@ -19,6 +19,7 @@ from .checks import numpy_if_concrete
 from .copies import original
 
 MAX_LEVELS = 32
+FEWER_LEVELS = "Join some of the levels, or store a deep tree as the index of each node's parent."
 
 
 def slots_of(r: Ragged) -> Any:
@@ -66,13 +67,13 @@ def elements_of(r: Ragged) -> PyTree:
     return map_parts(lambda x: elements_of(x) if is_ragged(x) else x, r.values)
 
 
-def map_elements(f: Callable[[Ragged], Ragged], r: Ragged) -> Ragged:
+def map_each_array(f: Callable[[Ragged], Ragged], r: Ragged) -> Ragged:
     """`r` with `f` applied to its arrays, each as a `Ragged` of one level. `f` keeps the rows."""
     if not is_nested(r):
         return f(r)
 
     def on_part(x: Any) -> Any:
-        return map_elements(f, x) if is_ragged(x) else f(build(type(r), x, r.offsets)).values
+        return map_each_array(f, x) if is_ragged(x) else f(build(type(r), x, r.offsets)).values
 
     return same_rows(r, map_parts(on_part, slots_of(r)))
 
@@ -80,8 +81,7 @@ def map_elements(f: Callable[[Ragged], Ragged], r: Ragged) -> Ragged:
 def check_depth(levels: int, name: str) -> None:
     if levels > MAX_LEVELS:
         raise ValueError(
-            f"{name} has more than {MAX_LEVELS} ragged axes, which is the limit.\n"
-            "Join some of the levels, or store a deep tree as the index of each node's parent."
+            f"{name} has more than {MAX_LEVELS} ragged axes, which is the limit.\n{FEWER_LEVELS}"
         )
 
 

@@ -77,8 +77,8 @@ def check_fits(total: Any, capacity: int, checks: Checks, axis: int = 1) -> None
     )
     inner = (
         "The rows of axis {axis} hold {total} elements, but their capacity is {capacity}.\n"
-        "Pass a tuple with one size per level, such as capacity=({outer}{total}). If the call "
-        "takes none, first make room with r.with_capacity(({outer}{total}))."
+        "Pass capacity= as a tuple, outermost first, with {total} or more for axis {axis}. If the "
+        "call takes no capacity, first make room with r.with_capacity(({outer}{total}))."
     )
     checks.fail_if(
         total > capacity,

@@ -14,7 +14,7 @@ from .._core.arguments import as_array, as_size, field_name, private_copy
 from .._core.base import Ragged, build, is_ragged, is_record
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
-from .._core.levels import MAX_LEVELS, as_sizes, slots_of
+from .._core.levels import FEWER_LEVELS, MAX_LEVELS, as_sizes, slots_of
 from .._core.offsets import check_fits, check_order
 from .._core.records import named_fields
 from .._kernels import is_key
@@ -68,8 +68,7 @@ def check_nesting(depth: int, name: str) -> None:
     """Stops a reader early. `depth` counts records and features too, so it has room for those."""
     if depth > MAX_DEPTH:
         raise ValueError(
-            f"{name} is nested deeper than the limit of {MAX_LEVELS} ragged axes.\n"
-            "Join some of the levels, or store a deep tree as the index of each node's parent."
+            f"{name} is nested deeper than the limit of {MAX_LEVELS} ragged axes.\n{FEWER_LEVELS}"
         )
 
 

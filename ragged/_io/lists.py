@@ -149,14 +149,19 @@ def _read(
         rows = [_as_outer_row(row, i, place) for i, row in enumerate(rows)]
     lengths = lengths_of(rows)
     inside = place.inside(_offsets(None, lengths, place))
-    # With no inner row to tell the dtype and the fields, a Ragged can lend an empty one.
+    # With no inner row to tell the dtype and the fields, a Ragged or an array lends an empty one.
     items = items_of(rows) if lengths.any() else _spare_row(rows)
     values, inner_lengths = _read(cls, items, levels, inside, dtype)
     return build(cls, values, _offsets(values, inner_lengths, inside)[: lengths.sum() + 1]), lengths
 
 
 def _spare_row(rows: list[Any]) -> list[Any]:
-    return next((list(cut_at(r, [0, 0])) for r in rows if is_ragged(r)), [])
+    for row in rows:
+        if is_ragged(row):
+            return list(cut_at(row, [0, 0]))
+        if getattr(row, "ndim", 0) > 1 and row.dtype != object:
+            return [row.reshape(0, *row.shape[2:])]
+    return []
 
 
 def from_rows(

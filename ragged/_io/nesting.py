@@ -10,7 +10,7 @@ from jaxtyping import Int
 
 from .._core.base import is_ragged
 from .._core.host_data import PYTHON_SCALARS, has_axes, is_frame
-from .._core.levels import MAX_LEVELS, depths
+from .._core.levels import FEWER_LEVELS, MAX_LEVELS, depths
 
 MAX_AXES = 64  # Of a NumPy array, which bounds the features.
 MAX_DEPTH = MAX_LEVELS + MAX_AXES
@@ -89,8 +89,7 @@ def refuse_too_deep(rows: list[Any], place: Place, limit: int = MAX_DEPTH) -> No
     row = next(i for i, x in enumerate(rows) if id(x) in deep)
     raise ValueError(
         f"{place.name(row)} holds itself, or is nested deeper than the limit of {MAX_LEVELS} "
-        "ragged axes.\nJoin some of the levels, or store a deep tree as the index of each node's "
-        "parent."
+        f"ragged axes.\n{FEWER_LEVELS}"
     )
 
 

@@ -38,6 +38,11 @@ def is_staging() -> bool:
     return is_traced(lax.optimization_barrier(False))
 
 
+def in_shard_map() -> bool:
+    """There JAX cannot run an operation at once, if a mesh is also set for the whole program."""
+    return bool(jax.sharding.get_abstract_mesh().manual_axes)
+
+
 def is_key(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jax.dtypes.prng_key)
 

@@ -18,8 +18,8 @@ def flatten(self: Ragged, axis: int | None = 1) -> Any:
 
     Args:
         axis: For nested rows. 1 removes the outermost level, and so gives the inner rows as a
-            `Ragged`. 2 joins the inner rows of each row. That and deeper axes copy no element, and
-            work under `jit`. `None` removes every level.
+            `Ragged`, with their own capacity. 2 joins the inner rows of each row. That and deeper
+            axes copy no element, and work under `jit`. `None` removes every level.
 
     >>> Ragged.from_rows([[1, 2], [3]], capacity=8).flatten()
     Array([1, 2, 3], dtype=int32)

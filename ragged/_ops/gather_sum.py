@@ -1,7 +1,7 @@
 """Summing entries of a table, row by row."""
 
 import functools
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,10 @@ from jaxtyping import Array, Int, Shaped
 from .. import _kernels as kernels
 from .._core import dtypes, layout
 from .._core.arguments import as_values
-from .._core.base import ArrayOrRecord, Ragged, is_ragged, require_ragged
+from .._core.base import ArrayOrRecord, Ragged, is_ragged, require_ragged, same_rows
 from .._core.checks import Checks
-from .._core.descend import map_inner
-from .._core.fields import num_slots, plain_elements, plain_values
+from .._core.descend import aligned_level, count_levels, joined_below, outer_levels, with_elements
+from .._core.fields import num_slots, plain_values
 from .._core.levels import is_nested
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import Indices, Offsets, Table
@@ -59,6 +59,21 @@ def _check_weights(weights: tuple[int, ...], features: tuple[int, ...]) -> None:
         )
 
 
+def _sum_inner_rows(table: Any, indices: Ragged, weights: Ragged | None) -> Any:
+    levels, checks = count_levels(indices, "gather_sum"), Checks()
+    rows = joined_below(indices, levels - 1)
+    if weights is not None:
+        if count_levels(require_ragged(weights, "weights", nested_ok=True), "gather_sum") != levels:
+            raise ValueError(
+                f"weights must have {levels} ragged axes, as indices does.\n"
+                "To weight whole rows, multiply the result."
+            )
+        weights = same_rows(rows, aligned_level(indices, weights, levels, checks))
+    return with_elements(
+        outer_levels(indices, levels - 1), gather_sum(table, rows, weights), checks
+    )
+
+
 def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> ArrayOrRecord:
     """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
 
@@ -81,9 +96,7 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
             "pass table.flatten()."
         )
     if is_nested(indices):
-        plain_elements(indices, "indices")
-        weights = weights if weights is None else require_ragged(weights, "weights", nested_ok=True)
-        return cast(Any, map_inner(indices, functools.partial(gather_sum, table), weights))
+        return _sum_inner_rows(table, indices, weights)
     offsets, checks = require_ragged(indices, "indices").offsets, Checks()
     slots = integer_values(indices, "indices", checks)
     table = as_values(table, "table")

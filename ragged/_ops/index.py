@@ -15,7 +15,7 @@ from .._core.checks import Checks
 from .._core.descend import at_level, map_inner
 from .._core.fields import cut_at, map_fields, plain_elements
 from .._core.host_data import has_axes
-from .._core.levels import depth, depths, map_elements, map_parts, shared_levels
+from .._core.levels import depth, depths, map_each_array, map_parts, shared_levels
 from .._core.positions import empty_as_integers
 from .._kernels import hide_constant, is_traced
 from . import select
@@ -125,7 +125,7 @@ def _by_features(r: Ragged, index: tuple[Any, ...]) -> Ragged:
     if all(x is ... for x in index):
         return r
     depth(r, "An index beyond the ragged axes that all fields have")
-    return map_elements(lambda rows: same_rows(rows, map_fields(index_field, rows)), r)
+    return map_each_array(lambda rows: same_rows(rows, map_fields(index_field, rows)), r)
 
 
 def _by_ragged(r: Ragged, index: Ragged) -> Ragged:

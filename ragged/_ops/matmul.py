@@ -11,7 +11,7 @@ from .._core import layout
 from .._core.arguments import as_array
 from .._core.base import Ragged, is_ragged, offsets_of, require_ragged, same_rows
 from .._core.checks import Checks
-from .._core.descend import on_elements
+from .._core.descend import on_joined_rows
 from .._core.fields import plain_values
 from .._core.levels import is_nested
 from .._kernels import Offsets, Slots
@@ -61,7 +61,7 @@ def matmul(self: Ragged, matrix: Any) -> Ragged:
     [[[1], [3]], [[60]]]
     """
     if is_nested(self):
-        return on_elements(self, lambda rows: matmul(rows, matrix))
+        return on_joined_rows(self, lambda rows: matmul(rows, matrix))
     x, offsets = plain_values(self, "@"), offsets_of(self)
     if is_ragged(matrix):
         raise ValueError(

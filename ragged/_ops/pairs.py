@@ -18,7 +18,7 @@ from .._core.copies import offsets_for
 from .._core.fields import copy_runs, gather, values_of
 from .._core.inner_rows import Repeats, concretely, find_sources, rows_from, slot_numbers
 from .._core.layout import repeat_per_row, slot_positions
-from .._core.levels import as_sizes, depths, slots_of
+from .._core.levels import as_sizes, check_depth, depths, slots_of
 from .._core.offsets import to_offsets
 from .._core.result_size import TOO_MANY, size_result
 from .._kernels import AnyArray, Offsets, SlotTree, combination_slots
@@ -106,6 +106,7 @@ def _with_inner_rows(
 
 
 def _nested_pairs(a: Ragged, b: Ragged, capacity: Capacity, levels: int) -> tuple[Ragged, ...]:
+    check_depth(levels + 1, "The result of cartesian")
     outer, *sizes = as_sizes(
         capacity if isinstance(capacity, tuple | list) else (None, capacity), levels + 1
     )

@@ -14,7 +14,7 @@ from .._core import layout
 from .._core.arguments import as_fills, as_integers, as_numbers, for_each_field, on_device
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, offsets_of, parts_of
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.descend import joined_offsets, map_inner, on_elements, per_inner_row
+from .._core.descend import joined_offsets, map_inner, on_joined_rows, per_inner_row
 from .._core.fields import gather, map_fields, plain_elements, plain_values, values_of
 from .._core.inner_rows import Repeats, copy_inner_rows, find_sources
 from .._core.levels import depths, is_nested, shared_levels, slots_of
@@ -123,7 +123,8 @@ def _pick_parts(r: Ragged, positions: Any, fills: list[Any]) -> Any:
     many = is_ragged(positions)
     found = find_sources(r, functools.partial(pick, fill=layout.capacity(r)), positions)
     offsets = found.offsets if many else on_device(np.array([0, len(r)], np.int32))
-    repeats = Repeats("pick", (None,) * max(depths(r))) if many else None
+    sizes = (None,) * max(depths(r))
+    repeats = Repeats("pick", sizes, axis=layout.current_axis.get() + 1) if many else None
 
     def on_part(x: Any, fill: Any) -> Any:
         if is_ragged(x):
@@ -248,7 +249,7 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = N
     def on_rows(r: Ragged, places: Any, rows: _Rows) -> Any:
         if is_nested(places):
             plain_elements(places, "The positions of pick")
-            return on_elements(places, lambda flat: _pick_ragged(r, flat, fill))
+            return on_joined_rows(places, lambda flat: _pick_ragged(r, flat, fill))
         if is_ragged(places):
             return _pick_ragged(r, places, fill)
         return _pick_each(r, _as_row_positions(places, len(r)), fill, rows)

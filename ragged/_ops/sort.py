@@ -137,18 +137,18 @@ def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
         raise ValueError(
             f"k must be one integer, or one a row with shape ({rows},), but got shape {k.shape}."
         )
-    if _key_level(self, by) > 1:
-        return map_inner(self, top_k, per_inner_row(self, k), by)
-    if is_nested(self):
-        return move_rows(self, top_k, k, by)
-    offsets, checks = offsets_of(self), Checks()
-    keys = _keys(self, by, checks)
+    checks = Checks()
     checks.fail_if(
         k < 0,
         ValueError,
         "k must not be negative, but it is {k}.\nFor the k smallest, use r.sort()[:, :k].",
         k=k,
     )
+    if _key_level(self, by) > 1:
+        return checks.guard(map_inner(self, top_k, per_inner_row(self, k), by))
+    if is_nested(self):
+        return move_rows(self, top_k, k, by)
+    offsets, keys = offsets_of(self), _keys(self, by, checks)
     xp, bounds, k = numpy_if_concrete(offsets, k)
     kept = on_device(to_offsets(xp.minimum(xp.diff(bounds), k)))
     values = _largest(offsets, kept, keys, values_of(self), by is not None)

@@ -19,7 +19,7 @@ from .._core.arguments import (
 )
 from .._core.base import Ragged, is_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.descend import on_elements
+from .._core.descend import on_joined_rows
 from .._core.fields import num_slots
 from .._core.host_data import (
     columns_of_frame,
@@ -104,7 +104,7 @@ def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
             "item is the indices."
         )
     if is_nested(indices):
-        return on_elements(indices, lambda rows: take(table, rows, fill=fill))
+        return on_joined_rows(indices, lambda rows: take(table, rows, fill=fill))
     checks = Checks()
     slots = integer_values(indices, "indices", checks)
     if is_ragged(table):

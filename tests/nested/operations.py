@@ -70,6 +70,14 @@ def shifted_exp(a):
     return np.exp(a - ak.max(a, -1, keepdims=True, mask_identity=False))
 
 
+def other_scans(x):
+    running, extremes = (
+        np.logaddexp.accumulate(x),
+        np.maximum.accumulate(x) * np.minimum.accumulate(x),
+    )
+    return np.cumprod(x) + extremes + running * (x - running[-1:])
+
+
 def jets(r, n, zip=ragged.zip, totals=our_totals):
     return zip(pt=totals(r, n), parts=r)
 
@@ -159,6 +167,14 @@ OPERATIONS = {
         lambda a, n: on_rows(lambda x: np.median(x) if len(x) else 0, a, n),
     ),
     "reduce": Operation(lambda r, n: r.reduce(jnp.multiply, 1, n), lambda a, n: ak.prod(a, n)),
+    "other reductions": Operation(
+        lambda r, n: ragged.where(
+            (r > -1).all(n), r.min(n, initial=2), r.std(n, fill=0) + r.quantile(0.25, n, fill=0)
+        ),
+        lambda a, n: on_rows(
+            lambda x: x.min(initial=2) if all(x > -1) else x.std() + np.quantile(x, 0.25), a, n
+        ),
+    ),
     "any": Operation(lambda r, n: (r > 1).any(n), lambda a, n: ak.any(a > 1, n), False),
     "argmin": Operation(
         lambda r, n: r.argmin(n), lambda a, n: ak.argmin(a, n, mask_identity=False), False
@@ -171,6 +187,12 @@ OPERATIONS = {
     ),
     "softmax": Operation(
         lambda r, n: r.softmax(-1), lambda a, n: shifted_exp(a) / ak.sum(shifted_exp(a), n)
+    ),
+    "other scans": Operation(
+        lambda r, n: (
+            r.cumprod(n) + r.cummax(n) * r.cummin(n) + r.cumlogsumexp(n) * r.log_softmax(n)
+        ),
+        lambda a, n: on_rows(other_scans, a, n),
     ),
     # Elementwise
     "centre": Operation(
@@ -209,6 +231,12 @@ OPERATIONS = {
     "sort by a field": Operation(
         lambda r, n: jets(r, n).sort("pt", descending=True),
         lambda a, n: by_key(awkward_jets(a, n), totals(a, n)),
+    ),
+    "two nested fields": Operation(
+        lambda r, n: jets(r, n).with_fields(hard=r[r > 0])[:, ::-1][["parts", "hard"]].flip(n),
+        lambda a, n: ak.zip(dict(parts=a[..., ::-1], hard=a[a > 0][..., ::-1]), depth_limit=2)[
+            :, ::-1
+        ],
     ),
     "top_k": Operation(
         lambda r, n: r.top_k(2, by=r.sum(n)).top_k(1),

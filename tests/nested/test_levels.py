@@ -1,16 +1,19 @@
 """Building nested rows, their sizes and records, and how they meet JAX."""
 
+import inspect
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import ragged
 from ragged import Ragged
 
-from ..harness import mesh, raises_at_run_time
+from ..harness import raises_at_run_time
 from .rows import assert_lists, assert_padding_is_empty, lists_of, nested_with_nan
 
 ROWS = [[[1, 2]], [], [[], [3], [4, 5, 9]]]
@@ -79,6 +82,8 @@ def test_repeated_inner_rows_are_counted_where_they_are_concrete(r):
 
 
 def test_traced_inner_rows_keep_their_capacity_or_ask_for_one(r):
+    deeper = Ragged.from_lengths(r, [3]), Ragged.from_rows([[[], [], [2, 2, 2, 2]]], levels=2)
+    raises_at_run_time("axis 3 hold 12 elements", lambda r, i: r[i], *deeper)
     assert jax.jit(lambda r: r.take_rows([2, 2], capacity=6))(r).values.capacity == 9
     message = "axis 2 hold 12 elements, but their capacity is 9"
     raises_at_run_time(message, lambda r: r.take_rows([2, 2, 2], capacity=9), r)
@@ -89,12 +94,37 @@ def test_traced_inner_rows_keep_their_capacity_or_ask_for_one(r):
         jax.jit(lambda r: ragged.cartesian(r, r, nested=True, capacity=10))(r)
 
 
-def test_closed_over_rows_work_in_shard_map(r):
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("wrap", [jax.jit, pytest.param(lambda f: f, marks=pytest.mark.sweep)])
+def test_closed_over_rows_work_in_shard_map(r, kind, wrap):
     def local(scale):
-        return (r[:, ::-1].take_rows([2, 2]).sum((1, 2)) * scale[0])[None]
+        return (r[:, ::-1].take_rows([2, 2]) * scale[0]).sum((1, 2))[None]
 
-    f = jax.jit(jax.shard_map(local, mesh=mesh(), in_specs=P("d"), out_specs=P("d")))
-    assert f(jnp.array([1.0, 2.0])).tolist() == [[21, 21], [42, 42]]
+    mesh = jax.make_mesh((2,), ("d",), (kind,))
+    f = wrap(jax.shard_map(local, mesh=mesh, in_specs=P("d"), out_specs=P("d")))
+    with jax.set_mesh(mesh):
+        assert f(jax.device_put(np.float32([1, 2]), P("d"))).tolist() == [[21, 21], [42, 42]]
+
+
+def test_a_position_is_checked_on_an_explicit_mesh(r):
+    full = r[r.count(2) > 0]
+    stack = ragged.stack([full, 2 * full])
+    with jax.set_mesh(jax.make_mesh((2,), ("d",), (AxisType.Explicit,))):
+        firsts = jax.jit(jax.vmap(lambda r: r[:, :, 0].sum()))(jax.device_put(stack, P("d")))
+    assert firsts.tolist() == [[1, 0, 7], [2, 0, 14]]
+
+
+def test_rows_that_a_rebuilt_pytree_leaves_in_the_padding_never_raise(r):
+    first_only = eqx.tree_at(lambda r: r.offsets, r, jnp.int32([0, 1, 1, 1]))
+    assert lists_of(first_only.with_capacity((None, 2))) == [[[1, 2]], [], []]
+    sums = ragged.gather_sum(np.float32([0, 10, 20]), first_only.astype(int))
+    assert lists_of(sums) == [[30], [], []]
+
+
+def test_arrays_with_no_inner_rows_keep_their_type():
+    for levels, shape in (2, (2, None, None, 4)), (3, (2, None, None, None)):
+        empty = Ragged.from_rows(np.ones((2, 0, 3, 4), "int8"), levels=levels)
+        assert (empty.shape, empty.dtype, lists_of(empty)) == (shape, np.int8, [[], []])
 
 
 def test_one_row_and_iteration(r, jets):
@@ -148,6 +178,7 @@ def test_fields_with_their_own_inner_rows_reduce_one_by_one(r, jets):
         {"parts": 9, "hard": 9},
     ]
     assert lists_of(record.cumsum(2)["hard"])[2] == [[], [], [5, 14]]
+    assert lists_of(ragged.concat([record, record], 2)["hard"])[2] == [[], [], [5, 9, 5, 9]]
 
 
 def test_keepdims_and_feature_axes(r):
@@ -159,6 +190,8 @@ def test_keepdims_and_feature_axes(r):
     assert_lists(pairs.mean(-1), lists_of(5.5 * r))
     assert r.quantile([0, 1], (1, 2), fill=0).tolist() == [[1, 0, 3], [2, 0, 9]]
     assert lists_of(r.top_k(np.array([1, 5, 2]))) == [[[2]], [], [[], [3], [9, 5]]]
+    with pytest.raises(ValueError, match="k must not be negative"):
+        r.top_k(np.array([1, -1, 2]))
 
 
 def test_an_array_never_lines_up_with_the_slots(r):
@@ -229,6 +262,8 @@ def test_the_limit_on_levels():
     assert (deep + deep)[deep > 0].flip().sum(None) == 4
     with pytest.raises(ValueError, match="more than 32 ragged axes"):
         Ragged.from_lengths({"x": deep}, [1])
+    with pytest.raises(ValueError, match="more than 32 ragged axes"):
+        ragged.cartesian(deep, deep, nested=True)
 
 
 ARGUMENTS = {
@@ -269,3 +304,17 @@ FUNCTIONS = [
 def test_what_takes_one_level_refuses_more(r, call):
     with pytest.raises(TypeError, match=r"r.with_values\(r.values.(method|broadcast)"):
         getattr(r, call)(*ARGUMENTS[call]) if isinstance(call, str) else call(r, r.sum(2))
+
+
+# Each of these is tried on nested rows, in this folder or in tests/io.
+TAKE_NESTED_ROWS = """
+    all any argmax argmin argsort astype clip combinations count cumlogsumexp cummax cummin cumprod
+    cumsum filter first flatten flip last log_softmax logsumexp map max mean median min pick prod
+    quantile reduce softmax sort split_fields std sum take_rows to_arrow to_awkward to_list
+    to_padded top_k var with_capacity with_fields with_values
+"""
+
+
+def test_each_method_takes_nested_rows_or_is_known_to_refuse_them():
+    methods = {k for k, x in vars(Ragged).items() if inspect.isfunction(x) and k[0] != "_"}
+    assert methods == {*ARGUMENTS, *TAKE_NESTED_ROWS.split()}

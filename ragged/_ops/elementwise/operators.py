@@ -174,9 +174,9 @@ def clip(self: Ragged, min: Any = None, max: Any = None) -> Ragged:
     >>> Ragged.from_rows([[1, 5], [], [9]]).clip(2, 6).to_list()
     [[2, 5], [], [6]]
     """
-    out = self
     if min is None and max is None:
         return with_elements(self, plain_elements(self, OPERATION), Checks())
+    out = self
     for function, bound in (jnp.maximum, min), (jnp.minimum, max):
         if bound is not None:
             out = combine(function, out, bound)

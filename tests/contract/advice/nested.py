@@ -62,7 +62,7 @@ ADVICE = [
     ),
     nested(
         "r.with_capacity((4, 3))",
-        {"r.with_capacity(`capacity=(None, 4)`)": NESTED, "`r.with_capacity((None, 4))`": NESTED},
+        {"r.with_capacity(`capacity=`(None, 4))": NESTED, "`r.with_capacity((None, 4))`": NESTED},
     ),
     nested(
         "r.combinations(2, capacity=3)",
