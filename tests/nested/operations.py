@@ -91,7 +91,7 @@ def our_nearest(r, n):
         our_totals(r, n),
         r.flatten(2) if n == 2 else r.flatten(2).flatten(2),
         nested=True,
-        capacity=140,
+        capacity=r.capacity * sizes(r)[-1],
     )
     return ((x - y) ** 2).sum(2)
 
@@ -112,7 +112,7 @@ def awkward_pairs(a, n):
 
 
 def our_product(r, n):
-    first, second = ragged.cartesian(r, our_totals(r, n), capacity=times(7, r))
+    first, second = ragged.cartesian(r, our_totals(r, n), capacity=times(r.capacity, r))
     return first.map(jnp.multiply, second)
 
 
