@@ -45,7 +45,7 @@ def is_record(values: Any) -> bool:
 
 def parts_of(values: Any) -> list[Any]:
     """The arrays and the inner `Ragged`s that these values hold."""
-    return jax.tree.leaves(values, is_leaf=is_ragged)
+    return [values] if isinstance(values, jax.Array) else jax.tree.leaves(values, is_leaf=is_ragged)
 
 
 def build(cls: type[Ragged], values: Any, offsets: Any) -> Ragged:

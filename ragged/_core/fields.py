@@ -97,7 +97,8 @@ def copy_runs(
 ) -> SlotTree:
     """As `gather`, where row `i` copies the slots `starts[i]`, `starts[i] + step` and so on."""
     offsets, starts = lax.optimization_barrier((offsets, starts))
-    if step == 1:
+    # Rows that are mostly empty cost less with one list of sources for all the fields.
+    if step == 1 and capacity >= 2 * len(starts):
         return jax.tree.map(
             lambda x: kernels.copy_runs(offsets, x, starts, capacity, repeats), values
         )

@@ -30,9 +30,7 @@ def slots_of(r: Ragged) -> Any:
 
 def is_nested(r: Any) -> bool:
     """Whether this is a `Ragged` that holds another."""
-    if not is_ragged(r) or isinstance(r.values, jax.Array):
-        return False
-    return any(map(is_ragged, parts_of(r.values)))
+    return is_ragged(r) and any(map(is_ragged, parts_of(r.values)))
 
 
 def map_parts(f: Callable[..., Any], values: PyTree, *others: PyTree) -> PyTree:
@@ -63,8 +61,12 @@ def depth(r: Ragged, what: str) -> int:
 
 def elements_of(r: Ragged) -> PyTree:
     """The innermost arrays, in the records that hold them."""
-    offsets_of(r, nested_ok=True)
-    return map_parts(lambda x: elements_of(x) if is_ragged(x) else x, r.values)
+    values = slots_of(r)
+    return (
+        map_parts(lambda x: elements_of(x) if is_ragged(x) else x, values)
+        if is_nested(r)
+        else values
+    )
 
 
 def map_each_array(f: Callable[[Ragged], Ragged], r: Ragged) -> Ragged:

@@ -252,7 +252,10 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = N
             return on_joined_rows(places, lambda flat: _pick_ragged(r, flat, fill))
         if is_ragged(places):
             return _pick_ragged(r, places, fill)
-        return _pick_each(r, _as_row_positions(places, len(r)), fill, rows)
+        # Those of an inner axis may come from a Ragged, and are not checked yet.
+        return _pick_each(
+            r, places if level == 1 else _as_row_positions(places, len(r)), fill, rows
+        )
 
     return _on_axis(self, level, positions, fill, on_rows)
 

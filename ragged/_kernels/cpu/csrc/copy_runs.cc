@@ -10,13 +10,28 @@
 namespace ragged {
 namespace {
 
-constexpr int64_t kBlock = 64;
-
 // Sizes and places are in bytes. What lies outside the source is written as zeros.
 void copy_inside(const char* x, int64_t available, int64_t from, char* to, int64_t size) {
   const int64_t inside = from < 0 ? 0 : std::clamp<int64_t>(available - from, 0, size);
   if (inside > 0) std::memcpy(to, x + from, inside);
   if (inside < size) std::memset(to + inside, 0, size - inside);
+}
+
+// `starts` and `out` begin at the batch's first row and first slot.
+template <int64_t kBlock>
+void copy_batch(const Batch& batch, int64_t bytes, const char* x, int64_t available,
+                const int32_t* starts, char* out) {
+  // The last place from which a whole block can be read, or none if it cannot be written.
+  const int64_t last = batch.room * bytes < kBlock ? -1 : available - kBlock;
+  for (int64_t i = 0, count = batch.count, at = 0; i < count; ++i) {
+    const int64_t from = starts[i] * bytes, size = batch.bounds[i + 1] * bytes - at;
+    if (size <= kBlock && 0 <= from && from <= last) {
+      std::memcpy(out + at, x + from, kBlock);
+    } else {
+      copy_inside(x, available, from, out + at, size);
+    }
+    at += size;
+  }
 }
 
 // The members of the batch may share `x`.
@@ -38,22 +53,9 @@ ffi::Error CopyRuns(Pool pool, Offsets offsets, Buffer starts, Buffer x, Output 
     layout.grain = layout.grain_slots(), layout.width = bytes;
     const LongRows long_rows = for_each_batch(pool, layout, slots, 1, [=](const Batch& batch) {
       if (batch.slots() == 0) return;
-      // Locals, which a store of bytes cannot alias.
-      const char* const source = members[batch.index / rows];
-      const int32_t* const first = firsts + batch.index;
-      char* const base = slots + batch.slot * bytes;
-      const int64_t count = batch.count, size_of = bytes, end = available;
-      // The last place from which a whole block can be read, or none if it cannot be written.
-      const int64_t last = batch.room * size_of < kBlock ? -1 : end - kBlock;
-      for (int64_t i = 0; i < count; ++i) {
-        const int64_t from = first[i] * size_of, at = batch.bounds[i] * size_of;
-        const int64_t size = batch.bounds[i + 1] * size_of - at;
-        if (size <= kBlock && 0 <= from && from <= last) {
-          std::memcpy(base + at, source + from, kBlock);
-        } else {
-          copy_inside(source, end, from, base + at, size);
-        }
-      }
+      const bool tiny = batch.slots() * bytes <= batch.count * 16;
+      (tiny ? copy_batch<32> : copy_batch<64>)(batch, bytes, members[batch.index / rows], available,
+                                               firsts + batch.index, slots + batch.slot * bytes);
     });
     long_rows.for_each_piece(pool, [=](const LongRows::Piece& piece) {
       const int64_t from = firsts[piece.whole.index] + piece.part.slot - piece.whole.slot;
