@@ -240,7 +240,7 @@ TOO_SMALL = [
     (lambda n: Ragged.from_padded(X, (n, INNER % 9)), OUTER + 1, "Row 1 has length 3"),
     (lambda n: Ragged.from_padded(X, (n, INNER)), OUTER - 2, "row 0 has length -1"),
     (lambda r: Ragged.from_padded(np.ones((3, 2, 3)), r.count(axis=2)), R, "Row 2 has length 3"),
-    (lambda n: Ragged.from_padded(X, (n, INNER), capacity=(3, 5)), OUTER, r"=\(None, 6\)"),
+    (lambda n: Ragged.from_padded(X, (n, INNER), capacity=(3, 5)), OUTER, r"6 or more for axis 2"),
     (lambda m: Ragged.from_padded(X, mask=m, capacity=3), X > 0, "capacity=4"),
 ]
 

@@ -51,7 +51,8 @@ def test_each_capacity_defaults_to_the_largest():
 
 
 @pytest.mark.parametrize(
-    ("capacity", "message"), [(2, "capacity=3"), ((3, 3), r"(?s)axis 2.*capacity=\(None, 4\)")]
+    ("capacity", "message"),
+    [(2, "capacity=3"), ((3, 3), r"(?s)axis 2.*with_capacity\(\(None, 4\)\)")],
 )
 def test_a_level_that_does_not_fit_raises(capacity, message):
     def f(*members):
