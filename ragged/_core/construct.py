@@ -32,23 +32,23 @@ from .offsets import check_count, check_fits, check_order, checked_offsets, to_o
 Capacity = int | tuple[int | None, ...] | None
 
 
-def _levels_of(values: PyTree, name: str = "values") -> int:
+def _levels_of(values: PyTree) -> int:
     """The number of levels that a `Ragged` of these values has."""
     levels = 1 + max((n for x in parts_of(values) if is_ragged(x) for n in depths(x)), default=0)
-    check_depth(levels, f"A Ragged of these {name}")
+    check_depth(levels, "A Ragged of these values")
     return levels
 
 
 def _placed(r: Ragged, sizes: tuple[int | None, ...], checks: Checks, axis: int = 1) -> Ragged:
-    """`r` on the device, at these capacities. The caller has checked the first."""
-    capacity, inner_sizes = sizes[0], sizes[1:]
+    """`r` on the device, at these capacities, which its rows must fit."""
+    capacity = sizes[0]
+    if capacity is not None and capacity < num_slots(r.values):
+        check_fits(numpy_if_concrete(r.offsets)[1][-1], capacity, checks, axis)
 
     def place(x: Any) -> Any:
         if is_ragged(x):
             x = x if capacity is None else resize_slots(x, capacity)
-            if inner_sizes[0] is not None and inner_sizes[0] < num_slots(x.values):
-                check_fits(numpy_if_concrete(x.offsets)[1][-1], inner_sizes[0], checks, axis + 1)
-            return _placed(x, inner_sizes, checks, axis + 1)
+            return _placed(x, sizes[1:], checks, axis + 1)
         if capacity is None or capacity == len(x):
             return on_device(x)
         if isinstance(x, jax.Array):
@@ -63,10 +63,7 @@ def _placed(r: Ragged, sizes: tuple[int | None, ...], checks: Checks, axis: int 
 def assemble(
     cls: type[Ragged], values: PyTree, offsets: AnyArray, capacity: Capacity, checks: Checks
 ) -> Ragged:
-    """Moves host arrays to the device, at `capacity` if it is given, and attaches the checks.
-
-    The caller checks that the outermost level fits.
-    """
+    """Moves host arrays to the device, at `capacity` if it is given, and attaches the checks."""
     sizes = as_sizes(capacity, _levels_of(values))
     return checks.guard(_placed(empty_padding_of(build(cls, values, offsets)), sizes, checks))
 
@@ -105,8 +102,6 @@ def _from_flat(
     values = as_values(values, nested_ok=True)
     size, (outer, *_) = num_slots(values), as_sizes(capacity, _levels_of(values))
     check_count(offsets[-1], size, outer is None, claim, checks)
-    if outer is not None and outer < size:
-        check_fits(offsets[-1], outer, checks)
     return assemble(cls, values, offsets, capacity, checks)
 
 
@@ -222,11 +217,9 @@ def with_capacity(self: Ragged, capacity: int | tuple[int | None, ...]) -> Ragge
     >>> Ragged.from_rows([[1, 2], [3]]).with_capacity(8)
     Ragged([[1, 2], [3]], dtype=int32, capacity=8)
     """
-    offsets, checks = offsets_of(self, nested_ok=True), Checks()
+    offsets_of(self, nested_ok=True)
     capacity = capacity if isinstance(capacity, tuple | list) else as_size(capacity, "capacity")
-    sizes = as_sizes(capacity, max(depths(self)))
-    if sizes[0] is not None and sizes[0] < layout.capacity(self):
-        check_fits(numpy_if_concrete(offsets)[1][-1], sizes[0], checks)
+    sizes, checks = as_sizes(capacity, max(depths(self))), Checks()
     r = self if set(sizes[1:]) <= {None} else empty_padding_of(self)
     return checks.guard(_placed(map_each_array(_own_offsets, r), sizes, checks))
 

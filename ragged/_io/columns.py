@@ -14,8 +14,8 @@ from .._core.arguments import as_array, as_size, field_name, private_copy
 from .._core.base import Ragged, build, is_ragged, is_record
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
-from .._core.levels import FEWER_LEVELS, MAX_LEVELS, as_sizes, slots_of
-from .._core.offsets import check_fits, check_order
+from .._core.levels import FEWER_LEVELS, MAX_LEVELS, slots_of
+from .._core.offsets import check_order
 from .._core.records import named_fields
 from .._kernels import is_key
 from .lists import on_host
@@ -144,8 +144,6 @@ def from_column(
         r = jax.tree.map(private_copy, r)
         with jax.core.eval_context():  # As `on_device`, in one call: on a CPU it is all the cost.
             return jax.device_put(r)
-    if (outer := as_sizes(capacity, column.levels)[0]) is not None:
-        check_fits(r.offsets[-1], outer, Checks())
     return assemble(cls, slots_of(r), r.offsets, capacity, Checks())
 
 

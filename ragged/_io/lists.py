@@ -15,8 +15,8 @@ from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, is_record, off
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
 from .._core.fields import cut_at
-from .._core.levels import as_sizes, check_depth, map_parts, slots_of
-from .._core.offsets import check_fits, checked_offsets, host_offsets
+from .._core.levels import check_depth, map_parts, slots_of
+from .._core.offsets import checked_offsets, host_offsets
 from .._core.stack import unstack
 from .._kernels import is_traced
 from .innermost import as_row, join
@@ -200,10 +200,7 @@ def from_rows(
     if deepest > 2:  # Each level of a list that holds itself may be many times the last.
         refuse_too_deep(rows, place)
     values, lengths = _read(cls, rows, levels, place, dtype)
-    offsets, checks = _offsets(values, lengths, place), Checks()
-    if (outer := as_sizes(capacity, deepest)[0]) is not None:
-        check_fits(offsets[-1], outer, checks)
-    return assemble(cls, values, offsets, capacity, checks)
+    return assemble(cls, values, _offsets(values, lengths, place), capacity, Checks())
 
 
 def without_padding(r: Ragged, what: str, num_rows: int | None = None) -> Ragged:

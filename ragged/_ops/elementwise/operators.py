@@ -10,12 +10,11 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ... import _kernels as kernels
-from ..._core import layout
 from ..._core.arguments import as_numbers, for_each_field
 from ..._core.base import Ragged, is_ragged, is_record
 from ..._core.checks import Checks
 from ..._core.compare import Split, split_on_host
-from ..._core.descend import innermost, with_elements
+from ..._core.descend import innermost, outer_levels, with_elements
 from ..._core.fields import plain_elements, values_of
 from ..._core.levels import elements_of, shared_levels
 from .nested import OPERATION
@@ -137,9 +136,9 @@ def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
         return [with_elements(operand, field, Checks()) for field in arrays]
 
     # One choice an element, whatever features each field has.
-    flags = with_elements(record, layout.valid(shared_levels(record)[-1]), Checks())
-    if not is_ragged(condition) or len(shared_levels(condition)) < len(shared_levels(record)):
-        condition = apply(jnp.logical_and, flags, condition)
+    levels = len(shared_levels(record))
+    if not is_ragged(condition) or len(shared_levels(condition)) < levels:
+        condition = apply(jnp.logical_and, outer_levels(record, levels), condition)
     if plain_elements(condition, "The condition").ndim != 1:
         raise ValueError("To choose between records, the condition must have no feature axes.")
     chosen = []
