@@ -126,9 +126,6 @@ def joined_below(r: Ragged, level: int) -> Ragged:
     return build(type(r), levels[-1].values, offsets)
 
 
-_broadcast = jax.jit(kernels.broadcast, static_argnums=2)
-
-
 def spread(r: Ragged, x: AnyArray, start: int, stop: int) -> Any:
     """From one value per slot of level `start`, or per row for 0, to one per slot of `stop`."""
     if start == stop:
@@ -137,7 +134,7 @@ def spread(r: Ragged, x: AnyArray, start: int, stop: int) -> Any:
     offsets = first.offsets
     for inner in rest:
         offsets = joined_offsets(offsets, inner.offsets)
-    return _broadcast(offsets, x, layout.capacity(levels[-1]))
+    return layout.over_slots(offsets, x, layout.capacity(levels[-1]))
 
 
 def per_inner_row(r: Ragged, x: AnyArray) -> Any:

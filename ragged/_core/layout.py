@@ -100,6 +100,9 @@ def slot_positions(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]
     return kernels.masked(kernels.valid(offsets, capacity), slots - starts)
 
 
+over_slots = jax.jit(kernels.broadcast, static_argnums=2)
+
+
 def repeat_per_row(offsets: AnyArray, per_row: Int[AnyArray, " rows"], capacity: int) -> Any:
     """Each row's integer in each of its slots, and 0 in the padding. Concrete ones stay so."""
     if kernels.is_traced(offsets, per_row):

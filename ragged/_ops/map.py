@@ -41,8 +41,6 @@ from .tiling import ElementFunction, called_once, choose_tiling
 # Copies of a vector for each element are cheap up to this many scalars in each, or in all.
 _SHORT, _FEW = 64, 2**23
 
-_broadcast = jax.jit(kernels.broadcast, static_argnums=2)
-
 
 def broadcast(self: Ragged, per_row: Any) -> Ragged:
     """Repeat one value a row, `[num_rows, ...]` or a record of such, over the row's elements.
@@ -60,7 +58,7 @@ def broadcast(self: Ragged, per_row: Any) -> Ragged:
     offsets, capacity = offsets_of(self), layout.capacity(self)
     per_row = as_values(per_row, "per_row", ndim=0, derived=True)
     per_row = jax.tree.map(lambda x: as_per_row(x, len(self), "per_row"), per_row)
-    return same_rows(self, jax.tree.map(lambda x: _broadcast(offsets, x, capacity), per_row))
+    return same_rows(self, jax.tree.map(lambda x: layout.over_slots(offsets, x, capacity), per_row))
 
 
 @jax.jit
@@ -148,7 +146,7 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | Non
     capacity, narrow = layout.capacity(self), {}
     for i, x in [(i, x) for i, x in per_row.items() if _needs_wide_gradient(x)]:
         if math.prod(x.shape[1:]) <= max(_SHORT, _FEW // max(1, capacity)):
-            per_slot[i] = _broadcast(offsets, per_row.pop(i), capacity)
+            per_slot[i] = layout.over_slots(offsets, per_row.pop(i), capacity)
         else:
             narrow[i], per_row[i] = x.dtype, x.astype(kernels.wide_dtype(x.dtype))
     slots = values_of(self), per_slot, jnp.ones(capacity, bool) if narrow else None
@@ -191,6 +189,6 @@ def tabulate(
     size = as_size(offsets[-1] if capacity is None else capacity, "capacity")
     check_fits(offsets[-1], size, checks)
     offsets = on_device(offsets)
-    rows = _broadcast(offsets, jnp.arange(len(offsets) - 1, dtype=jnp.int32), size)
+    rows = layout.over_slots(offsets, jnp.arange(len(offsets) - 1, dtype=jnp.int32), size)
     indices = rows, layout.slot_positions(offsets, size)
     return checks.guard(map(build(cls, indices, offsets), lambda index: f(*index)))
