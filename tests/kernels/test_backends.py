@@ -18,6 +18,8 @@ from ragged import Ragged
 from ragged._kernels.cpu import fingerprint
 
 from ..harness import ROOT, padded_with_nan
+from ..nested import operations as nested
+from ..nested.rows import nested_with_nan
 from ..operations import OPERATIONS, on_backends
 
 
@@ -150,8 +152,15 @@ def test_every_operation_lowers_for_accelerators(platform, calls, monkeypatch):
     monkeypatch.setattr(
         mlir.ModuleContext, "get_backend", lambda self, optional=False: self.backend
     )
-    everything = jax.jit(lambda r: [op.ours(r) for op in OPERATIONS.values()])
-    traced = everything.trace(padded_with_nan([[1, 2], []], capacity=100))
+
+    @jax.jit
+    def everything(r, rows_of_rows):
+        one_level = [op.ours(r) for op in OPERATIONS.values()]
+        return one_level, [op.ours(rows_of_rows, 2) for op in nested.OPERATIONS.values()]
+
+    traced = everything.trace(
+        padded_with_nan([[1, 2], []], capacity=100), nested_with_nan([[2, 0, 1], [3, 0, 1, 2]], 20)
+    )
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     # The checks call the host. Nothing else leaves plain XLA.
     assert set(re.findall(r"custom_call @\w+|stablehlo\.send", text)) == calls

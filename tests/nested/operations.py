@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import awkward as ak
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -142,7 +143,28 @@ def looked_up(a, n):
     return ak.Array(on_rows(lambda x: TABLE[(abs(x) * 6).astype(int)], a, n))
 
 
+def our_noise(r, n):
+    return r.map(lambda x, key: x * jax.random.uniform(key, dtype="float32"), key=jax.random.key(0))
+
+
+def with_noise(a, key):
+    """An element's key has its place at each level folded in."""
+    if not isinstance(a, list):
+        return a * float(jax.random.uniform(key, dtype="float32"))
+    return [with_noise(x, jax.random.fold_in(key, i)) for i, x in enumerate(a)]
+
+
+def our_groups(r, n):
+    """Each row's inner rows in the opposite row. Those in the padding get the id -1."""
+    return ragged.Ragged.from_row_ids(r.values, len(r) - 1 - r.row_ids, len(r))
+
+
 OPERATIONS = {
+    # Building
+    "from_row_ids": Operation(our_groups, lambda a, n: a[::-1]),
+    "with_capacity": Operation(
+        lambda r, n: r.with_capacity(times(2, r)).with_capacity(sizes(r)), lambda a, n: a
+    ),
     # Reductions
     "sum": Operation(lambda r, n: r.sum(n), lambda a, n: ak.sum(a, n)),
     "sum where": Operation(lambda r, n: r.sum(-1, where=r > 0), lambda a, n: ak.sum(a[a > 0], n)),
@@ -208,6 +230,10 @@ OPERATIONS = {
             lambda x, y, s, w: w * x * y + s, r + 1, our_totals(r, n), per_row(r, 0)
         ),
         lambda a, n: per_row(a, 0) * a * (a + 1) + totals(a, n),
+    ),
+    "map with a key": Operation(our_noise, lambda a, n: with_noise(a.to_list(), jax.random.key(0))),
+    "astype": Operation(
+        lambda r, n: (4 * r).astype("int32"), lambda a, n: ak.values_astype(4 * a, "int32"), False
     ),
     "features": Operation(
         lambda r, n: ((r[..., None] * np.float32([1, 2])) @ np.float32([[1], [3]])).sum(-1),
