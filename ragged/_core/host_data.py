@@ -1,6 +1,7 @@
 """What `np.asarray` hides in other libraries' data: nulls, times, and why it is not numbers."""
 
 import datetime
+import re
 import sys
 from collections.abc import Sized
 from typing import Any
@@ -29,17 +30,28 @@ def is_frame(x: Any) -> bool:
     return library_of(x) is not None and len(getattr(x, "shape", ())) == 2
 
 
+def index_columns(table: Any) -> list[Any]:
+    """An Arrow table or a file that pandas wrote holds the frame's index in these columns."""
+    return (table.schema.pandas_metadata or {}).get("index_columns", [])
+
+
 def columns_of_frame(frame: Any, name: str) -> dict[str, Any]:
-    names = list(frame.column_names if library_of(frame) == "pyarrow" else frame.columns)
+    if library_of(frame) == "pyarrow":
+        index = index_columns(frame)
+        names = [key for key in frame.column_names if key not in index]
+    else:
+        names = list(frame.columns)
     if len(set(map(str, names))) < len(names):
         raise ValueError(f"{name} has two columns of the same name, among {names}.\nRename one.")
     return {str(key): frame[key] for key in names}
 
 
 def _type_name(column: Any) -> str:
+    """It starts with the type of the values, also for a Polars Array or an Arrow dictionary."""
     if not (library := library_of(column)):
         return ""
-    return str(getattr(column, "type" if library == "pyarrow" else "dtype", "")).lower()
+    name = str(getattr(column, "type" if library == "pyarrow" else "dtype", "")).lower()
+    return re.sub(r"^(array\(|dictionary<values=)", "", name)
 
 
 def holds_floats(column: Any) -> bool:
@@ -74,12 +86,23 @@ def _since_midnight(x: Any) -> Any:
     return x
 
 
+def _decoded_type(x: Any) -> Any:
+    """The type of the values of an Arrow dictionary, or else None."""
+    kind: Any = getattr(arrow_inside(x), "type", None)
+    return kind.value_type if hasattr(kind, "index_type") else None
+
+
 def to_numpy(x: Any) -> np.ndarray:
     """As `np.asarray`, but dates and times from pandas come as those from Polars and Arrow do:
     in UTC, and not as Python objects. A time of day is the duration since midnight.
     """
+    # NumPy would get floats, if a dictionary holds a null that nothing uses.
+    if value_type := _decoded_type(x):
+        x = arrow_inside(x).cast(value_type)
     x = _since_midnight(x)
     dtype: Any = getattr(x, "dtype", None)
+    if library_of(x) == "polars" and str(dtype) == "String":
+        return x.to_numpy()  # NumPy would give each string the size of the longest.
     dtype = getattr(dtype, "categories", x).dtype if hasattr(dtype, "ordered") else dtype
     if hasattr(dtype, "tz"):
         return np.asarray(x, dtype.base)
@@ -110,7 +133,7 @@ def has_missing(x: Any) -> bool:
         return any(c.null_count and _holds_integers(c.drop_null()) for c in x.itercolumns())
     if hasattr(type(x), "iter_columns"):  # A table of Polars.
         return any(c.null_count() and _holds_integers(c.drop_nulls()) for c in x.iter_columns())
-    if hasattr(type(x), "chunks") and hasattr(getattr(x, "type", None), "index_type"):
+    if hasattr(type(x), "chunks") and _decoded_type(x):
         return any(map(has_missing, x.chunks))
     if hasattr(type(x), "dictionary_decode"):  # Arrow may keep the null in the dictionary.
         return has_missing(x.dictionary_decode())

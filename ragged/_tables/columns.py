@@ -1,6 +1,7 @@
 """Columns of NumPy, pandas, Polars and Arrow, as integers that sort as their values do."""
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,10 +23,17 @@ class Ranks(NamedTuple):
     missing: int | None = None
 
 
+def _without_views(column: Any) -> Any:
+    pa, kind = sys.modules["pyarrow"], column.type
+    if pa.types.is_dictionary(kind) and (plain := _VIEWS.get(str(kind.value_type))):
+        return column.cast(pa.dictionary(kind.index_type, plain, kind.ordered))
+    return column.cast(_VIEWS[str(kind)]) if str(kind) in _VIEWS else column
+
+
 def as_column(x: Any) -> Any:
     """A column of pandas, Polars or Arrow, or else a NumPy array."""
-    if library_of(x := arrow_inside(x)) == "pyarrow" and str(x.type) in _VIEWS:
-        return x.cast(_VIEWS[str(x.type)])
+    if library_of(x := arrow_inside(x)) == "pyarrow":
+        return _without_views(x)
     if library_of(x):
         return x
     if not isinstance(x, list):

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Integer, PyTree, Shaped
+from jaxtyping import Array, Integer, Shaped
 
 from .. import _kernels as kernels
 from .._core.arguments import (
@@ -13,8 +13,6 @@ from .._core.arguments import (
     as_fills,
     as_size,
     as_values,
-    field_name,
-    is_array_data,
     on_device,
 )
 from .._core.base import Ragged, is_ragged, same_rows
@@ -22,18 +20,13 @@ from .._core.checks import Checks, numpy_if_concrete
 from .._core.descend import on_joined_rows
 from .._core.fields import num_slots
 from .._core.host_data import (
-    columns_of_frame,
-    has_axes,
-    holds_floats,
-    is_frame,
-    library_of,
-    refuse_struct,
     to_numpy,
 )
 from .._core.levels import is_nested
 from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import AnyArray, Offsets, Table
+from .frames import map_columns
 
 
 @jax.jit
@@ -57,24 +50,10 @@ def _without_features(offsets: Offsets, indices: Integer[Array, "..."]) -> tuple
     return on_device(numpy_if_concrete(offsets)[1] * np.int32(per_slot)), on_device(flat)
 
 
-def _as_table(table: Any) -> PyTree[AnyArray]:
-    """Columns become arrays first, or a tuple of them would pass for one array with two axes."""
-
-    def read(path: Any, x: Any) -> Any:
-        refuse_struct(x, name := field_name("table", path))
-        if not (library_of(x) and has_axes(x)):
-            return x
-        if holds_floats(x):  # A null becomes NaN, as it does in pandas.
-            return to_numpy(x)
-        # An empty column may have any dtype.
-        is_blank = len(x) == 0 and to_numpy(x).dtype == object
-        return as_array(np.zeros(0) if is_blank else x, name, times=True)
-
-    def is_one_array(x: Any) -> bool:
-        return is_array_data(x) and not (type(x) in (list, tuple) and x and has_axes(x[0]))
-
-    table = columns_of_frame(table, "table") if is_frame(table) else table
-    return as_values(jax.tree.map_with_path(read, table, is_leaf=is_one_array), "table")
+def _read_column(column: Any, name: str) -> AnyArray:
+    # An empty column may have any dtype.
+    is_blank = len(column) == 0 and to_numpy(column).dtype == object
+    return as_array(np.zeros(0) if is_blank else column, name, times=True)
 
 
 def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
@@ -113,7 +92,7 @@ def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
             "each row, use table[indices] or table.pick(indices, fill=...). For places among all "
             "elements, pass table.flatten()."
         )
-    table = _as_table(table)
+    table = as_values(map_columns(_read_column, table, "table"), "table")
     (fields, structure), fills = jax.tree.flatten(table), as_fills(fill, table)
     offsets, flat = _without_features(indices.offsets, slots)
     if any(f is None for f in fills):

@@ -15,6 +15,7 @@ from .._core.checks import Checks
 from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import AnyArray, Offsets, Slots, is_traced
+from .frames import map_columns
 
 _OTHER_ROWS = (
     "r must have the rows of order, but {difference}.\n"
@@ -106,6 +107,7 @@ def ungroup(
         )
     size = len(places) if size is None else as_size(size, "size")
     values = layout.aligned_values(order, r, checks, _OTHER_ROWS)
+    fill = map_columns(lambda column, _: column, fill, "fill")
     (fields, structure), fills = jax.tree.flatten(values), as_fills(fill, values)
     sources = _invert(order.offsets, places, size, checks)
     if any(f is None for f in fills):

@@ -347,6 +347,92 @@ def test_a_column_of_structs_is_refused(column):
         ragged.group_by(structs)
 
 
+FRAMES = [pd.DataFrame, pl.DataFrame, pa.table]
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_a_frame_inside_a_record_keeps_the_dtype_of_each_column(frame):
+    inner, index = frame({"id": [2**24 + 1], "w": [2.5]}), Ragged.from_rows([[0]])
+    expected = {"id": [2**24 + 1], "w": [2.5]}
+    assert ragged.take({"s": inner}, index).to_list() == [{"s": expected}]
+    assert ragged.take((inner, inner), index).to_list() == [(expected, expected)]
+
+
+def test_structs_inside_a_polars_array_are_refused():
+    kind = pl.Array(pl.Struct({"id": pl.Int64, "w": pl.Float64}), 1)
+    with pytest.raises(TypeError, match="column of structs"):
+        ragged.take(pl.Series([[{"id": 2**24 + 1, "w": 2.5}]], dtype=kind), Ragged([0], [0, 1]))
+
+
+def test_the_index_that_an_arrow_table_stores_is_no_column():
+    table = pa.Table.from_pandas(pd.DataFrame({"k": [5, 6, 5]}, index=[2, 0, 1]))
+    order, _ = ragged.group_by(table)
+    assert ragged.take(table, order).to_list() == [{"k": [5, 5]}, {"k": [6]}]
+
+
+@pytest.mark.parametrize("column", [pd.Series, pl.Series, pa.array])
+def test_string_labels_are_whole_and_have_no_fixed_width(column):
+    keys = ["a", "a\0", "b" * 1000]
+    labels = ragged.group_by(column(keys))[1]
+    assert labels.tolist() == keys and labels.dtype == object
+
+
+@pytest.mark.parametrize("column", [np.array, lambda x: np.array(x, object), pl.Series])
+def test_many_repeated_strings(column):
+    numbers = np.random.default_rng(0).zipf(1.5, 40_000) % 5000  # More than two blocks.
+    order, labels = ragged.group_by(column([f"{n:04}" for n in numbers]))
+    distinct, counts = np.unique(numbers, return_counts=True)
+    assert_array_equal(order.flatten(), np.argsort(numbers, stable=True))
+    assert_array_equal(order.lengths, counts)
+    assert_array_equal(labels.astype(int), distinct)
+
+
+def test_a_polars_categorical_that_went_through_arrow():
+    chunked = pa.table(pl.DataFrame({"k": ["b", "a", "b"]}, schema={"k": pl.Categorical}))["k"]
+    for column in chunked, chunked.chunk(0):
+        order, labels = ragged.group_by(column)
+        assert (order.to_list(), labels.tolist()) == ([[1], [0, 2]], ["a", "b"])
+        with pytest.raises(TypeError, match="holds a string"):
+            ragged.take(column, order)
+
+
+def test_a_null_that_a_dictionary_does_not_use():
+    def encode(*numbers):
+        encoded = pa.array([*numbers, None]).dictionary_encode(null_encoding="encode")
+        return pa.chunked_array([encoded])[:-1]
+
+    order, labels = ragged.group_by(encode(2**60, 2**60 + 1))
+    assert labels.tolist() == [2**60, 2**60 + 1]
+    assert ragged.take(encode(2**24 + 1, 3), order).to_list() == [[2**24 + 1], [3]]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([None, 1.5], dtype="Float64"),
+        pl.Series([None, 1.5]),
+        pa.array([None, 1.5]),
+        pa.array([None, 1.5]).dictionary_encode(),
+        pl.Series([[None], [1.5]], dtype=pl.Array(pl.Float32, 1)),
+        pl.Series([None, [1.5]], dtype=pl.Array(pl.Float32, 1)),
+    ],
+)
+def test_a_null_float_is_nan_in_a_table_and_in_a_fill(column):
+    order = Ragged.from_rows([[0, 1]])
+    taken = ragged.take(column, order)
+    assert_array_equal(taken[0].ravel(), [np.nan, 1.5])
+    filled = ragged.ungroup(2 * taken[:, 1:], order[:, 1:], fill=column)
+    assert_array_equal(filled.ravel(), [np.nan, 3])
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_a_frame_fills_each_field_from_its_column(frame):
+    table, order = frame({"a": [1, 2], "b": [0.5, 1.5]}), Ragged.from_rows([[1]])
+    negated = ragged.take(table, order).map(lambda x: jax.tree.map(jnp.negative, x))
+    out = ragged.ungroup(negated, order, size=2, fill=table)
+    assert (out["a"].tolist(), out["b"].tolist()) == ([1, -2], [0.5, -1.5])
+
+
 def test_times_of_day_keep_their_nanoseconds():
     times = pa.array([1001, 1, 1001], pa.time64("ns"))
     for column in (times, pl.Series(times), arrow_backed(times)):
