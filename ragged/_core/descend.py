@@ -63,7 +63,7 @@ def aligned_slots(r: Ragged, other: Any, checks: Checks) -> Any:
 
 
 def map_inner(r: Ragged, f: Callable[..., Any], *operands: Any) -> Ragged:
-    """`r` with `f(inner, *operands)` in place of each inner `Ragged`.
+    """`r` with `f(inner, *operands)` in place of each inner `Ragged`, in order.
 
     An operand that is a `Ragged` must have the outermost rows of `r`, and `f` gets its values.
     Of a record with the same fields, it gets the matching one.

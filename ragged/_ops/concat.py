@@ -17,16 +17,16 @@ from .._core.arguments import (
     is_array_data,
     on_device,
 )
-from .._core.base import Ragged, build, is_ragged, require_alike
+from .._core.base import Ragged, build, is_ragged, require_alike, require_one_form, same_rows
 from .._core.checks import numpy_if_concrete
 from .._core.convert import convert
 from .._core.descend import map_inner
-from .._core.fields import copy_runs, fields_of, record_like, values_of
+from .._core.fields import copy_runs, fields_of, map_fields, record_like, values_of
 from .._core.inner_rows import concretely, rows_from, slot_numbers
 from .._core.join import common_dtype, concatenate, sharded_alike
-from .._core.levels import depths, empty_padding_of, is_nested, map_parts, slots_of
+from .._core.levels import depths, empty_padding_of, is_nested, map_each_array, map_parts, slots_of
 from .._core.offsets import to_offsets
-from .._kernels import AnyArray, is_static
+from .._kernels import AnyArray, is_static, masked
 from .nested_axes import as_level, count_axes, from_start
 
 
@@ -114,8 +114,13 @@ def _check_inner_part(part: Any, like: Ragged, level: int, name: str) -> None:
         raise TypeError(
             f"{name} does not fit axis {level}, where a part must be a scalar, or a Ragged with as "
             "many axes as the others.\nFor one element per inner row, pass a Ragged x with the "
-            "outer rows as x[:, :, None]."
+            f"outer rows as x[{':, ' * level}None]."
         )
+
+
+def _zeros_in_padding(r: Ragged) -> Ragged:
+    """Its slots will pass for an array, all of which must fit the dtype of the result."""
+    return same_rows(r, map_fields(lambda x: masked(layout.valid(r), x), r))
 
 
 def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
@@ -131,14 +136,21 @@ def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
     if level > 1:
         for i, part in enumerate(parts):
             _check_inner_part(part, like, level, f"Item {i} given to concat")
+        rows = {i: x for i, x in enumerate(parts) if is_ragged(x) and min(depths(x)) >= level}
+        require_one_form(rows, "concat")
+        others = [
+            map_each_array(_zeros_in_padding, x) if is_ragged(x) and min(depths(x)) < level else x
+            for x in others
+        ]
         # A scalar also goes into the rows in the padding.
         return empty_padding_of(map_inner(like, join, *others))
     for i, part in enumerate(parts):
         if not is_ragged(part) or max(depths(part)) != max(depths(like)):
+            above = layout.current_axis.get() - 1
             raise TypeError(
-                f"On axis {level}, each part must have as many ragged axes as item {place} given "
-                f"to concat, but item {i} does not.\nTo add elements to the innermost rows, pass "
-                f"axis={min(depths(like))}."
+                f"On axis {above + level}, each part must have as many ragged axes as item {place} "
+                f"given to concat, but item {i} does not.\nTo add elements to the innermost rows, "
+                f"pass axis={above + min(depths(like))}."
             )
     parts = require_alike(parts, "concat")
     starts = itertools.accumulate(map(layout.capacity, parts), initial=0)

@@ -13,7 +13,6 @@ from .._core.checks import Checks
 from .._core.descend import (
     aligned_level,
     at_level,
-    innermost,
     joined_offsets,
     map_inner,
     outer_levels,
@@ -170,13 +169,16 @@ def require_shared(fill: Any, features: int) -> None:
 
 def to_count(r: Ragged, axis: Any) -> tuple[Ragged, Any]:
     """What `count` reduces, and along which axes. A flag stands for each record or inner row."""
-    levels = len(shared_levels(r))
-    counted = outer_levels(r, levels) if is_record(elements_of(r)) else r
-    if not is_nested(r) or axis is None:
+    levels, records = len(shared_levels(r)), is_record(elements_of(r))
+    counted = outer_levels(r, levels) if records else r
+    if axis is None or not (records or is_nested(r)):
         return counted, axis
-    given = axis if isinstance(axis, tuple) else (axis,)
-    if not all(x in range(levels + 1) for x in given):
-        innermost(r, "count")
-    axes = tuple(from_start(counted, x) for x in given)
+    axes = tuple(from_start(r, x) for x in (axis if isinstance(axis, tuple) else (axis,)))
     last = max(axes, default=0)
-    return outer_levels(r, last) if 0 < last < levels else counted, axes
+    if records and last > levels:
+        raise ValueError(
+            f"count takes each element of a record whole, but axis={axis} lies inside its fields."
+            f"\nPass axis={levels}, or first take a field with r['name']."
+        )
+    counted = outer_levels(r, last) if 0 < last < levels else counted
+    return counted, axes if isinstance(axis, tuple) else axes[0]

@@ -17,7 +17,7 @@ from .._core.checks import Checks, numpy_if_concrete
 from .._core.descend import joined_offsets, map_inner, on_joined_rows, per_inner_row
 from .._core.fields import gather, map_fields, plain_elements, plain_values, values_of
 from .._core.inner_rows import Repeats, copy_inner_rows, find_sources
-from .._core.levels import depths, is_nested, shared_levels, slots_of
+from .._core.levels import depths, is_nested, map_parts, shared_levels, slots_of
 from .._core.per_row import for_each_row
 from .._core.table_indices import integer_values
 from .._kernels import AnyArray, Offsets, PerRow, Slots, look_up
@@ -56,8 +56,8 @@ def _as_positions(positions: Ragged, checks: Checks) -> Int32[AnyArray, " capaci
     return as_integers(integer_values(positions, "positions", checks), "positions", saturate=True)
 
 
-def _as_row_positions(positions: Any, rows: int) -> Int32[AnyArray, "..."]:
-    positions = as_integers(positions, "positions")
+def _as_row_positions(positions: Any, rows: int, saturate: bool = False) -> Int32[AnyArray, "..."]:
+    positions = as_integers(positions, "positions", saturate)
     if positions.shape not in ((), (rows,)):
         raise ValueError(
             f"pick needs one position a row, shape ({rows},), but got shape {positions.shape}."
@@ -99,11 +99,14 @@ def _check_positions(
     checks.fail_if(outside, IndexError, message, position=wanted, length=lengths, axis=rows.axis)
 
 
+def _for_each_part(fill: Any, values: Any) -> list[Any]:
+    return for_each_field(fill, map_parts(lambda _: 0, values), "fill")
+
+
 def _fills_of_parts(values: Any, fill: Any) -> list[Any]:
     """One fill for each part. An inner `Ragged` gets an empty row, whichever number it is given."""
-    parts, structure = jax.tree.flatten(values, is_leaf=is_ragged)
-    fills = for_each_field(fill, structure.unflatten([0] * len(parts)), "fill")
-    for x, f in zip(parts, fills, strict=True):
+    fills = _for_each_part(fill, values)
+    for x, f in zip(parts_of(values), fills, strict=True):
         is_empty = isinstance(f, list | tuple) and not f
         if is_ragged(x) and (is_ragged(f) or (np.ndim(f) and not is_empty)):
             raise ValueError(
@@ -174,19 +177,20 @@ def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:
 
 
 def _on_axis(r: Ragged, axis: int, positions: Any, fill: Any, f: Callable[..., Any]) -> Any:
-    """`f(inner, positions, rows)` for the `Ragged` whose ragged axis this is."""
+    """`f(inner, positions, fill, rows)` for each `Ragged` whose ragged axis this is."""
 
-    def descend(r: Ragged, positions: Any, rows: _Rows) -> Any:
+    def descend(r: Ragged, positions: Any, fill: Any, rows: _Rows) -> Any:
         if rows.axis == axis:
             if axis > 1:
                 _require_shared_fills(r, fill)
-            return f(r, positions, rows)
+            return f(r, positions, fill, rows)
         below = _Rows(rows.axis + 1, joined_offsets(rows.real, r.offsets))
         if not is_ragged(positions) and positions is not None:
             positions = per_inner_row(r, positions)
-        return map_inner(r, functools.partial(descend, rows=below), positions)
+        fills = iter(_for_each_part(fill, slots_of(r)))
+        return map_inner(r, lambda x, own: descend(x, own, next(fills), below), positions)
 
-    return descend(r, positions, _Rows(1, np.array(len(r), np.int32)))
+    return descend(r, positions, fill, _Rows(1, np.array(len(r), np.int32)))
 
 
 def _require_shared_fills(r: Ragged, fill: Any) -> None:
@@ -246,23 +250,22 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = N
             "Pass one position per inner row, or a row of them."
         )
 
-    def on_rows(r: Ragged, places: Any, rows: _Rows) -> Any:
+    def on_rows(r: Ragged, places: Any, fill: Any, rows: _Rows) -> Any:
         if is_nested(places):
             plain_elements(places, "The positions of pick")
             return on_joined_rows(places, lambda flat: _pick_ragged(r, flat, fill))
         if is_ragged(places):
             return _pick_ragged(r, places, fill)
-        # Those of an inner axis may come from a Ragged, and are not checked yet.
-        return _pick_each(
-            r, places if level == 1 else _as_row_positions(places, len(r)), fill, rows
-        )
+        if level > 1:  # They may be the slots of a Ragged, with anything in the padding.
+            places = _as_row_positions(places, len(r), saturate=True)
+        return _pick_each(r, places, fill, rows)
 
     return _on_axis(self, level, positions, fill, on_rows)
 
 
 def take_position(r: Ragged, position: Any, level: int = 1) -> Any:
     """`r[:, position]` on a ragged axis, for an int32 scalar that may be negative or traced."""
-    return _on_axis(r, level, position, None, lambda r, i, rows: _pick_each(r, i, None, rows, True))
+    return _on_axis(r, level, position, None, functools.partial(_pick_each, from_end=True))
 
 
 @overload
@@ -293,7 +296,7 @@ def last(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
     [2, 0, 3]
     """
 
-    def on_rows(r: Ragged, _: None, rows: _Rows) -> Any:
+    def on_rows(r: Ragged, _: None, fill: Any, rows: _Rows) -> Any:
         xp, bounds = numpy_if_concrete(r.offsets)
         return _pick_each(r, xp.diff(bounds) - 1, fill, rows)
 

@@ -98,12 +98,12 @@ def test_traced_inner_rows_keep_their_capacity_or_ask_for_one(r):
 @pytest.mark.parametrize("wrap", [jax.jit, pytest.param(lambda f: f, marks=pytest.mark.sweep)])
 def test_closed_over_rows_work_in_shard_map(r, kind, wrap):
     def local(scale):
-        return (r[:, ::-1].take_rows([2, 2]) * scale[0]).sum((1, 2))[None]
+        return (r[:, ::-1].take_rows([2, 2]) * scale[0]).sum(2).first()[None]
 
     mesh = jax.make_mesh((2,), ("d",), (kind,))
     f = wrap(jax.shard_map(local, mesh=mesh, in_specs=P("d"), out_specs=P("d")))
     with jax.set_mesh(mesh):
-        assert f(jax.device_put(np.float32([1, 2]), P("d"))).tolist() == [[21, 21], [42, 42]]
+        assert f(jax.device_put(np.float32([1, 2]), P("d"))).tolist() == [[18, 18], [36, 36]]
 
 
 def test_a_position_is_checked_on_an_explicit_mesh(r):
@@ -179,6 +179,52 @@ def test_fields_with_their_own_inner_rows_reduce_one_by_one(r, jets):
     ]
     assert lists_of(record.cumsum(2)["hard"])[2] == [[], [], [5, 14]]
     assert lists_of(ragged.concat([record, record], 2)["hard"])[2] == [[], [], [5, 9, 5, 9]]
+
+
+def test_fields_with_their_own_inner_rows_take_a_fill_each(r, jets):
+    record, fill = jets.with_fields(hard=r[r > 4])[["parts", "hard"]], {"parts": 0, "hard": -1}
+    firsts = record.first(axis=2, fill=fill)
+    assert firsts.to_list()[2] == {"parts": [0, 3, 4], "hard": [-1, -1, 5]}
+    assert record.last(axis=2, fill=fill)["hard"].to_list() == [[-1], [], [-1, -1, 9]]
+
+
+def test_concat_needs_records_at_one_level(r, jets):
+    outer = jets.with_fields(hard=r)[["parts", "hard"]]
+    for other, shown in (r, r"\[\[\*\]\]"), (ragged.zip(parts=r, hard=r), r"\[\[\{'hard'"):
+        with pytest.raises(ValueError, match=rf"item 1 has .*'hard': \[.* item 2 has .*{shown}"):
+            ragged.concat([0, outer, other], 2)
+
+
+def test_concat_names_the_axes_of_three_levels(r):
+    deep = Ragged.from_lengths(r, [3])
+    with pytest.raises(TypeError, match=r"(?s)On axis 2, .* pass axis=3"):
+        ragged.concat([deep, 0], 2)
+    with pytest.raises(TypeError, match=r"x\[:, :, :, None\]"):
+        ragged.concat([deep, deep.sum(3)], 3)
+    assert lists_of(ragged.concat([deep, deep.sum(3)[:, :, :, None]], 3))[0][0] == [[1, 2, 3]]
+
+
+def test_a_negative_axis_of_count_starts_from_the_features_of_a_record(r):
+    record = ragged.zip(a=r[..., None])
+    assert lists_of(record.count(-2)) == [[2], [], [0, 1, 3]]
+    assert record.count((-3, -2)).tolist() == record.flatten(2).count(-2).tolist() == [2, 0, 4]
+    for rows in record, record.flatten(2):
+        with pytest.raises(ValueError, match="axis=-1 lies inside its fields"):
+            rows.count(-1)
+
+
+def test_a_record_broadcasts_against_a_deeper_condition(r):
+    record = ragged.zip(total=r.sum(2), both=r.sum(2)[..., None] * np.float32([1, -1]))
+    chosen = ragged.where(r > 4, record[:, :, None], 0)
+    assert lists_of(chosen["total"])[2] == [[], [0], [0, 18, 18]]
+    assert lists_of(chosen["both"])[2][2] == [[0, 0], [18, -18], [18, -18]]
+
+
+def test_the_padding_of_a_value_per_inner_row_need_not_fit(r):
+    ints, own = r.astype("int32"), r.sum(2).with_values(np.uint32([1, 0, 0, 2, 2**32 - 1]))
+    assert lists_of(ints.pick(own, axis=2, fill=0)) == [[2], [], [0, 3, 9]]
+    with jax.numpy_dtype_promotion("standard"):
+        assert lists_of(ragged.concat([ints, own[:, :, None]], 2))[0] == [[1, 2, 1]]
 
 
 def test_keepdims_and_feature_axes(r):

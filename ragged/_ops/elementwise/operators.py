@@ -141,9 +141,10 @@ def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
         condition = apply(jnp.logical_and, outer_levels(record, levels), condition)
     if plain_elements(condition, "The condition").ndim != 1:
         raise ValueError("To choose between records, the condition must have no feature axes.")
-    chosen = []
+    # Beside a deeper condition, a field's first axes stand for the levels that it lacks.
+    chosen, lacking = [], len(shared_levels(condition)) - levels
     for like, a, b in zip(likes, fields(x), fields(y), strict=True):
-        expanded = kernels.expand(elements_of(condition), like.ndim)
+        expanded = kernels.expand(elements_of(condition), max(1, like.ndim - lacking))
         chosen.append(where(with_elements(condition, expanded, Checks()), a, b))
     return with_elements(chosen[0], structure.unflatten(map(elements_of, chosen)), Checks())
 

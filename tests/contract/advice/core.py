@@ -168,6 +168,10 @@ ADVICE = [
         "ragged.concat([r, ragged.zip(a=r)])",
         {"ragged.concat([`r.map`(lambda x: {'a': x}), ragged.zip(a=r)])['a']": ROWS + ROWS},
     ),
+    Advice(
+        "ragged.concat([r, r[..., None]])",
+        {"ragged.concat([`r.map`(lambda x: x[None]), r[..., None]])[..., 0]": ROWS + ROWS},
+    ),
     # construct.py
     Advice(
         "Ragged(pairs.values, np.stack([r.offsets] * 2))",

@@ -169,6 +169,17 @@ ADVICE = [
         x="totals",
     ),
     nested(
+        "ragged.stack([r, totals])",
+        {"ragged.stack([`r.flatten(axis=2)`, totals])": [JOINED, TOTALS]},
+    ),
+    record(
+        "r[['a', 'b']].count(2)",
+        {
+            "r[['a', 'b']].count(`axis=1`)": [1, 0, 3],
+            "`r['name']`.count(2)": [[1], [], [0, 2, 1]],
+        },
+    ),
+    nested(
         "ragged.concat([7, r], 1)",
         {"ragged.concat([7, r], `axis=2`)": [[[7, 100]], [], [[7], [7, 1, 2], [7, 3]]]},
     ),
