@@ -271,8 +271,8 @@ def for_each_field(argument: Any, values: PyTree, name: str) -> list[Any]:
         return structure.flatten_up_to(argument)
     except ValueError as error:
         raise ValueError(
-            f"{name} must be one value, or a record with the same fields as the Ragged, "
-            f"but it is {argument!r}."
+            f"{name} must be one value, or a record with the same fields as the Ragged, which has "
+            f"{structure}, but it has {jax.tree.structure(argument)}."
         ) from error
 
 

@@ -136,7 +136,8 @@ def require_one_form(items: dict[int, Ragged], name: str) -> None:
             raise ValueError(
                 f"{name} needs the same levels and record fields throughout, but item {first} has "
                 f"{ours} and item {i} has {theirs}. Each pair of square brackets is one level.\n"
-                "Change the fields with r.map, or join two levels with r.flatten(axis=2)."
+                "Build a record of the same fields with ragged.zip, take one field with r['name'], "
+                "or join two levels with r.flatten(axis=2)."
             )
         ours, theirs = ([x.shape[1:] for x in xs] for xs in (arrays, jax.tree.leaves(_outline(r))))
         if ours != theirs:

@@ -30,15 +30,10 @@ def is_frame(x: Any) -> bool:
     return library_of(x) is not None and len(getattr(x, "shape", ())) == 2
 
 
-def index_columns(table: Any) -> list[Any]:
-    """An Arrow table or a file that pandas wrote holds the frame's index in these columns."""
-    return (table.schema.pandas_metadata or {}).get("index_columns", [])
-
-
 def columns_of_frame(frame: Any, name: str) -> dict[str, Any]:
     if library_of(frame) == "pyarrow":
-        index = index_columns(frame)
-        names = [key for key in frame.column_names if key not in index]
+        # pandas stores an index without a name under such names. One with a name may be a key.
+        names = [key for key in frame.column_names if not re.fullmatch(r"__index_level_\d+__", key)]
     else:
         names = list(frame.columns)
     if len(set(map(str, names))) < len(names):

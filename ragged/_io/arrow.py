@@ -10,7 +10,6 @@ from jaxtyping import PyTree
 
 from .._core.base import Ragged, is_ragged
 from .._core.construct import Capacity
-from .._core.host_data import index_columns
 from .._core.levels import slots_of
 from .._core.records import named_fields
 from . import columns
@@ -32,7 +31,8 @@ def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
         return pa.chunked_array([data])
     if isinstance(data, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
         table = data.read_all() if isinstance(data, pa.RecordBatchReader) else data
-        index = index_columns(table)
+        # A file that pandas wrote holds its index as columns.
+        index = (table.schema.pandas_metadata or {}).get("index_columns", [])
         return [x for x in zip(table.schema.names, table.columns, strict=True) if x[0] not in index]
     if pandas := sys.modules.get("pandas"):
         if isinstance(data, pandas.DataFrame):

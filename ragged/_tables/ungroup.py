@@ -10,8 +10,9 @@ from jaxtyping import Array, Int32, Integer, Shaped
 from .. import _kernels as kernels
 from .._core import layout
 from .._core.arguments import as_fills, as_size, on_device
-from .._core.base import ArrayOrRecord, Ragged, is_ragged, require_ragged
+from .._core.base import ArrayOrRecord, Ragged, is_ragged, is_record, require_ragged
 from .._core.checks import Checks
+from .._core.host_data import is_frame
 from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import AnyArray, Offsets, Slots, is_traced
@@ -107,7 +108,8 @@ def ungroup(
         )
     size = len(places) if size is None else as_size(size, "size")
     values = layout.aligned_values(order, r, checks, _OTHER_ROWS)
-    fill = map_columns(lambda column, _: column, fill, "fill")
+    if is_record(values) or not is_frame(fill):  # Beside one array, a frame is a matrix.
+        fill = map_columns(lambda column, _: column, fill, "fill")
     (fields, structure), fills = jax.tree.flatten(values), as_fills(fill, values)
     sources = _invert(order.offsets, places, size, checks)
     if any(f is None for f in fills):

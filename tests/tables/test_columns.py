@@ -364,10 +364,18 @@ def test_structs_inside_a_polars_array_are_refused():
         ragged.take(pl.Series([[{"id": 2**24 + 1, "w": 2.5}]], dtype=kind), Ragged([0], [0, 1]))
 
 
-def test_the_index_that_an_arrow_table_stores_is_no_column():
+def test_a_stored_index_without_a_name_is_no_column():
     table = pa.Table.from_pandas(pd.DataFrame({"k": [5, 6, 5]}, index=[2, 0, 1]))
     order, _ = ragged.group_by(table)
     assert ragged.take(table, order).to_list() == [{"k": [5, 5]}, {"k": [6]}]
+
+
+def test_a_stored_index_with_a_name_is_a_column():
+    frame = pd.DataFrame({"k": [5, 6, 5], "t": [9, 3, 2], "x": [0, 0, 0]})
+    table = pa.Table.from_pandas(frame.set_index(["k", "t"]))
+    order, _ = ragged.group_by(table.select(["k", "x"]), sort_by=table.select(["t"]))
+    assert order.to_list() == [[2, 0], [1]]
+    assert ragged.take(table, order)["t"].to_list() == [[2, 9], [3]]
 
 
 @pytest.mark.parametrize("column", [pd.Series, pl.Series, pa.array])
@@ -431,6 +439,15 @@ def test_a_frame_fills_each_field_from_its_column(frame):
     negated = ragged.take(table, order).map(lambda x: jax.tree.map(jnp.negative, x))
     out = ragged.ungroup(negated, order, size=2, fill=table)
     assert (out["a"].tolist(), out["b"].tolist()) == ([1, -2], [0.5, -1.5])
+    with pytest.raises(ValueError, match=r"which has .*'a': \*}.*but it has .*'b'"):
+        ragged.ungroup(negated[["a"]], order, size=2, fill=table)
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_a_frame_fills_the_features_of_one_array(frame):
+    table, order = frame({"a": [1.0, 2.0], "b": [0.5, 1.5]}), Ragged.from_rows([[1]])
+    out = ragged.ungroup(Ragged.from_rows([[[7.0, 8.0]]]), order, size=2, fill=table)
+    assert out.tolist() == [[1, 0.5], [7, 8]]
 
 
 def test_times_of_day_keep_their_nanoseconds():

@@ -166,7 +166,10 @@ ADVICE = [
     Advice("ragged.concat(r)", {"ragged.`concat([a, b])`": ROWS + ROWS}, a="r", b="r"),
     Advice(
         "ragged.concat([r, ragged.zip(a=r)])",
-        {"ragged.concat([`r.map`(lambda x: {'a': x}), ragged.zip(a=r)])['a']": ROWS + ROWS},
+        {
+            "ragged.concat([`ragged.zip`(a=r), ragged.zip(a=r)])['a']": ROWS + ROWS,
+            "ragged.concat([r, (lambda r: `r['name']`)(ragged.zip(name=r))])": ROWS + ROWS,
+        },
     ),
     Advice(
         "ragged.concat([r, r[..., None]])",
