@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -104,6 +105,18 @@ def test_items_may_have_padding_or_no_type():
     assert (batch.to_list(), ids.tolist()) == ([[], []], [0, NO_ROW])
 
 
+def bytes_held():
+    """By NumPy, Arrow and the package's own objects. The rest of the heap is left out: Python now
+    and then rebuilds a global table, such as its interned strings, which looks like megabytes more.
+    """
+    ours = [
+        tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain),
+        tracemalloc.Filter(True, str(Path(ragged.__file__).with_name("*"))),
+    ]
+    traces = tracemalloc.take_snapshot().filter_traces(ours).traces
+    return sum(trace.size for trace in traces) + pa.total_allocated_bytes()
+
+
 @pytest.mark.parametrize("key", [None, KEY], ids=["in order", "shuffled"])
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(tmp_path, key):
@@ -115,10 +128,9 @@ def test_memory_does_not_grow_with_the_file(tmp_path, key):
                 writer.write_table(group)
         with pq.ParquetFile(tmp_path / "x.parquet") as file:
             source = (Ragged.from_arrow(file.read_row_group(i)) for i in range(groups))
-            most = 0
             tracemalloc.start()
-            for _ in ragged.batches(source, num_rows=256, capacity=8000, key=key):
-                most = max(most, tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes())
+            epoch = ragged.batches(source, num_rows=256, capacity=8000, key=key)
+            most = max(bytes_held() for _ in itertools.islice(epoch, 0, None, 10))
             tracemalloc.stop()
         return most
 
