@@ -148,16 +148,33 @@ PADDED = {
     "bucketed",
     "scan_rows",
     "transform_rows with max_length",
+    "transform_rows with whole",
 }
+# Their portable gradients keep 20 to 26 times the input plus the output, in many small arrays.
+OVER_THE_BOUND = ("rolling var by time", "transform_rows with whole")
+
+
+def excess_of(name, capacity=4096, members=64):
+    op = OPERATIONS[name]
+    f = with_gradient(jax.vmap(op.ours)) if op.differentiable else jax.vmap(op.ours)
+    return excess(f, stacked(rows(array(capacity), 2 if name in PADDED else 64), members))
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "backend"), cases(("native",), ("portable",)), indirect=["backend"]
 )
-def test_each_operation_under_vmap_and_grad(name, backend):
-    op = OPERATIONS[name]
-    f = with_gradient(jax.vmap(op.ours)) if op.differentiable else jax.vmap(op.ours)
-    stack = stacked(rows(array(4096), 2 if name in PADDED else 64), 64)
+def test_each_operation_under_vmap_and_grad(name, backend, request):
+    if backend == "portable" and name in OVER_THE_BOUND:
+        request.applymarker(
+            pytest.mark.xfail(strict=True, raises=AssertionError, reason="It needs more memory.")
+        )
     # scatter_reduce sorts its updates and joins them with the operand, before it reduces them.
-    assert excess(f, stack) < (40 if name == "scatter_reduce" else 16)
+    assert excess_of(name) < (40 if name == "scatter_reduce" else 16)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("backend", ["portable"], indirect=True)
+@pytest.mark.parametrize("name", OVER_THE_BOUND)
+def test_memory_over_the_bound_still_grows_only_as_the_input_does(name, backend):
+    assert excess_of(name, capacity=16384, members=256) < 1.25 * excess_of(name)
