@@ -130,7 +130,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, key):
             source = (Ragged.from_arrow(file.read_row_group(i)) for i in range(groups))
             tracemalloc.start()
             epoch = ragged.batches(source, num_rows=256, capacity=8000, key=key)
-            most = max(bytes_held() for _ in itertools.islice(epoch, 0, None, 10))
+            most = max(bytes_held() for _ in epoch)
             tracemalloc.stop()
         return most
 
