@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 import zlib
@@ -17,6 +18,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 _CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
 with jaxtyping.install_import_hook("ragged", _CHECKER):
     import ragged
+    from ragged._kernels import target
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -98,17 +100,20 @@ def skip_outside_ci(reason):
 
 
 def use_backend(name):
-    with ragged.options(backend=name):
+    """`accelerator` is the portable backend, in the forms that a GPU or a TPU gets."""
+    forms = target.accelerator_forms if name == "accelerator" else contextlib.nullcontext
+    wanted = "portable" if name == "accelerator" else name
+    with ragged.options(backend=wanted), forms():
         try:
             found = ragged.backend()
         except RuntimeError as error:
             skip_outside_ci(str(error))
-        if found != name:
+        if found != wanted:
             skip_outside_ci("The native backend runs on CPUs only.")
         yield name
 
 
-@pytest.fixture(params=["native", "portable"])
+@pytest.fixture(params=["native", "portable", pytest.param("accelerator", marks=pytest.mark.sweep)])
 def backend(request):
     yield from use_backend(request.param)
 

@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from . import config, partition
+from . import config, partition, target
 
 
 @runtime_checkable
@@ -162,8 +162,16 @@ def def_lowerings(
         attributes = {name: params[name] for name in form.attributes}
         return partition.lower_call(form.symbol, ctx, *operands, **attributes)
 
-    for platform, form in [(None, None), *tuned.items()]:
-        rule = functools.partial(lower, form)
+    def for_accelerator(form: TunedForm | None, /, *args: Any, **params: Any) -> Any:
+        with target.accelerator_forms():
+            return lower(form, *args, **params)
+
+    def for_cpu(*args: Any, **params: Any) -> Any:
+        return lower(tuned.get("cuda" if target.on_accelerator() else "cpu"), *args, **params)
+
+    for platform in {None, "cpu", *tuned}:
+        form = tuned.get(platform or "")
+        rule = for_cpu if platform == "cpu" else functools.partial(for_accelerator, form)
         def_lowering(primitive, rule, platform=platform, cacheable=cacheable)
 
 

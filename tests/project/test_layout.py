@@ -45,6 +45,7 @@ LAYERS = [
     "_kernels.config",
     "_kernels.portable",
     "_kernels.cpu",
+    "_kernels.target",
     "_kernels.arrays",
 ]
 # Only a type checker follows this one. It gives the lower layers the name of the class.

@@ -1,0 +1,32 @@
+"""Whether the code being traced is for an accelerator.
+
+A GPU pays for each launch and each wait for the host, and a CPU for each operation. So some steps
+have a form for each. The tests turn on the accelerator's forms to run them on a CPU.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax import lax
+
+_Result = TypeVar("_Result")
+_accelerator = jax.make_user_context(False)
+
+
+def on_accelerator() -> bool:
+    """Only a kernel's portable form may ask, because it is traced once the platform is known."""
+    return _accelerator.value
+
+
+def accelerator_forms() -> contextlib.AbstractContextManager[Any]:
+    """Inside this block, even a CPU runs what a GPU would."""
+    return _accelerator(True)
+
+
+def by_platform(*, cpu: Callable[[], _Result], accelerator: Callable[[], _Result]) -> _Result:
+    """The choice for code outside a kernel. Both are traced, and one is compiled."""
+    if on_accelerator():
+        return accelerator()
+    return lax.platform_dependent(cpu=cpu, default=accelerator)
