@@ -39,6 +39,11 @@ def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="run the long tests too")
     parser.addoption("--share", metavar="[K/]N", help="run one of N shares of the sweep")
     parser.addoption("--no-avx2", action="store_true", help="load the baseline kernels")
+    parser.addoption(
+        "--backend",
+        choices=["accelerator", "cuda"],
+        help="run only the tests that take a backend, and on this one",
+    )
 
 
 def pytest_configure(config):
@@ -77,15 +82,23 @@ def _is_marked(item, *names):
     return any(map(item.get_closest_marker, names))
 
 
+def _backend_of(item):
+    return item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+
+
+def _in_every_share(item):
+    # An accelerator's forms never meet the CPU's optimisations, and are slow to compile with them.
+    return _is_marked(item, "optimised", "slow") and _backend_of(item) != "accelerator"
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--share"):
         k, n = _share(config)
-        chosen = [
-            zlib.crc32(x.nodeid.encode()) % n == k or _is_marked(x, "optimised", "slow")
-            for x in items
-        ]
+        chosen = [zlib.crc32(x.nodeid.encode()) % n == k or _in_every_share(x) for x in items]
     else:
         chosen = [config.getoption("--sweep") or not _is_marked(x, "sweep", "slow") for x in items]
+    if config.getoption("--backend"):  # It takes the place of the portable one.
+        chosen = [x and _backend_of(y) == "portable" for x, y in zip(chosen, items, strict=True)]
     config.hook.pytest_deselected(
         items=[x for x, keep in zip(items, chosen, strict=True) if not keep]
     )
@@ -115,7 +128,7 @@ def use_backend(name):
 
 @pytest.fixture(params=["native", "portable", pytest.param("accelerator", marks=pytest.mark.sweep)])
 def backend(request):
-    yield from use_backend(request.param)
+    yield from use_backend(request.config.getoption("--backend") or request.param)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What holds for every operation, on both backends."""
+"""What holds for every operation, on each backend."""
 
 import functools
 import itertools
@@ -15,7 +15,7 @@ import ragged
 from ragged import Ragged
 
 from ..harness import TRANSFORMS, assert_rows, layouts, padded_with_nan, random_rows, rows_of, seeds
-from ..operations import OPERATIONS, cases, on_backends
+from ..operations import BACKENDS, OPERATIONS, cases, on_backends
 
 
 def check(name, transform, num_rows, capacity, features):
@@ -39,7 +39,7 @@ def test_matches_a_loop_over_rows_under_jit(name, backend):
     check(name, "jit", num_rows=4, capacity=27, features=())
 
 
-WAYS = [(how, backend) for backend in ("native", "portable") for how in TRANSFORMS if how != "jit"]
+WAYS = [(how, backend) for backend in BACKENDS for how in TRANSFORMS if how != "jit"]
 
 
 @pytest.mark.parametrize(("name", "transform", "backend"), cases(*WAYS), indirect=["backend"])
@@ -69,7 +69,7 @@ def finite_elements(out):
     return jnp.where(jnp.isfinite(x) & keep.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
 
 
-MODES = itertools.product(("fwd", "rev"), ("fwd", "rev"), ("native", "portable"))
+MODES = itertools.product(("fwd", "rev"), ("fwd", "rev"), BACKENDS)
 
 
 @pytest.mark.parametrize(

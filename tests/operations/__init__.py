@@ -8,6 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+# "accelerator" is the portable backend in the forms that a GPU or a TPU gets.
+BACKENDS = ("native", "portable", "accelerator")
+
 
 class Operation(NamedTuple):
     ours: Callable  # of a Ragged
@@ -40,5 +43,5 @@ def cases(*choices, keep=lambda op: True, table=OPERATIONS):
 def on_backends(keep=lambda op: True):
     """Parametrises `name` and `backend`."""
     return pytest.mark.parametrize(
-        ("name", "backend"), cases(("native",), ("portable",), keep=keep), indirect=["backend"]
+        ("name", "backend"), cases(*zip(BACKENDS), keep=keep), indirect=["backend"]
     )

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
 from ..arrays import Offsets, Operand, Slots, is_static, masked, running_totals, take, valid
+from ..target import on_accelerator
 from .reduce import broadcast, reduce, reduce_by_ids
 
 Ids = Int32[Operand, " capacity"]
@@ -75,11 +76,15 @@ def scatter_in_runs(
             totals, parts = scatter(places, size), scatter(places - size, spare)
         else:
             totals, parts = jnp.split(scatter(places, size + spare), [size])
+        if on_accelerator():
+            return totals + reduce(bounds, parts)
         owners = jnp.searchsorted(bounds[1:], jnp.arange(spare, dtype=jnp.int32), side="right")
         return reduce_by_ids(parts, owners.astype(jnp.int32), size, "sum", into=totals)
 
     if not is_static(size, spare) or len(ids) <= _RUN or not 0 < size < 2**31 - 1 - spare:
         return in_place()
+    if on_accelerator():  # A branch would wait for the host.
+        return in_runs()
     # Usually no total has many terms. Where totals outnumber the terms, several share a count.
     counts = min(size, 2 ** len(ids).bit_length())
     most = _count(inside, ids if counts == size else ids & (counts - 1), counts).max()

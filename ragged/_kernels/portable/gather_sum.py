@@ -1,7 +1,7 @@
 """`gather_sum` and its two transposes.
 
-They take the slots a chunk at a time, so that only a small part of the gathered array exists
-at once. Empty weights stand for ones.
+On a CPU they take the slots a chunk at a time, so that only a small part of the gathered array
+exists at once. On a GPU, XLA fuses the gather into the sum. Empty weights stand for ones.
 """
 
 import functools
@@ -12,8 +12,10 @@ from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
 from ..arrays import Offsets, Operand, PerRow, Slots, ceil_div, expand, masked, resize, take, valid
+from ..target import on_accelerator
 from .by_id import scatter_in_runs
 from .reduce import reduce, row_ids
+from .shifted_scan import Monoid, shifted_scan
 
 Indices = Int32[Operand, " capacity"]
 Weights = Shaped[Operand, " _"]
@@ -25,6 +27,8 @@ _PIECE = 32
 
 
 def _num_chunks(capacity: int, features: tuple[int, ...]) -> int:
+    if on_accelerator():
+        return 1
     # With one chunk a feature, a chunk is already no larger than the indices.
     width = math.prod(features)
     return max(1, min(capacity * width // _CHUNK_SCALARS, width, _MAX_CHUNKS))
@@ -56,8 +60,34 @@ def _transfer(
     return lax.scan(add, jnp.zeros((size, *source.shape[1:]), weights.dtype), chunks)[0]
 
 
+def _sum_by_blocks(offsets: Offsets, indices: Indices, table: Table, weights: Weights) -> PerRow:
+    """With no scatter of floats. A row sums the block in which it ends, and takes the rest from a
+    scan of the blocks' ends. It reads that whole block, so a block is no wider than the mean row.
+    """
+    capacity, first, last = len(indices), offsets[:-1], offsets[1:] - 1
+    width = min(max(1, capacity // len(first)), _PIECE)
+    count = max(1, ceil_div(capacity, width))
+
+    def add_up(blocks: Array, low: Array, high: Array) -> Array:
+        slots = (blocks * width)[:, None] + jnp.arange(width, dtype=jnp.int32)[None]
+        factors = take(weights, slots.ravel()) if len(weights) else weights
+        terms = _terms(table, take(indices, slots.ravel()), factors)
+        terms = terms.reshape(*slots.shape, *table.shape[1:])
+        return masked((low[:, None] <= slots) & (slots <= high[:, None]), terms).sum(1, terms.dtype)
+
+    # For each block, the start of the row that runs on past its end, if that lies within it.
+    opens, closes = first // width, last // width
+    starts = jnp.full(count, -1, jnp.int32).at[jnp.where(opens < closes, opens, count)]
+    starts = starts.set(first, mode="drop", unique_indices=True, wrap_negative_indices=False)
+    tails = add_up(jnp.arange(count, dtype=jnp.int32), starts, jnp.full(1, capacity, jnp.int32))
+    before = take(shifted_scan(Monoid(lax.add, 0), tails, starts >= 0), closes - 1)
+    return masked(opens < closes, before) + add_up(closes, first, last)
+
+
 def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weights) -> PerRow:
     capacity, rows = len(indices), len(offsets) - 1
+    if on_accelerator() and table.ndim > 1:
+        return _sum_by_blocks(offsets, indices, table, weights)
     if _num_chunks(capacity, table.shape[1:]) == 1:
         return reduce(offsets, _terms(table, indices, weights), op="sum")
     # A scatter would drift on a long row. So it adds short pieces, which are then reduced.

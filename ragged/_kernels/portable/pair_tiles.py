@@ -15,14 +15,15 @@ from jax import lax
 from jaxtyping import Array, Float, Int32, PyTree
 
 from ..arrays import Offsets, Operand, ceil_div, is_static, masked, running_totals, take, wide_dtype
+from ..target import on_accelerator
 from .reduce import row_ids
 from .tiles import num_tiles
 
 Heads = Float[Operand, "_ _ _"]  # Slots, heads and depth.
 
 _NARROWEST, _WIDEST = 8, 128
-# A step holds at most this many scores.
-_SCORES = 2**19
+# A step holds at most this many scores. On a GPU each step waits for the host, so there are fewer.
+_SCORES, _ACCELERATOR_SCORES = 2**19, 2**25
 # With this few tiles side by side, they waste too little to repay compiling a second loop.
 _FEW = 4
 
@@ -123,7 +124,8 @@ def fold_pairs(
     count = num_tiles(len(own.offsets) - 1, capacity, width)
     scores = max(own_heads, other_heads) * width * other_width
     size = own.arrays[0].size + other.arrays[0].size
-    budget = min(_SCORES, size // 4) if is_static(size) else _SCORES
+    most = _ACCELERATOR_SCORES if on_accelerator() else _SCORES
+    budget = min(most, size // 4) if is_static(size) else most
     at_once = max(1, min(budget // scores, count // 8))
     groups = ceil_div(count, at_once)
     tiles = _cut(own, other, width, groups * at_once)

@@ -9,6 +9,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, Int32, Shaped
 
 from ..arrays import Offsets, Op, Operand, PerRow, Slots, expand, masked, resize, take, valid
+from ..target import on_accelerator
+from .shifted_scan import Monoid, mark_starts, reduce_rows
 
 Flags = Bool[Operand, "capacity ..."]  # One per element, or one per feature of each.
 
@@ -37,6 +39,8 @@ def identity(op: Op, dtype: Any) -> Shaped[np.ndarray, ""]:
 
 def row_ids(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
     """The row of each slot, and the number of rows in the padding."""
+    if on_accelerator():  # There, a run of empty rows would queue to add at one slot.
+        return lax.cummax(mark_starts(offsets, jnp.arange(len(offsets), dtype="int32"), capacity))
     ends = jnp.zeros(capacity, jnp.int32).at[offsets[1:]].add(1, mode="drop")
     return jnp.cumsum(ends, dtype=jnp.int32)
 
@@ -79,9 +83,12 @@ def reduce_by_ids(
 def reduce(offsets: Offsets, x: Slots, *, op: Op = "sum", dtype: Any = None) -> PerRow:
     x = resize(x, max(1, len(x)))  # So that the result depends on the offsets and their checks.
     x = x.astype(dtype or x.dtype)
+    empty = identity(op, x.dtype)
     if len(offsets) == 2:  # One row needs no ids and no scatter.
-        empty = identity(op, x.dtype)
         return lax.reduce(masked(valid(offsets, len(x)), x, empty), empty, COMBINE[op], [0])[None]
+    if on_accelerator():
+        starts = mark_starts(offsets, True, len(x))
+        return reduce_rows(Monoid(COMBINE[op], empty), offsets, x, starts)
     return reduce_by_ids(x, row_ids(offsets, len(x)), len(offsets) - 1, op)
 
 

@@ -1,44 +1,42 @@
 """Running results along each row."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, PyTree, Shaped
+from jaxtyping import Array, PyTree
 
 from ..arrays import Offsets, Op, Slots, masked, masked_tree, valid
+from ..target import on_accelerator
 from .blocked_scan import MIN_WIDTH, blocked_scan
 from .reduce import COMBINE, identity
+from .shifted_scan import Monoid, mark_starts, shifted_scan
 
 
 def _scan_rows(
-    combine: Callable[[PyTree, PyTree], PyTree],
-    offsets: Offsets,
-    xs: tuple[Slots, ...],
-    reverse: bool,
-    first: Shaped[np.ndarray, ""] | None,
+    op: Monoid, offsets: Offsets, xs: tuple[Slots, ...], reverse: bool, exclusive: bool
 ) -> Slots:
-    """The scan's last component. With `first` it is exclusive, and each row begins with that."""
+    """The scan's last component."""
     capacity = len(xs[0])
     if reverse:
         xs = tuple(x[::-1] for x in xs)
-    starts = jnp.zeros(capacity, bool).at[capacity - offsets if reverse else offsets]
-    flags = starts.set(True, mode="drop").at[0].set(True)
+    bounds = jnp.append(0, capacity - offsets[::-1]) if reverse else offsets
+    flags = mark_starts(bounds, True, capacity)
 
     def extend(before: PyTree, x: PyTree, alone: Array) -> PyTree:
-        return masked_tree(alone, x, combine(before, x))
+        return masked_tree(alone, x, op.combine(before, x))
 
-    out = blocked_scan(extend, xs, flags, MIN_WIDTH)[-1]
-    if first is not None:
-        out = masked(~flags, jnp.roll(out, 1, axis=0), first)
+    if on_accelerator():
+        out = shifted_scan(op, xs, flags)[-1]
+    else:
+        out = blocked_scan(extend, xs, flags, MIN_WIDTH)[-1]
+    if exclusive:
+        out = masked(~flags, jnp.roll(out, 1, axis=0), op.identity[-1])
     return masked(valid(offsets, capacity), out[::-1] if reverse else out)
 
 
 def scan(offsets: Offsets, x: Slots, *, op: Op, reverse: bool, exclusive: bool) -> Slots:
     if len(offsets) == 2 and x.dtype == jnp.int32 and op == "sum" and not (reverse or exclusive):
         return masked(valid(offsets, len(x)), jnp.cumsum(x, axis=0, dtype=x.dtype))
-    first = identity(op, x.dtype) if exclusive else None
-    return _scan_rows(lambda a, b: (COMBINE[op](*a, *b),), offsets, (x,), reverse, first)
+    monoid = Monoid(lambda a, b: (COMBINE[op](*a, *b),), (identity(op, x.dtype),))
+    return _scan_rows(monoid, offsets, (x,), reverse, exclusive)
 
 
 def _compose(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -55,5 +53,4 @@ def _compose(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Arr
 def recurrence(
     offsets: Offsets, decay: Slots, inputs: Slots, *, reverse: bool, exclusive: bool
 ) -> Slots:
-    first = identity("sum", inputs.dtype) if exclusive else None
-    return _scan_rows(_compose, offsets, (decay, inputs), reverse, first)
+    return _scan_rows(Monoid(_compose, (1, 0)), offsets, (decay, inputs), reverse, exclusive)

@@ -3,24 +3,49 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int32
 
 from ..arrays import Offsets, PerRow, Slots, masked, resize, take, valid
+from ..target import on_accelerator
 from .reduce import broadcast, reduce, reduce_by_ids, row_ids
+from .shifted_scan import Monoid, mark_starts, reduce_rows, shifted_scan
+
+
+def _gap(x: Array, peak: Array) -> Array:
+    """`x - peak`, which is 0 at an infinite peak too."""
+    return masked(x != peak, x - peak)
+
+
+def _merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Two runs as one. Each is a peak, and the sum of `exp(x - peak)`."""
+    shrink = jnp.exp(-abs(_gap(a[0], b[0])))
+    total = jnp.where(a[0] < b[0], a[1] * shrink + b[1], a[1] + b[1] * shrink)
+    return lax.max(a[0], b[0]), total
+
+
+def _peaks_and_totals(offsets: Offsets, x: Slots) -> tuple[Int32[Array, " _"], PerRow, PerRow]:
+    """The row of each slot, each row's peak, and its sum of `exp(x - peak)`."""
+    rows = len(offsets) - 1
+    if not on_accelerator():
+        ids = row_ids(offsets, len(x))
+        peak = reduce_by_ids(x, ids, rows, "max")
+        return ids, peak, reduce_by_ids(jnp.exp(_gap(x, take(peak, ids))), ids, rows, "sum")
+    # All three come from scans with the same flags, so XLA gives them the same launches.
+    marks = mark_starts(offsets, jnp.arange(1, rows + 2, dtype=jnp.int32), len(x))
+    ids = shifted_scan(Monoid(lax.max, 0), marks, marks > 0) - 1
+    runs = x, jnp.ones_like(x)
+    return ids, *reduce_rows(Monoid(_merge, (-jnp.inf, 0)), offsets, runs, marks > 0)
 
 
 def _weigh(offsets: Offsets, x: Slots) -> tuple[PerRow, Slots, Slots]:
     """The logsumexp, the log_softmax and the softmax."""
-    capacity, rows = len(x), len(offsets) - 1
+    capacity = len(x)
     x = resize(x, max(1, capacity))  # So that the result depends on the offsets and their checks.
-    ids = row_ids(offsets, len(x))
-    peak = reduce_by_ids(x, ids, rows, "max")
-    shift = take(peak, ids)
-    below = masked(x != shift, x - shift)  # It is 0 at an infinite peak too.
-    weights = jnp.exp(below)
-    total = reduce_by_ids(weights, ids, rows, "sum")
-    scale = (peak != -jnp.inf).astype(x.dtype) / total
-    logs, shares = below + take(jnp.log(scale), ids), weights * take(scale, ids)
-    real = valid(offsets, capacity)
+    ids, peak, total = _peaks_and_totals(offsets, x)
+    below, scale = _gap(x, take(peak, ids)), (peak != -jnp.inf).astype(x.dtype) / total
+    logs, shares = below + take(jnp.log(scale), ids), jnp.exp(below) * take(scale, ids)
+    real = ids[:capacity] < len(peak)
     return peak + jnp.log(total), masked(real, logs[:capacity]), masked(real, shares[:capacity])
 
 

@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int32, Integer
 
 from ..arrays import Offsets, Op, Slots, expand, masked, valid
+from ..target import on_accelerator
 from .reduce import broadcast, row_ids
 from .scan import scan
 
@@ -36,10 +37,28 @@ def take_slots(offsets: Offsets, x: Slots, slots: SlotIndices) -> Slots:
     return masked(valid(offsets, len(x)), jnp.take_along_axis(x, slots, axis=0, mode="clip"))
 
 
+def _sort_in_two_passes(rows: SlotIndices, keys: Slots, slots: SlotIndices) -> SlotIndices:
+    """XLA has a radix sort for one unsigned key along the last axis, and a slow one otherwise."""
+
+    def by(keys: Array, slots: Array) -> Array:
+        unsigned = jnp.dtype(f"uint{8 * keys.dtype.itemsize}")
+        if jnp.issubdtype(keys.dtype, jnp.signedinteger):
+            keys ^= jnp.iinfo(keys.dtype).min
+        return lax.sort((keys.astype(unsigned), slots), num_keys=1, is_stable=True)[1]
+
+    rows, keys, slots = (jnp.moveaxis(x, 0, -1) for x in (rows, keys, slots))
+    slots = by(keys, slots)
+    return jnp.moveaxis(by(jnp.take_along_axis(rows, slots, -1, mode="clip"), slots), -1, 0)
+
+
 def order(offsets: Offsets, x: Slots, *, descending: bool, positions: bool) -> SlotIndices:
     rows = jnp.broadcast_to(expand(row_ids(offsets, len(x)), x.ndim), x.shape)
     slots = lax.broadcasted_iota(jnp.int32, x.shape, 0)
-    *_, slots = lax.sort((rows, integer_keys(x, descending), slots), dimension=0, num_keys=2)
+    operands = rows, integer_keys(x, descending), slots
+    if on_accelerator():
+        slots = _sort_in_two_passes(*operands)
+    else:
+        *_, slots = lax.sort(operands, dimension=0, num_keys=2)
     if positions:
         slots -= expand(broadcast(offsets, offsets[:-1], size=len(x)), x.ndim)
     return masked(valid(offsets, len(x)), slots)
