@@ -1,6 +1,7 @@
 """Functions of arrays and offsets, with their derivatives. Nothing here sees a `Ragged`.
 
-`rules/` declares each kernel, `portable/` computes it in plain JAX, and `cpu/` in C++.
+`rules/` declares each kernel, `portable/` computes it in plain JAX, `cpu/` in C++, and `cuda/`
+for an NVIDIA GPU.
 """
 
 from .arrays import (

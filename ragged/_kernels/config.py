@@ -7,14 +7,18 @@ from typing import Literal, cast, get_args
 
 import jax
 
+from . import target
 from .cpu import loader
+from .cuda import loader as cuda
 
-Backend = Literal["auto", "native", "portable"]
+Backend = Literal["auto", "native", "portable", "cuda"]
 
 
 def _parse_backend(name: object, source: str) -> Backend:
     if name not in get_args(Backend):
-        raise ValueError(f"{source} must be 'auto', 'native' or 'portable', but it is {name!r}.")
+        raise ValueError(
+            f"{source} must be 'auto', 'native', 'portable' or 'cuda', but it is {name!r}."
+        )
     return cast(Backend, name)
 
 
@@ -33,7 +37,9 @@ def options(*, backend: Backend | None = None, checks: bool | None = None) -> It
     Args:
         backend: `"auto"` (the default, unless `RAGGED_BACKEND` sets another) uses the
             compiled kernels on a CPU if they are installed. `"native"` raises if they are
-            not. `"portable"` uses plain JAX, as accelerators and `jax.export` always do.
+            not. Both use plain JAX on an accelerator. `"portable"` uses plain JAX everywhere, as
+            `jax.export` always does. `"cuda"` is like `"auto"`, but uses the CUDA kernels on an
+            NVIDIA GPU. It raises if they were not built, or if JAX has no such GPU.
         checks: `False` drops the checks that run on traced data. Bad offsets then give
             unspecified values, but never touch memory out of bounds.
 
@@ -48,14 +54,16 @@ def options(*, backend: Backend | None = None, checks: bool | None = None) -> It
         yield
 
 
-def backend() -> Literal["native", "portable"]:
+def backend() -> Literal["native", "portable", "cuda"]:
     """The backend that operations on the default device use under the current options.
 
-    >>> ragged.backend() in ("native", "portable")
+    >>> ragged.backend() in ("native", "portable", "cuda")
     True
     """
     device = jax.default_device.value or jax.default_backend()
     on_cpu = getattr(device, "platform", device) == "cpu"
+    if cuda.is_in_use(requested_backend()) and (not on_cpu or target.on_accelerator()):
+        return "cuda"
     return "native" if on_cpu and loader.is_in_use(requested_backend()) else "portable"
 
 

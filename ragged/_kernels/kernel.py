@@ -11,7 +11,7 @@ from jax import lax
 from jax.sharding import NamedSharding
 from jaxtyping import Array
 
-from . import config, partition, primitives, provenance
+from . import config, partition, primitives, provenance, target
 from .arrays import Operand
 from .members import (
     Unknown,
@@ -89,6 +89,8 @@ class Kernel:
         arguments: Each array by name, in order. The first one is the offsets.
         results: Each array that it returns.
         tuned: A faster form for some platforms. The portable form runs wherever there is none.
+        beside_cuda: Replaces the portable form for float32 results, where the CUDA kernels run.
+            It is written with kernels that have a CUDA form.
         shortcut: `shortcut(*operands)` looks at where the operands come from, with the help of
             `provenance.py`. It gives None, or a function to run in place of the kernel.
         tangent: `tangent(*results, *arguments, *tangents, **params)` gives the tangent of each
@@ -111,6 +113,7 @@ class Kernel:
         arguments: Mapping[str, Argument],
         results: Sequence[Result],
         tuned: Mapping[str, TunedForm] | None = None,
+        beside_cuda: Callable[..., Any] | None = None,
         shortcut: Callable[..., Callable[..., Any] | None] | None = None,
         tangent: Callable[..., Any] | None = None,
         jvp: Callable[..., Any] | None = None,
@@ -128,7 +131,7 @@ class Kernel:
         shared = [argument.shared for argument in arguments.values()]
         self._primitive = primitives.new_primitive(self.name, self._result_types, shared)
         primitives.def_batch_instead(self._primitive, self._batch_in_steps)
-        lower = functools.partial(self._lower, self.portable)
+        lower = functools.partial(self._lower, beside_cuda)
         instead = shortcut and functools.partial(self._lower_shortcut, shortcut)
         primitives.def_lowerings(
             self._primitive, list(arguments), lower, self.tuned, instead, cacheable=not shortcut
@@ -203,8 +206,12 @@ class Kernel:
         step = members_per_step(size, copied, needed)
         return None if step is None else map_in_steps(on_member, mapped, step)
 
-    def _lower(self, form: Callable[..., Any], ctx: Any, /, *operands: Any, **params: Any) -> Any:
-        form = functools.partial(form, **params)
+    def _lower(
+        self, beside_cuda: Callable[..., Any] | None, ctx: Any, /, *operands: Any, **params: Any
+    ) -> Any:
+        on_cuda = config.requested_backend() == "cuda" and target.on_accelerator()
+        suits = on_cuda and not primitives.is_exporting(ctx) and ctx.avals_out[0].dtype == "float32"
+        form = functools.partial(beside_cuda if beside_cuda and suits else self.portable, **params)
         # Plain JAX looks entries up in place, but computes on slots and rows for each member.
         copies = [i for i, x in enumerate(self.arguments.values()) if x.along in ("slots", "rows")]
         each = functools.partial(

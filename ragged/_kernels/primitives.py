@@ -18,6 +18,7 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from . import config, partition, target
+from .cuda import loader as cuda
 
 
 @runtime_checkable
@@ -134,6 +135,15 @@ def is_exporting(ctx: Any) -> bool:
 def_lowering = mlir.register_lowering
 
 
+def _call_with_scratch(form: cuda.Handler, ctx: Any, /, *operands: Any, **attributes: Any) -> Any:
+    """The scratch is one more result, so XLA plans its memory with that of the other arrays."""
+    rank = ctx.avals_in[0].ndim - 1
+    words = form.scratch_words([x.shape[rank:] for x in (*ctx.avals_in, *ctx.avals_out)])
+    scratch = jax.core.ShapedArray((*ctx.avals_out[0].shape[:rank], words), jnp.dtype("int32"))
+    ctx = ctx.replace(avals_out=[*ctx.avals_out, scratch])
+    return list(partition.lower_call(form.symbol, ctx, *operands, **attributes))[:-1]
+
+
 def def_lowerings(
     primitive: Primitive,
     names: Sequence[str],
@@ -151,15 +161,22 @@ def def_lowerings(
     def lower(
         form: TunedForm | None, ctx: Any, /, *operands: Any, backend: config.Backend, **params: Any
     ) -> Any:
+        # An exported program may run where the compiled kernels are not installed.
+        exporting = is_exporting(ctx)
+        if not exporting:
+            cuda.is_in_use(backend)  # It raises if they are missing, even for work on a CPU.
         with config.options(backend=backend):
             if lower_instead and (found := lower_instead(ctx, *operands, **params)) is not None:
                 return found
         dtypes = {name: x.dtype for name, x in zip(names, ctx.avals_in, strict=True)}
-        # An exported program may run where this library is not installed.
-        if form is None or is_exporting(ctx) or not form.can_run(dtypes, backend):
+        # A CUDA graph may refuse a call that launches nothing.
+        idle = isinstance(form, cuda.Handler) and all(x.size == 0 for x in ctx.avals_out)
+        if form is None or exporting or idle or not form.can_run(dtypes, backend):
             with config.options(backend=backend):  # It may be written with other kernels.
                 return lower_portable(ctx, *operands, **params)
         attributes = {name: params[name] for name in form.attributes}
+        if isinstance(form, cuda.Handler):
+            return _call_with_scratch(form, ctx, *operands, **attributes)
         return partition.lower_call(form.symbol, ctx, *operands, **attributes)
 
     def for_accelerator(form: TunedForm | None, /, *args: Any, **params: Any) -> Any:

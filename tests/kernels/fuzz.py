@@ -251,6 +251,10 @@ KERNELS = {
     "broadcast_over_padding": (reduce._broadcast_over_padding, _of(BYTES, per_row, size=_capacity)),
     "zero_padding": (padding._zero_padding, _of(FLOATS, slots)),
     "scan": (scan._scan, _scan),
+    "scan_bfloat16": (
+        scan._scan_bfloat16,
+        _of(["bfloat16"], slots, op=lambda c: c.one(OPS), reverse=flag, exclusive=flag),
+    ),
     "recurrence": (recurrence.recurrence, _of(FLOATS, slots, slots, reverse=flag, exclusive=flag)),
     "shift": (shift._shift, _of(BYTES, slots, _scalar, lambda c, d: c.indices(3, 1)[..., 0])),
     "fill_forward": (
@@ -267,6 +271,7 @@ KERNELS = {
         _of([*FLOATS, "uint32", "uint64"], lambda c, d: c.array(d, c.capacity), _scalar),
     ),
     "softmax": (softmax._softmax, _of(FLOATS, slots, log=flag)),
+    "softmax_bfloat16": (softmax._softmax_bfloat16, _of(["bfloat16"], slots, log=flag)),
     "logsumexp_and_shares": (softmax._logsumexp_and_shares, _of(FLOATS, slots)),
     "log_softmax_and_shares": (softmax._log_softmax_and_shares, _of(FLOATS, slots)),
     "draw_weights": (sample._draw_weights, _of(FLOATS, slots, log=_never)),

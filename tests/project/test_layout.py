@@ -44,7 +44,9 @@ LAYERS = [
     "_kernels.provenance",
     "_kernels.config",
     "_kernels.portable",
+    "_kernels.cuda",
     "_kernels.cpu",
+    "_kernels.libraries",
     "_kernels.target",
     "_kernels.arrays",
 ]
@@ -129,11 +131,13 @@ def test_cited_files_exist():
     folders = [PACKAGE, *(ROOT / x for x in ("benchmarks", "docs", "examples", "tests", "tools"))]
     files = [*ROOT.glob("*.*"), *(path for folder in folders for path in folder.rglob("*.*"))]
     names = [path.as_posix() for path in files]
-    texts = [ROOT / "Makefile", *(x for x in files if x.suffix in (".py", ".md", ".cc", ".h"))]
+    suffixes = ("py", "md", "cc", "h", "cu", "cuh")
+    texts = [ROOT / "Makefile", *(x for x in files if x.suffix[1:] in suffixes)]
+    citation = rf"(?<![\w/.*])\w[\w/]*\.(?:{'|'.join(suffixes)})\b(?!\.\w)"
     missing = {
         cited
         for path in texts
-        for cited in re.findall(r"(?<![\w/.*])\w[\w/]*\.(?:py|md|cc|h)\b(?!\.\w)", path.read_text())
+        for cited in re.findall(citation, path.read_text())
         if not any(name.endswith(f"/{cited}") for name in names) and path != Path(__file__)
     }
     # Headers of the system and of XLA, and a file that a test writes.

@@ -2,16 +2,16 @@
 
 import ctypes
 import functools
-import importlib.metadata
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from .. import libraries
 from . import fingerprint
 
 _FLOATS = tuple(map(np.dtype, ("float32", "float64")))
@@ -39,47 +39,25 @@ def is_one_word(dtype: Any) -> bool:
     return is_whole_bytes(dtype) and dtype.itemsize <= 8
 
 
-class Handler:
-    """A kernel's tuned form for a CPU.
-
-    Args:
-        symbol: The name that a file in `csrc/` exports.
-        attributes: The static parameters that it is given.
-        takes: For each argument that has a limit, whether the handler takes it in some dtype.
-    """
+class Handler(libraries.Handler):
+    """A kernel's tuned form for a CPU."""
 
     def __init__(
-        self, symbol: str, attributes: Sequence[str] = (), **takes: Callable[[Any], bool]
+        self, symbol: str, attributes: Sequence[str] = (), **takes: libraries.Takes
     ) -> None:
-        self.symbol, self.attributes, self._takes = symbol, attributes, takes
+        super().__init__(symbol, attributes, **takes)
         _declared.append(symbol)
 
     def can_run(self, dtypes: Mapping[str, Any], backend: str) -> bool:
-        return (
-            is_in_use(backend)
-            and _register(self.symbol)
-            and all(takes(dtypes[name]) for name, takes in self._takes.items())
-        )
+        return is_in_use(backend) and _register(self.symbol) and self.takes(dtypes)
 
 
 def _find(name: str) -> Path | None:
-    folders = [Path(__file__).parents[1] / "lib"]
-    # A checkout that shadows its installed copy, or an editable install, has no library
-    # beside its source.
-    for distribution in importlib.metadata.distributions(name="ragged-jax"):
-        folders.append(Path(str(distribution.locate_file("ragged/_kernels/lib"))))
-    return next((path for folder in folders if (path := folder / name).exists()), None)
+    return libraries.find(name)
 
 
 def _load(path: Path) -> ctypes.CDLL:
-    """A stale library could read its arguments in another way, and give wrong results."""
-    library = ctypes.CDLL(str(path))
-    built_from = getattr(library, "ragged_fingerprint", None)
-    if built_from is not None:
-        built_from.restype = ctypes.c_char_p
-    if built_from is None or built_from().decode() != fingerprint.of_sources():
-        raise OSError(f"{path} was built for another version of ragged")
-    return library
+    return libraries.load(path, fingerprint.of_sources())
 
 
 @functools.cache
@@ -96,11 +74,8 @@ def _register(symbol: str) -> bool:
     """Whether the library has this handler. If it has, XLA can now call it."""
     if (handler := getattr(_library(), symbol, None)) is None:
         return False
-    # Start the backend first. Before that, JAX queues handlers, and a refused one
-    # would stop the backend from ever starting.
     jax.devices("cpu")
-    jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(handler), platform="cpu")
-    jax.ffi.register_ffi_target_as_batch_partitionable(symbol)
+    libraries.register(symbol, handler, "cpu")
     return True
 
 

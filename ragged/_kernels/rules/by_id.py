@@ -7,9 +7,15 @@ from collections.abc import Callable
 
 from jaxtyping import Array
 
+from ..arrays import Offsets, Slots
 from ..cpu.loader import Handler, is_float
 from ..kernel import OFFSETS, SLOTS, Argument, Kernel, Result
 from ..portable import by_id as portable
+from .gather_sum import gather_sum, group_by_index
+
+
+def _sum_by_sorting(offsets: Offsets, ids: portable.Ids, x: Slots, *, size: int) -> Array:
+    return gather_sum(*group_by_index(offsets, ids, size), x, None)
 
 
 def _summing(form: Callable[..., Array], symbol: str) -> Kernel:
@@ -20,6 +26,7 @@ def _summing(form: Callable[..., Array], symbol: str) -> Kernel:
             Result("other", like="x", type=lambda _, ids, x, size: ((size, *x.shape[1:]), x.dtype))
         ],
         tuned=dict(cpu=Handler(symbol, x=is_float)),
+        beside_cuda=_sum_by_sorting,
         tangent=lambda out, offsets, ids, x, _, dx, size: kernel(offsets, ids, dx, size=size),
         transpose=lambda ct, offsets, ids, x, size: dict(x=take_by_id(offsets, ids, ct)),
     )

@@ -15,12 +15,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from ..arrays import Offsets, PerRow, bilinear_tangent, masked, valid, wide_dtype
+from ..arrays import Offsets, PerRow, bilinear_tangent, masked, take, valid, wide_dtype
 from ..cpu.loader import Handler, is_float, is_number
+from ..cuda import loader as cuda
 from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
 from ..members import can_join, sum_joined
 from ..portable import gather_sum as portable
 from ..portable.gather_sum import Indices, Table, Weights
+from .reduce import broadcast
 
 # A table may have these dtypes, and is widened as it is read.
 HALVES = ("float16", "bfloat16")
@@ -37,6 +39,26 @@ def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weight
     """
     weights = jnp.zeros(0, wide_dtype(table.dtype)) if weights is None else weights
     return _gather_sum(offsets, indices, table, weights)
+
+
+def group_by_index(offsets: Offsets, indices: Indices, size: int) -> tuple[Offsets, Indices]:
+    """One row for each index below `size`, which lists the slots that hold it, in order.
+
+    A gather over these rows replaces a scatter, whose float atomics add in no fixed order on a GPU.
+    """
+    keys = masked(valid(offsets, len(indices)) & (indices >= 0), indices, size)
+    keys, slots = lax.sort_key_val(keys, jnp.arange(len(keys), dtype=jnp.int32), is_stable=True)
+    bounds = jnp.searchsorted(keys, jnp.arange(size + 1, dtype=jnp.int32), method="scan_unrolled")
+    return bounds.astype(jnp.int32), slots
+
+
+def _scatter_by_sorting(
+    offsets: Offsets, indices: Indices, weights: Weights, per_row: PerRow, *, size: int
+) -> Table:
+    bounds, slots = group_by_index(offsets, indices, size)
+    rows = broadcast(offsets, jnp.arange(len(per_row), dtype=jnp.int32), len(indices))
+    weights = take(weights, slots) if len(weights) else weights
+    return gather_sum(bounds, take(rows, slots), per_row, weights)
 
 
 def _bilinear_tangent(
@@ -111,7 +133,15 @@ _gather_sum = Kernel(
             ),
         )
     ],
-    tuned=dict(cpu=Handler("ragged_gather_sum", weights=is_number)),
+    tuned=dict(
+        cpu=Handler("ragged_gather_sum", weights=is_number),
+        cuda=cuda.Handler(
+            "ragged_cuda_gather_sum",
+            features=2,
+            table=cuda.one_of("float32", "bfloat16", "int32"),
+            weights=cuda.is_number,
+        ),
+    ),
     tangent=lambda *arrays: _bilinear_tangent(_gather_sum, *arrays),
     transpose=_gather_sum_transpose,
     batch_transpose=lambda by_member, cotangent, offsets, indices, table, weights: _table_transpose(
@@ -130,7 +160,12 @@ _gather_dot = Kernel(
             type=lambda offsets, indices, table, per_row: (indices.shape, per_row.dtype),
         )
     ],
-    tuned=dict(cpu=Handler("ragged_gather_dot", per_row=is_float)),
+    tuned=dict(
+        cpu=Handler("ragged_gather_dot", per_row=is_float),
+        cuda=cuda.Handler(
+            "ragged_cuda_gather_dot", features=2, table=cuda.is_float, per_row=cuda.is_float32
+        ),
+    ),
     tangent=lambda *arrays: _bilinear_tangent(_gather_dot, *arrays),
     transpose=_gather_dot_transpose,
     batch_transpose=lambda by_member, cotangent, offsets, indices, table, per_row: _table_transpose(
@@ -152,6 +187,7 @@ _scatter_sum = Kernel(
         )
     ],
     tuned=dict(cpu=Handler("ragged_scatter_sum", per_row=is_float)),
+    beside_cuda=_scatter_by_sorting,
     tangent=lambda *arrays, size: _bilinear_tangent(_scatter_sum, *arrays, size=size),
     transpose=_scatter_sum_transpose,
 )

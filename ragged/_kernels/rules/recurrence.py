@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from ..arrays import Offsets, Slots, add_all, masked
 from ..cpu.loader import Handler, is_float
+from ..cuda import loader as cuda
 from ..kernel import OFFSETS, SLOTS, Kernel, Result, Unknown
 from ..portable import scan as portable
 from .shift import shift
@@ -52,7 +53,12 @@ recurrence = Kernel(
     portable.recurrence,
     arguments=dict(offsets=OFFSETS, decay=SLOTS, inputs=SLOTS),
     results=[Result("slots", padding=0, like="inputs")],
-    tuned=dict(cpu=Handler("ragged_recurrence", ["reverse", "exclusive"], inputs=is_float)),
+    tuned=dict(
+        cpu=Handler("ragged_recurrence", ["reverse", "exclusive"], inputs=is_float),
+        cuda=cuda.Handler(
+            "ragged_cuda_recurrence", ["reverse", "exclusive"], inputs=cuda.is_float32
+        ),
+    ),
     tangent=_tangent,
     transpose=_transpose,
 )

@@ -21,6 +21,7 @@ from ..arrays import (
     with_wide_gradient,
 )
 from ..cpu.loader import Handler, is_number, is_whole_bytes
+from ..cuda import loader as cuda
 from ..kernel import OFFSETS, PER_ROW, SLOTS, Kernel, Result, Unknown
 from ..portable import reduce as portable
 from ..portable.reduce import Flags
@@ -29,6 +30,8 @@ from .scan import scan
 
 # The reductions read these as they are, and widen them a few at a time.
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16")
+_CUDA_READS = cuda.one_of("float32", "bfloat16", "int32", "bool")
+_CUDA_COPIES = cuda.one_of("float32", "int32", "uint32", *_NARROW)
 
 # The result of a reduction of `x` that takes the static parameter `dtype`.
 REDUCED = Result(
@@ -106,7 +109,10 @@ _reduce = Kernel(
     portable.reduce,
     arguments=dict(offsets=OFFSETS, x=SLOTS),
     results=[REDUCED],
-    tuned=dict(cpu=Handler("ragged_reduce", ["op"], x=is_reducible)),
+    tuned=dict(
+        cpu=Handler("ragged_reduce", ["op"], x=is_reducible),
+        cuda=cuda.Handler("ragged_cuda_reduce", ["op"], x=_CUDA_READS),
+    ),
     tangent=_reduce_tangent,
     transpose=_sum_transpose,
 )
@@ -122,7 +128,10 @@ _reduce_where = Kernel(
     portable.reduce_where,
     arguments=dict(offsets=OFFSETS, x=SLOTS, where=SLOTS),
     results=[REDUCED],
-    tuned=dict(cpu=Handler("ragged_reduce_where", ["op"], x=is_reducible)),
+    tuned=dict(
+        cpu=Handler("ragged_reduce_where", ["op"], x=is_reducible),
+        cuda=cuda.Handler("ragged_cuda_reduce_where", ["op"], x=_CUDA_READS),
+    ),
     # If `x` has yet to be computed, XLA applies the flags on the way for nothing.
     shortcut=lambda offsets, x, where: None if is_stored(x) else _mask_and_reduce,
     tangent=lambda out, offsets, x, where, dx, _, **params: _reduce_tangent(
@@ -171,7 +180,10 @@ _broadcast = Kernel(
     portable.broadcast,
     arguments=dict(offsets=OFFSETS, per_row=PER_ROW),
     results=[Result("slots", padding=0, like="per_row", type=_repeated_type)],
-    tuned=dict(cpu=Handler("ragged_broadcast", per_row=is_whole_bytes)),
+    tuned=dict(
+        cpu=Handler("ragged_broadcast", per_row=is_whole_bytes),
+        cuda=cuda.Handler("ragged_cuda_broadcast", slots=2, per_row=_CUDA_COPIES),
+    ),
     shortcut=lambda offsets, per_row: _broadcast_one if is_uniform(per_row) else None,
     tangent=_broadcast_tangent,
     transpose=_broadcast_transpose,
@@ -181,7 +193,10 @@ _broadcast_over_padding = Kernel(
     portable.broadcast_over_padding,
     arguments=dict(offsets=OFFSETS, per_row=PER_ROW),
     results=[Result("other", like="per_row", type=_repeated_type)],
-    tuned=dict(cpu=Handler("ragged_broadcast_over_padding", per_row=is_whole_bytes)),
+    tuned=dict(
+        cpu=Handler("ragged_broadcast_over_padding", per_row=is_whole_bytes),
+        cuda=cuda.Handler("ragged_cuda_broadcast_over_padding", slots=2, per_row=_CUDA_COPIES),
+    ),
     tangent=_broadcast_tangent,
     transpose=_broadcast_transpose,
 )

@@ -7,10 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, Int32
 
-from ..arrays import Offsets, Op, Slots, cast, masked, valid, wide_dtype
+from ..arrays import Offsets, Op, Slots, masked, valid
 from ..cpu.loader import Handler, is_number
+from ..cuda import loader as cuda
 from ..kernel import OFFSETS, SLOTS, Kernel, Result, Unknown
 from ..portable import scan as portable
+from .bfloat16 import for_bfloat16, in_any_dtype
 from .recurrence import recurrence
 
 
@@ -18,9 +20,9 @@ def scan(
     offsets: Offsets, x: Slots, op: Op = "sum", reverse: bool = False, exclusive: bool = False
 ) -> Slots:
     """The running results along each row."""
-    return _scan(
-        offsets, cast(offsets, x, wide_dtype(x.dtype)), op=op, reverse=reverse, exclusive=exclusive
-    ).astype(x.dtype)
+    return in_any_dtype(
+        _scan, _scan_bfloat16, offsets, x, op=op, reverse=reverse, exclusive=exclusive
+    )
 
 
 @jax.jit
@@ -101,7 +103,11 @@ _scan = Kernel(
     portable.scan,
     arguments=dict(offsets=OFFSETS, x=SLOTS),
     results=[Result("slots", padding=0, like="x")],
-    tuned=dict(cpu=Handler("ragged_scan", ["op", "reverse", "exclusive"], x=is_number)),
+    tuned=dict(
+        cpu=Handler("ragged_scan", ["op", "reverse", "exclusive"], x=is_number),
+        cuda=cuda.Handler("ragged_cuda_scan", ["op", "reverse", "exclusive"], x=cuda.is_number),
+    ),
     tangent=_scan_tangent,
     transpose=_cumsum_transpose,
 )
+_scan_bfloat16 = for_bfloat16(_scan, transpose=_cumsum_transpose)

@@ -4,8 +4,10 @@ from typing import Any
 
 from ..arrays import Offsets, PerRow, Slots, add_all, cast, masked, valid, wide_dtype
 from ..cpu.loader import Handler, is_float
+from ..cuda import loader as cuda
 from ..kernel import OFFSETS, SLOTS, Kernel, Result
 from ..portable import softmax as portable
+from .bfloat16 import for_bfloat16, in_any_dtype
 from .reduce import REDUCED, broadcast, is_reducible, readable_as, reduce
 
 _ARGUMENTS, _PER_SLOT = dict(offsets=OFFSETS, x=SLOTS), Result("slots", padding=0, like="x")
@@ -34,7 +36,10 @@ _centre = Kernel(
     portable.centre,
     arguments=dict(offsets=OFFSETS, shares=SLOTS, y=SLOTS),
     results=[Result("slots", padding=0, like="y")],
-    tuned=dict(cpu=Handler("ragged_centre", ["transposed"], y=is_float)),
+    tuned=dict(
+        cpu=Handler("ragged_centre", ["transposed"], y=is_float),
+        cuda=cuda.Handler("ragged_cuda_centre", ["transposed"], y=cuda.is_float32),
+    ),
     tangent=_centre_tangent,
     transpose=lambda cotangent, offsets, shares, y, transposed: dict(
         y=_centre(offsets, shares, cotangent, transposed=not transposed)
@@ -64,7 +69,10 @@ _logsumexp = Kernel(
     portable.logsumexp,
     arguments=_ARGUMENTS,
     results=[REDUCED],
-    tuned=dict(cpu=Handler("ragged_logsumexp", x=is_reducible)),
+    tuned=dict(
+        cpu=Handler("ragged_logsumexp", x=is_reducible),
+        cuda=cuda.Handler("ragged_cuda_logsumexp", x=cuda.is_float),
+    ),
     jvp=_logsumexp_jvp,
 )
 
@@ -72,14 +80,17 @@ _logsumexp_and_shares = Kernel(
     portable.logsumexp_and_shares,
     arguments=_ARGUMENTS,
     results=[Result("rows", like="x"), _PER_SLOT],
-    tuned=dict(cpu=Handler("ragged_logsumexp_and_shares", x=is_float)),
+    tuned=dict(
+        cpu=Handler("ragged_logsumexp_and_shares", x=is_float),
+        cuda=cuda.Handler("ragged_cuda_logsumexp_and_shares", x=cuda.is_float32),
+    ),
     tangent=lambda out, shares, offsets, x, dx: _tangents(offsets, shares, dx)[::2],
 )
 
 
 def softmax(offsets: Offsets, x: Slots, log: bool = False) -> Slots:
     """Zero in a row of -inf. In a row with +inf, those elements share the weight."""
-    return _softmax(offsets, cast(offsets, x, wide_dtype(x.dtype)), log=log).astype(x.dtype)
+    return in_any_dtype(_softmax, _softmax_bfloat16, offsets, x, log=log)
 
 
 def _softmax_jvp(offsets: Offsets, x: Slots, dx: Slots, *, log: bool) -> tuple[Slots, Slots]:
@@ -94,14 +105,21 @@ _softmax = Kernel(
     portable.softmax,
     arguments=_ARGUMENTS,
     results=[_PER_SLOT],
-    tuned=dict(cpu=Handler("ragged_softmax", ["log"], x=is_float)),
+    tuned=dict(
+        cpu=Handler("ragged_softmax", ["log"], x=is_float),
+        cuda=cuda.Handler("ragged_cuda_softmax", ["log"], x=cuda.is_float32),
+    ),
     jvp=_softmax_jvp,
 )
+_softmax_bfloat16 = for_bfloat16(_softmax)
 
 _log_softmax_and_shares = Kernel(
     portable.log_softmax_and_shares,
     arguments=_ARGUMENTS,
     results=[_PER_SLOT, _PER_SLOT],
-    tuned=dict(cpu=Handler("ragged_log_softmax_and_shares", x=is_float)),
+    tuned=dict(
+        cpu=Handler("ragged_log_softmax_and_shares", x=is_float),
+        cuda=cuda.Handler("ragged_cuda_log_softmax_and_shares", x=cuda.is_float32),
+    ),
     tangent=lambda out, shares, offsets, x, dx: _tangents(offsets, shares, dx)[1:],
 )

@@ -1,0 +1,104 @@
+// How a kernel sees an array: where each member of the batch finds its part, and in which dtype.
+//
+// The dtype is looked up once per tile, at run time. A kernel for each dtype would be no faster,
+// and would take several times as long to compile.
+#pragma once
+
+#include <type_traits>
+
+#include "block.cuh"
+#include "kernels.h"
+
+namespace ragged {
+
+// The upper half of a float.
+struct Bfloat16 {
+  uint16_t bits;
+
+  RAGGED_DEVICE explicit Bfloat16(float x) {
+    const uint32_t word = bit_cast<uint32_t>(x);
+    // To the nearest, and to even in a tie. Rounding could turn a NaN into a number.
+    bits = uint16_t(x != x ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16);
+  }
+  RAGGED_DEVICE explicit operator float() const { return bit_cast<float>(uint32_t(bits) << 16); }
+};
+
+struct Array {
+  // Neighbouring batch axes along which the array is not shared. They span `count` parts, and one
+  // step along them passes `members` members of the batch and `scalars` scalars of the array.
+  struct Axes {
+    uint32_t members, count;
+    int64_t scalars;
+  };
+  static constexpr int kMostAxes = 4;
+
+  void* data;  // It is null if the array is absent.
+  Type type;
+  int num_axes;
+  Axes axes[kMostAxes];
+
+  template <class T>
+  RAGGED_DEVICE T* of(uint32_t member) const {
+    T* part = static_cast<T*>(data);
+    if (member == 0) return part;  // Without a batch, no thread has to divide.
+#pragma unroll
+    for (int k = 0; k < kMostAxes; ++k) {
+      if (k < num_axes) part += member / axes[k].members % axes[k].count * axes[k].scalars;
+    }
+    return part;
+  }
+
+  // Calls `body` with a member's part, for an array of int32 if `T` is that, or else of floats.
+  template <class T, class Body>
+  RAGGED_DEVICE auto with_part(uint32_t member, Body body) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (type == Type::kBfloat16) return body(of<Bfloat16>(member));
+    }
+    return body(of<T>(member));
+  }
+};
+
+inline bool is_float(const Buffer& x) {
+  return x.type == Type::kFloat32 || x.type == Type::kBfloat16;
+}
+
+inline size_t batch_rank(const Call& call) { return call.scratch.shape.size() - 1; }
+
+// The size of a member's first axis.
+inline int64_t length_of(const Call& call, const Buffer& x) {
+  require(x.shape.size() > batch_rank(call), "rank");
+  return x.shape[batch_rank(call)];
+}
+
+// How many scalars each entry of that axis holds.
+inline int64_t width_of(const Call& call, const Buffer& x) {
+  int64_t width = 1;
+  for (size_t d = batch_rank(call) + 1; d < x.shape.size(); ++d) width *= x.shape[d];
+  return width;
+}
+
+// Checks that each member has `length` entries of `width` scalars.
+inline Array array_of(const Call& call, const Buffer& x, int64_t length, int64_t width) {
+  require(length_of(call, x) == length && width_of(call, x) == width, "shape");
+  Array array{x.data, x.type, 0, {}};
+  int64_t members = 1, scalars = length * width;
+  bool adjoins = false;
+  for (size_t d = batch_rank(call); d-- > 0;) {
+    const int64_t size = call.scratch.shape[d];
+    require(x.shape[d] == size || x.shape[d] == 1, "batch shape");
+    if (size == 1) continue;
+    if (x.shape[d] == size) {
+      if (!adjoins) {
+        require(array.num_axes < Array::kMostAxes, "number of batch axes");
+        array.axes[array.num_axes++] = {uint32_t(members), 1, scalars};
+      }
+      array.axes[array.num_axes - 1].count *= uint32_t(size);
+      scalars *= size;
+    }
+    adjoins = x.shape[d] == size;
+    members *= size;
+  }
+  return array;
+}
+
+}  // namespace ragged

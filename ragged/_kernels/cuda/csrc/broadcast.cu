@@ -1,0 +1,95 @@
+// Repeating each row's value over its slots, and `gather_dot`, which repeats each row's number.
+//
+// Each row puts its value at its first position in the tile, and a scan copies it along. A row that
+// crosses does so in each of its tiles, so one pass is enough.
+#include "table.cuh"
+#include "tile.cuh"
+
+namespace ragged {
+namespace {
+
+// The runs of `value(row)`, for a tile that has elements.
+template <class Value>
+RAGGED_DEVICE Items<uint32_t> repeat(const Tile& tile, Value value) {
+  // Zeros, so that offsets that are not sorted cannot expose what an earlier kernel left here.
+  stage_runs(Items<uint32_t>{}, tile.plan.shift);
+  const int rows = min(tile.ends + 1, tile.plan.rows - tile.first.row);
+  tile.for_each_row(rows, [&](int row, int from, int to) {
+    if (from < to) tile.staged_at(from) = value(row);
+  });
+  const uint32_t starts = tile.row_starts();  // Its barriers also complete the staged values.
+  auto items = staged_runs<uint32_t>(tile.plan.shift);
+  scan_runs<First<uint32_t>>(items, starts | (tile.run == 0), tile.plan.shift);
+  return items;
+}
+
+template <class Word>
+__global__ void __launch_bounds__(kThreads)
+    broadcast_tiles(Plan plan, Array per_row, bool over_padding, Array out) {
+  const Tile tile(plan, blockIdx.x);
+  const Word* values = per_row.of<Word>(tile.member);
+  auto value = [&](int row) { return uint32_t(values[tile.cell(row)]); };
+  Items<uint32_t> stripes{};
+  if (tile.real > 0) stripes = to_stripes(repeat(tile, value), plan.shift);
+  uint32_t fill = 0;
+  if (over_padding && tile.real < tile.slots && tile.rows.total() > 0) {
+    fill = value(tile.rows.search(0, plan.rows - 1, [](int, int end) { return end > 0; }));
+  }
+  tile.store(stripes, out.of<Word>(tile.member), fill);
+}
+
+// The columns of a run share out the features, and then add up their parts.
+__global__ void __launch_bounds__(kThreads)
+    dot_tiles(Plan plan, Lookup lookup, Array per_row, Array out) {
+  const Tile tile(plan, blockIdx.x);
+  const int columns = 1 << plan.shift;
+  Items<float> dots{};
+  if (tile.real > 0 && lookup.last >= 0) {
+    const auto rows = to_stripes(repeat(tile, [](int row) { return uint32_t(row); }), plan.shift);
+    const int32_t* indices = lookup.indices.of<int32_t>(tile.member);
+    const auto entries =
+        tile.fetch(0, tile.real, [&](int at) { return lookup.entry(indices[at]); });
+    const float* factors = per_row.of<float>(tile.member);
+    lookup.table.with_part<float>(tile.member, [&](const auto* table) {
+      for (int64_t feature = tile.lane; feature < plan.width; feature += columns) {
+        dots = each_item([&](int j) {
+          return dots[j] + float(table[int64_t(entries[j]) * plan.width + feature]) *
+                               factors[int64_t(rows[j]) * plan.width + feature];
+        });
+      }
+    });
+    for (int distance = 1; distance < columns; distance *= 2) {
+      dots = each_item([&](int j) { return dots[j] + from_lane(dots[j], threadIdx.x ^ distance); });
+    }
+  }
+  float* results = out.of<float>(tile.member) + tile.first.slot;
+#pragma unroll
+  for (int j = 0; j < kItems; ++j) {
+    const int at = j * tile.runs() + tile.run;
+    if (tile.lane == 0 && at < tile.slots) results[at] = at < tile.real ? dots[j] : 0;
+  }
+}
+
+}  // namespace
+
+void broadcast(const Call& call, bool over_padding, const Buffer& values, const Buffer& out) {
+  const int bytes = out.item_bytes;
+  require(values.item_bytes == bytes && (bytes == 1 || bytes == 2 || bytes == 4), "dtype");
+  const Plan plan = cut_into_tiles(call, length_of(call, out), width_of(call, out));
+  const auto kernel = bytes == 4   ? broadcast_tiles<uint32_t>
+                      : bytes == 2 ? broadcast_tiles<uint16_t>
+                                   : broadcast_tiles<uint8_t>;
+  launch(call, kernel, plan.blocks(), plan, per_row(call, plan, values), over_padding,
+         per_slot(call, plan, out));
+}
+
+void gather_dot(const Call& call, const Buffer& indices, const Buffer& table, const Buffer& factors,
+                const Buffer& out) {
+  require(is_float(table) && factors.type == Type::kFloat32 && out.type == factors.type, "dtype");
+  Plan plan = cut_into_tiles(call, length_of(call, indices), width_of(call, table));
+  plan.slices = 1;  // One block covers all the features.
+  launch(call, dot_tiles, plan.blocks(), plan, Lookup(call, plan, indices, table),
+         per_row(call, plan, factors), array_of(call, out, plan.capacity, 1));
+}
+
+}  // namespace ragged

@@ -1,0 +1,170 @@
+// Completes the rows that cross from tile to tile.
+//
+// Blocks share nothing within a launch, so each tile first saves the fold of its head and of its
+// tail. Two small launches then scan the tails, in groups of one tail per thread: the first folds
+// each group, and the second scans each group from the groups before it. Afterwards:
+//
+//   tails  holds each tile's carry, which is the fold of its head's row up to the tile;
+//   heads  holds the fold of that whole row, in the tile where the row ends.
+//
+// Both are laid out as [member, feature, tile].
+#pragma once
+
+#include "tile.cuh"
+
+namespace ragged {
+namespace {
+
+template <class Op>
+class Edges {
+  using T = typename Op::Value;
+  static_assert(sizeof(T) <= kValueBytes);
+
+ public:
+  RAGGED_DEVICE explicit Edges(const Tile& tile)
+      : tile_(tile),
+        line_((int64_t(tile.member) * tile.plan.width + tile.feature) * tile.plan.tiles) {}
+
+  RAGGED_DEVICE void save(T head, T tail) const {
+    if (tile_.run != 0 || !tile_.writes) return;
+    heads()[tile_.index] = head;
+    tails()[tile_.index] = {tail, tile_.next.start >= tile_.first.slot};
+  }
+
+  RAGGED_DEVICE T carry() const {
+    return tile_.first.splits_row() ? tails()[tile_.index].value : Op::identity();
+  }
+
+  // The fold of the whole row that this cut splits, if it splits one.
+  RAGGED_DEVICE T total(Cut cut) const {
+    if (!cut.splits_row()) return Op::identity();
+    const uint32_t last = (uint32_t(cut.end) + cut.row) / tile_.plan.steps;
+    return heads()[min(last, tile_.plan.tiles - 1)];
+  }
+
+ private:
+  RAGGED_DEVICE T* heads() const { return static_cast<T*>(tile_.plan.heads) + line_; }
+  RAGGED_DEVICE Stretch<T>* tails() const {
+    return static_cast<Stretch<T>*>(tile_.plan.tails) + line_;
+  }
+
+  const Tile& tile_;
+  int64_t line_;
+};
+
+template <class Op, class T = typename Op::Value>
+RAGGED_DEVICE Stretch<T> stretch_at(const void* stretches, int64_t index, int64_t count) {
+  if (index < count) return static_cast<const Stretch<T>*>(stretches)[index];
+  return {Op::identity(), false};
+}
+
+template <class Op, class T = typename Op::Value>
+__global__ void __launch_bounds__(kThreads) fold_groups(Plan plan, int64_t count) {
+  const int64_t index = int64_t(blockIdx.x) * kThreads + threadIdx.x;
+  const BlockScan<Op> block(stretch_at<Op>(plan.tails, index, count), 0);
+  if (threadIdx.x == 0) static_cast<Stretch<T>*>(plan.groups)[blockIdx.x] = block.total();
+}
+
+// The fold of the groups before this block's, from the one in which its first row starts.
+template <class Op, class T = typename Op::Value>
+RAGGED_DEVICE Stretch<T> earlier_groups(const Plan& plan) {
+  const int64_t index = int64_t(blockIdx.x) * kThreads;
+  const uint32_t tile = uint32_t(index % plan.tiles);
+  const Cut cut = plan.cuts_of(uint32_t(index / plan.tiles / plan.width))[tile];
+  const uint32_t first_tile = min((uint32_t(cut.start) + cut.row) / plan.steps, tile);
+  Stretch<T> found{Op::identity(), true};
+  for (int64_t at = (index - tile + first_tile) / kThreads; at < blockIdx.x; at += kThreads) {
+    const BlockScan<Op> block(stretch_at<Op>(plan.groups, at + threadIdx.x, blockIdx.x), 0);
+    found = join<Op>(found, block.total());
+  }
+  return found;
+}
+
+template <class Op, class T = typename Op::Value>
+__global__ void __launch_bounds__(kThreads) scan_groups(Plan plan, int64_t count, Array totals) {
+  const int64_t index = int64_t(blockIdx.x) * kThreads + threadIdx.x;
+  const Stretch<T> own = stretch_at<Op>(plan.tails, index, count);
+  const Stretch<T> earlier = earlier_groups<Op>(plan);
+  const T carry = join<Op>(earlier, BlockScan<Op>(own, 0).before()).value;
+  if (index >= count) return;
+  static_cast<Stretch<T>*>(plan.tails)[index].value = carry;
+
+  const int64_t line = index / plan.tiles;
+  const uint32_t member = uint32_t(line / plan.width);
+  const Cut* cuts = plan.cuts_of(member) + index % plan.tiles;
+  if (!cuts[0].splits_row() || cuts[1].row <= cuts[0].row) return;
+  T& head = static_cast<T*>(plan.heads)[index];
+  head = Op::combine(carry, head);
+  if (totals.data)
+    totals.of<T>(member)[int64_t(cuts[0].row) * plan.width + line % plan.width] = head;
+}
+
+// For edges that are already saved. It also writes each crossing row's fold to `totals`, if given.
+template <class Op>
+void join_edges(const Call& call, const Plan& plan, Array totals = {}) {
+  if (plan.tiles == 1) return;
+  const int64_t count = int64_t(plan.members) * plan.width * plan.tiles;
+  const int64_t groups = ceil_div(count, kThreads);
+  launch(call, fold_groups<Op>, groups ? groups - 1 : 0, plan, count);  // None follows the last.
+  launch(call, scan_groups<Op>, groups, plan, count, totals);
+}
+
+// Folds the first `count` items of a run.
+template <class Op, class T = typename Op::Value>
+RAGGED_DEVICE T fold_run(const Items<T>& items, int count) {
+  T value = count > 0 ? items[0] : Op::identity();
+#pragma unroll
+  for (int j = 1; j < kItems; ++j) {
+    if (j < count) value = Op::combine(value, items[j]);
+  }
+  return value;
+}
+
+// `source.fold(tile, from, to, count)` folds the first `count` items of this thread's run, among
+// those at the positions [from, to).
+template <class Op, class Source, class T = typename Op::Value>
+__global__ void __launch_bounds__(kThreads) fold_edges(Plan plan, Source source, bool with_heads) {
+  // From the last tile to the first, so that the next pass begins with what is still in the cache.
+  const Tile tile(plan, gridDim.x - 1 - blockIdx.x);
+  T head = Op::identity(), tail = Op::identity();
+#pragma unroll 1
+  for (int edge = 0; edge < (with_heads && tile.ends > 0 ? 2 : 1); ++edge) {
+    const int from = edge ? 0 : tile.tail_start, to = edge ? tile.head_end : tile.real;
+    if (from < to) {
+      const T own = source.fold(tile, from, to, to - from - tile.run * kItems);
+      const BlockScan<Op> block({own, tile.run == 0}, plan.shift);
+      if (tile.run == 0) {
+        const T total = block.total().value;
+        head = edge ? total : head, tail = edge ? tail : total;
+      }
+    }
+  }
+  Edges<Op>(tile).save(head, tail);
+}
+
+// The first pass of a kernel that needs its carries, or `with_heads` the folds of whole rows,
+// before it can write. This reads only the rows that cross.
+template <class Op, class Source>
+void fold_crossing_rows(const Call& call, const Plan& plan, Source source, bool with_heads) {
+  if (plan.tiles == 1) return;
+  launch(call, fold_edges<Op, Source>, plan.blocks(), plan, source, with_heads);
+  join_edges<Op>(call, plan);
+}
+
+// Gives each item the fold of its whole row. `head` and `tail` are those of the rows that cross.
+template <class Op, class T = typename Op::Value>
+RAGGED_DEVICE Items<T> row_totals(const Tile& tile, Items<T> items, uint32_t starts, T head,
+                                  T tail) {
+  if (tile.ends > 0) {
+    scan_runs<Op>(items, starts, tile.plan.shift);
+    // One result is copied back over its row, so that equal elements get equal results.
+    scan_runs<First<T>, true>(items, starts >> 1, tile.plan.shift);
+  }
+  const int in_head = tile.head_end - tile.run * kItems;
+  const int before_tail = tile.tail_start - tile.run * kItems;
+  if (in_head <= 0 && before_tail >= kItems) return items;
+  return each_item([&](int j) { return j < in_head ? head : j < before_tail ? items[j] : tail; });
+}
+
+}  // namespace
+}  // namespace ragged

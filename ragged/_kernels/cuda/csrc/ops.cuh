@@ -1,0 +1,79 @@
+// The associative operations: each is an identity and a way to combine two neighbours, in order.
+#pragma once
+
+#include <cmath>
+#include <string_view>
+#include <type_traits>
+
+#include "block.cuh"
+#include "kernels.h"
+
+namespace ragged {
+
+// Integers wrap, which C++ promises only for unsigned ones.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, uint32_t, T>;
+
+template <class T>
+struct Sum {
+  using Value = T;
+  static RAGGED_DEVICE T identity() { return 0; }
+  static RAGGED_DEVICE T combine(T a, T b) { return T(Wrapping<T>(a) + Wrapping<T>(b)); }
+};
+
+template <class T>
+struct Prod {
+  using Value = T;
+  static RAGGED_DEVICE T identity() { return 1; }
+  static RAGGED_DEVICE T combine(T a, T b) { return T(Wrapping<T>(a) * Wrapping<T>(b)); }
+};
+
+template <class T, bool kHighest>
+struct Extreme {
+  using Value = T;
+  static RAGGED_DEVICE T identity() {
+    if constexpr (std::is_integral_v<T>) {
+      return kHighest ? INT32_MIN : INT32_MAX;
+    } else {
+      return kHighest ? -INFINITY : INFINITY;
+    }
+  }
+  static RAGGED_DEVICE T combine(T a, T b) { return (kHighest ? a > b : a < b) || a != a ? a : b; }
+};
+
+// x - peak for x <= peak. It is 0 at an infinite peak too, where the difference is NaN.
+RAGGED_DEVICE float below(float x, float peak) { return x == peak ? 0.f : x - peak; }
+
+struct LogSumExp {
+  using Value = float;
+  static RAGGED_DEVICE float identity() { return -INFINITY; }
+  static RAGGED_DEVICE float combine(float a, float b) {
+    const float high = a > b ? a : b, low = a > b ? b : a;
+    return high + log1pf(expf(below(low, high)));
+  }
+};
+
+// Its scan copies each row's first item over the row. It has no true identity, so the scan's very
+// first item must start a row.
+template <class T>
+struct First {
+  using Value = T;
+  static RAGGED_DEVICE T identity() { return 0; }
+  static RAGGED_DEVICE T combine(T a, T) { return a; }
+};
+
+// Calls `body` with the operation of this name, on floats or on integers.
+template <class Body>
+void with_op(std::string_view name, Type type, Body body) {
+  auto on = [&](auto zero) {
+    using T = decltype(zero);
+    if (name == "sum") return body(Sum<T>{});
+    if (name == "prod") return body(Prod<T>{});
+    if (name == "max") return body(Extreme<T, true>{});
+    require(name == "min", "operation");
+    body(Extreme<T, false>{});
+  };
+  type == Type::kInt32 ? on(int32_t{}) : on(float{});
+}
+
+}  // namespace ragged

@@ -1,0 +1,113 @@
+// Cuts the work into tiles of equal cost, whatever the lengths of the rows.
+//
+// Think of one path that lists each row's elements and then that row's end, and last the padding.
+// A tile is a fixed number of steps along it, so one huge row and a million empty ones are split
+// alike. The number of tiles follows from the shapes alone, so the host never reads the offsets.
+//
+// A row that crosses from one tile to the next costs a second pass. So a cut moves back to the
+// start of its row if that is near, and short rows never cross.
+#pragma once
+
+#include "arrays.cuh"
+
+namespace ragged {
+
+RAGGED_DEVICE int clamp(int x, int low, int high) { return min(max(x, low), high); }
+
+// Where a tile begins.
+struct alignas(16) Cut {
+  int row;         // The first row that has not ended yet.
+  int slot;        // The first slot that is still to come.
+  int start, end;  // The slots of that row. In the padding both equal `slot`.
+
+  RAGGED_DEVICE bool splits_row() const { return start < slot; }
+};
+
+// The most bytes that an operation's value may have.
+constexpr int kValueBytes = 8;
+
+struct Plan {
+  Array offsets;
+  int rows, capacity, width;
+  bool reverse;             // Whether the elements are numbered from the last to the first.
+  int shift;                // A tile has 2 ** shift columns,
+  uint32_t slices;          // so this many tiles side by side cover the width.
+  int positions;            // The most slots in a tile.
+  int steps;                // The length of the path between two cuts, before they move.
+  uint32_t members, tiles;  // `tiles` is for one member and one slice.
+
+  // The scratch. `crossing.cuh` explains the last three.
+  Cut* cuts;
+  void *heads, *tails, *groups;
+
+  int64_t blocks() const { return int64_t(members) * tiles * slices; }
+  RAGGED_DEVICE Cut* cuts_of(uint32_t member) const { return cuts + int64_t(member) * (tiles + 1); }
+};
+
+// One member's offsets. Whatever they hold, each row lies within the capacity.
+class Rows {
+ public:
+  RAGGED_DEVICE Rows(const Plan& plan, uint32_t member)
+      : offsets_(plan.offsets.of<int32_t>(member)),
+        count_(plan.rows),
+        total_(count_ ? clamp(__ldg(offsets_ + count_), 0, plan.capacity) : 0),
+        reverse_(plan.reverse) {}
+
+  // How many slots hold an element.
+  RAGGED_DEVICE int total() const { return total_; }
+
+  // `row` may also be the number of rows.
+  RAGGED_DEVICE int start(int row) const {
+    const int index = reverse_ ? count_ - row : row;
+    const int offset = clamp(__ldg(offsets_ + index), 0, index ? total_ : 0);
+    return reverse_ ? total_ - offset : offset;
+  }
+
+  // The first row in [low, high) that `is_past(row, its end)` holds for, or else `high`.
+  template <class IsPast>
+  RAGGED_DEVICE int search(int low, int high, IsPast is_past) const {
+    while (low < high) {
+      const int middle = low + (high - low) / 2;
+      if (is_past(middle, start(middle + 1))) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    return low;
+  }
+
+ private:
+  const int32_t* offsets_;
+  int count_, total_;
+  bool reverse_;
+};
+
+inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+template <class... Parameters, class... Arguments>
+void launch(const Call& call, void (*kernel)(Parameters...), int64_t blocks,
+            Arguments... arguments) {
+  if (blocks == 0) return;
+  require(blocks <= INT32_MAX, "number of blocks");
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(uint32_t(blocks));
+  config.blockDim = dim3(kThreads);
+  config.stream = call.stream;
+  if (const cudaError_t error = cudaLaunchKernelEx(&config, kernel, arguments...)) {
+    throw std::runtime_error(std::string("ragged kernel: ") + cudaGetErrorString(error));
+  }
+}
+
+// Lays out the scratch, and launches the search for the cuts.
+Plan cut_into_tiles(const Call& call, int64_t capacity, int64_t width, bool reverse = false);
+
+inline Array per_slot(const Call& call, const Plan& plan, const Buffer& x) {
+  return array_of(call, x, plan.capacity, plan.width);
+}
+
+inline Array per_row(const Call& call, const Plan& plan, const Buffer& x) {
+  return array_of(call, x, plan.rows, plan.width);
+}
+
+}  // namespace ragged

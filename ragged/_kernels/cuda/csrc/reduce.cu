@@ -1,0 +1,110 @@
+// Reducing each row. `gather_sum` is a sum whose terms are looked up in a table.
+//
+// A tile scans its terms, and each row reads its result at its last position. That costs the same
+// for any lengths, and keeps both the reads and the writes coalesced. Every term is read once: the
+// scan also gives the tile's edges, from which the rows that cross are completed afterwards.
+#include "crossing.cuh"
+#include "table.cuh"
+
+namespace ragged {
+namespace {
+
+template <class Op, class T = typename Op::Value>
+struct Elements {
+  Array x, where;
+  bool flag_per_feature;
+
+  RAGGED_DEVICE Items<T> load(const Tile& tile) const {
+    const Items<T> items =
+        x.type == Type::kBool    ? tile.load<T>(x.of<uint8_t>(tile.member), 0, tile.real)
+        : x.type == Type::kInt32 ? tile.load<T>(x.of<int32_t>(tile.member), 0, tile.real)
+                                 : tile.load<T>(x, 0, tile.real);
+    if (!where.data) return items;
+    const uint8_t* flags = where.of<uint8_t>(tile.member);
+    const auto keep = tile.fetch(
+        0, tile.real, [&](int slot) { return flags[flag_per_feature ? tile.cell(slot) : slot]; });
+    return each_item([&](int j) { return keep[j] ? items[j] : Op::identity(); });
+  }
+};
+
+template <class T>
+struct Gathered {
+  Lookup lookup;
+  Array weights;
+
+  RAGGED_DEVICE Items<T> load(const Tile& tile) const {
+    if (lookup.last < 0) return weigh(tile, {});
+    const int32_t* indices = lookup.indices.of<int32_t>(tile.member);
+    const auto entries = tile.fetch(0, tile.real, [&](int slot) { return indices[slot]; });
+    return weigh(tile, lookup.table.with_part<T>(tile.member, [&](const auto* table) {
+      return each_item([&](int j) { return T(table[tile.cell(lookup.entry(entries[j]))]); });
+    }));
+  }
+
+  RAGGED_DEVICE Items<T> weigh(const Tile& tile, const Items<T>& items) const {
+    if (!weights.data) return items;
+    const T* own = weights.of<T>(tile.member);
+    const auto factors = tile.fetch(0, tile.real, [&](int slot) { return own[slot]; });
+    return each_item([&](int j) { return Prod<T>::combine(factors[j], items[j]); });
+  }
+};
+
+template <class Op, class Terms, class T = typename Op::Value>
+__global__ void __launch_bounds__(kThreads) reduce_tiles(Plan plan, Terms terms, Array out) {
+  const Tile tile(plan, blockIdx.x);
+  if (tile.real > 0) {
+    const Items<T> stripes = terms.load(tile);
+    const uint32_t starts = tile.row_starts();
+    Items<T> items = to_runs(stripes, plan.shift);
+    scan_runs<Op>(items, starts, plan.shift);
+    stage_runs(items, plan.shift);
+  }
+  auto result = [&](int from, int to) {
+    return from < to ? bit_cast<T>(tile.staged_at(to - 1)) : Op::identity();
+  };
+  T* results = out.of<T>(tile.member);
+  tile.for_each_row(tile.writes ? tile.ends : 0,
+                    [&](int row, int from, int to) { results[tile.cell(row)] = result(from, to); });
+  Edges<Op>(tile).save(result(0, tile.head_end), result(tile.tail_start, tile.real));
+}
+
+template <class Op, class Terms>
+void reduce_terms(const Call& call, const Plan& plan, Terms terms, const Buffer& out) {
+  require(out.type == Type::kFloat32 || out.type == Type::kInt32, "dtype");
+  const Array results = per_row(call, plan, out);
+  launch(call, reduce_tiles<Op, Terms>, plan.blocks(), plan, terms, results);
+  join_edges<Op>(call, plan, results);
+}
+
+}  // namespace
+
+void reduce(const Call& call, std::string_view op, const Buffer& x, const Buffer* where,
+            const Buffer& out) {
+  require(is_float(x) ? out.type == Type::kFloat32 : x.type != Type::kOther, "dtype");
+  require(!where || where->type == Type::kBool, "dtype");
+  const Plan plan = cut_into_tiles(call, length_of(call, x), width_of(call, x));
+  const bool per_feature = where && width_of(call, *where) != 1;
+  const Array flags =
+      where ? array_of(call, *where, plan.capacity, per_feature ? plan.width : 1) : Array{};
+  with_op(op, out.type, [&](auto chosen) {
+    using Op = decltype(chosen);
+    reduce_terms<Op>(call, plan, Elements<Op>{per_slot(call, plan, x), flags, per_feature}, out);
+  });
+}
+
+void gather_sum(const Call& call, const Buffer& indices, const Buffer& table, const Buffer& weights,
+                const Buffer& out) {
+  const bool integers = out.type == Type::kInt32;
+  require(weights.type == out.type && (integers ? table.type == out.type : is_float(table)),
+          "dtype");
+  const Plan plan = cut_into_tiles(call, length_of(call, indices), width_of(call, table));
+  const Lookup lookup(call, plan, indices, table);
+  // Weights of length 0 stand for ones.
+  const Array factors =
+      length_of(call, weights) ? array_of(call, weights, plan.capacity, 1) : Array{};
+  if (integers)
+    return reduce_terms<Sum<int32_t>>(call, plan, Gathered<int32_t>{lookup, factors}, out);
+  reduce_terms<Sum<float>>(call, plan, Gathered<float>{lookup, factors}, out);
+}
+
+}  // namespace ragged

@@ -1,0 +1,158 @@
+// Logsumexp, softmax, and `centre`, which their derivatives use.
+//
+// Each needs the fold of a whole row before it can write an element. A first pass reads only the
+// rows that cross tiles, and folds them. Each tile then keeps its elements in registers while it
+// folds its other rows, so those are read once and written once.
+#include <cfloat>
+
+#include "crossing.cuh"
+
+namespace ragged {
+namespace {
+
+// A maximum that loses a NaN, which the sum of the weights meets again.
+struct Peak {
+  using Value = float;
+  static RAGGED_DEVICE float identity() { return -FLT_MAX; }
+  static RAGGED_DEVICE float combine(float a, float b) { return fmaxf(a, b); }
+};
+
+// The sum of `exp(x - peak)`. The peak is never -inf, so a row of -inf has no weight at all.
+struct Weight {
+  float peak, sum;
+};
+
+struct AddWeights {
+  using Value = Weight;
+  static RAGGED_DEVICE Weight identity() { return {Peak::identity(), 0}; }
+  static RAGGED_DEVICE Weight combine(Weight a, Weight b) {
+    const Weight high = a.peak > b.peak ? a : b, low = a.peak > b.peak ? b : a;
+    return {high.peak, high.sum + low.sum * expf(below(low.peak, high.peak))};
+  }
+};
+
+struct Logits {
+  Array x;
+
+  RAGGED_DEVICE Weight fold(const Tile& tile, int from, int to, int count) const {
+    const auto items = to_runs(tile.load<float>(x, from, to), tile.plan.shift);
+    const float peak = fmaxf(fold_run<Peak>(items, count), Peak::identity());
+    const auto weights = each_item([&](int j) { return expf(below(items[j], peak)); });
+    return {peak, fold_run<Sum<float>>(weights, count)};
+  }
+};
+
+// Each result is a template's flag, so that one that is not wanted takes no registers.
+template <bool kLogSumExp, bool kLogs, bool kShares>
+__global__ void __launch_bounds__(kThreads)
+    softmax_tiles(Plan plan, Array x, Array logsumexp, Array logs, Array shares) {
+  const Tile tile(plan, blockIdx.x);
+  const Edges<AddWeights> edges(tile);
+  const Weight head = edges.total(tile.first), tail = edges.total(tile.next);
+  // The logsumexp alone needs nothing from a row that crosses.
+  const int needed = kLogs || kShares                  ? tile.real
+                     : tile.head_end < tile.tail_start ? tile.tail_start
+                                                       : 0;
+  Items<float> gaps{}, weights{}, sums{};
+  if (needed > 0) {
+    const auto stripes = tile.load<float>(x, 0, needed);
+    const uint32_t starts = tile.row_starts();
+    const auto items = to_runs(stripes, plan.shift);
+    auto peaks = row_totals<Peak>(tile, items, starts, head.peak, tail.peak);
+    peaks = each_item([&](int j) { return fmaxf(peaks[j], Peak::identity()); });
+    if (kLogSumExp) stage_runs(peaks, plan.shift);
+    gaps = each_item([&](int j) { return below(items[j], peaks[j]); });
+    weights = each_item([&](int j) { return expf(gaps[j]); });
+    sums = row_totals<Sum<float>>(tile, weights, starts, head.sum, tail.sum);
+    if (kLogSumExp) {
+      const auto kept = staged_runs<float>(plan.shift);
+      stage_runs(each_item([&](int j) { return kept[j] + logf(sums[j]); }), plan.shift);
+    }
+  }
+  if (kLogSumExp) {
+    float* results = logsumexp.of<float>(tile.member);
+    const float crossed = head.peak + logf(head.sum);
+    tile.for_each_row(tile.writes ? tile.ends : 0, [&](int row, int from, int to) {
+      results[tile.cell(row)] = row == tile.first.row && tile.first.splits_row() ? crossed
+                                : from < to ? bit_cast<float>(tile.staged_at(to - 1))
+                                            : -INFINITY;
+    });
+  }
+  // The peak itself weighs 1, so only a row of -inf has a smaller sum.
+  sums = each_item([&](int j) { return sums[j] < 1 ? 1 : sums[j]; });
+  if (kLogs) tile.store_runs(each_item([&](int j) { return gaps[j] - logf(sums[j]); }), logs);
+  // The quick division is within 2 ulp for any sum that a row can have.
+  if (kShares) {
+    tile.store_runs(each_item([&](int j) { return __fdividef(weights[j], sums[j]); }), shares);
+  }
+}
+
+// Within each row, y - sum(shares * y). Its transpose is y - shares * sum(y).
+struct Centred {
+  Array shares, y;
+  bool transposed;
+
+  RAGGED_DEVICE Items<float> load(const Tile& tile, const Array& x, int from, int to) const {
+    return tile.load<float>(x.of<float>(tile.member), from, to);
+  }
+
+  RAGGED_DEVICE float fold(const Tile& tile, int from, int to, int count) const {
+    auto terms = load(tile, y, from, to);
+    if (!transposed) {
+      const auto factors = load(tile, shares, from, to);
+      terms = each_item([&](int j) { return factors[j] * terms[j]; });
+    }
+    return fold_run<Sum<float>>(to_runs(terms, tile.plan.shift), count);
+  }
+};
+
+__global__ void __launch_bounds__(kThreads) centre_tiles(Plan plan, Centred source, Array out) {
+  const Tile tile(plan, blockIdx.x);
+  Items<float> results{};
+  if (tile.real > 0) {
+    const auto shares = source.load(tile, source.shares, 0, tile.real);
+    const auto y = source.load(tile, source.y, 0, tile.real);
+    const Edges<Sum<float>> edges(tile);
+    const float head = edges.total(tile.first), tail = edges.total(tile.next);
+    const uint32_t starts = tile.row_starts();
+    const auto terms =
+        each_item([&](int j) { return source.transposed ? y[j] : shares[j] * y[j]; });
+    const auto sums = to_stripes(
+        row_totals<Sum<float>>(tile, to_runs(terms, plan.shift), starts, head, tail), plan.shift);
+    results =
+        each_item([&](int j) { return y[j] - (source.transposed ? shares[j] : 1) * sums[j]; });
+  }
+  tile.store(results, out.of<float>(tile.member));
+}
+
+}  // namespace
+
+void softmax(const Call& call, const Buffer& x, const Buffer* logsumexp, const Buffer* logs,
+             const Buffer* shares) {
+  require(is_float(x) && (!logsumexp || logsumexp->type == Type::kFloat32), "dtype");
+  require(logsumexp ? !logs : logs || shares, "results");
+  const Plan plan = cut_into_tiles(call, length_of(call, x), width_of(call, x));
+  auto optional = [&](const Buffer* out) {
+    require(!out || is_float(*out), "dtype");
+    return out ? per_slot(call, plan, *out) : Array{};
+  };
+  const Array logits = per_slot(call, plan, x);
+  fold_crossing_rows<AddWeights>(call, plan, Logits{logits}, true);
+  auto kernel = softmax_tiles<false, false, true>;
+  if (logs) kernel = shares ? softmax_tiles<false, true, true> : softmax_tiles<false, true, false>;
+  if (logsumexp)
+    kernel = shares ? softmax_tiles<true, false, true> : softmax_tiles<true, false, false>;
+  launch(call, kernel, plan.blocks(), plan, logits,
+         logsumexp ? per_row(call, plan, *logsumexp) : Array{}, optional(logs), optional(shares));
+}
+
+void centre(const Call& call, bool transposed, const Buffer& shares, const Buffer& y,
+            const Buffer& out) {
+  for (const Buffer* x : {&shares, &y, &out}) require(x->type == Type::kFloat32, "dtype");
+  const Plan plan = cut_into_tiles(call, length_of(call, y), width_of(call, y));
+  const Centred source{per_slot(call, plan, shares), per_slot(call, plan, y), transposed};
+  fold_crossing_rows<Sum<float>>(call, plan, source, true);
+  launch(call, centre_tiles, plan.blocks(), plan, source, per_slot(call, plan, out));
+}
+
+}  // namespace ragged

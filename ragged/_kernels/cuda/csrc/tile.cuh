@@ -1,0 +1,149 @@
+// One block's tile: the slots and the row ends between two cuts, for a slice of the features.
+//
+// A position counts slots from the start of the tile. The positions are, in order: the head, which
+// continues a row from an earlier tile; whole rows; and either the tail, which runs on into a later
+// tile, or padding. In the middle of a very long row, the head and the tail are both the whole
+// tile.
+//
+// Offsets that are not sorted can make tiles overlap or leave gaps, but never reach out of bounds.
+#pragma once
+
+#include "ops.cuh"
+#include "plan.cuh"
+
+namespace ragged {
+namespace {
+
+// For each run, a bit for each item that starts a row.
+__shared__ uint32_t start_bits[kThreads];
+
+struct Tile {
+  const Plan& plan;
+  // These are the same for all threads, so a branch on them may hold a barrier.
+  const uint32_t index, member;
+  const Rows rows;
+  const Cut first, next;
+  const int slots, real;  // `real` leaves out the padding.
+  const int ends;         // How many rows end here.
+  const int head_end, tail_start;
+  // These are the thread's own. A column beyond the width repeats the last, and writes nothing.
+  const int run, lane;
+  const bool writes;
+  const int feature;
+
+  RAGGED_DEVICE Tile(const Plan& plan, uint32_t block)
+      : Tile(plan, block / plan.slices, block % plan.slices) {}
+
+  RAGGED_DEVICE int position(int slot) const { return clamp(slot - first.slot, 0, real); }
+  RAGGED_DEVICE int runs() const { return kThreads >> plan.shift; }
+
+  // The stripes of `read(slot)` for the positions [from, to), of which there must be some. The last
+  // is repeated to fill the tile, so that no branch keeps the loads from being in flight together.
+  template <class Read>
+  RAGGED_DEVICE auto fetch(int from, int to, Read read) const {
+    const int origin = slot_at(from), direction = plan.reverse ? -1 : 1, last = to - from - 1;
+    return each_item([&](int j) { return read(origin + direction * min(j * runs() + run, last)); });
+  }
+
+  // The same for one member's `[capacity, width]` scalars, as `T`.
+  template <class T, class Stored>
+  RAGGED_DEVICE Items<T> load(const Stored* x, int from, int to) const {
+    if (is_flat()) {
+      const Stored* own = x + (int64_t(first.slot) + from + run);
+      const int left = to - from - run;
+      return each_item([&](int j) { return j * kThreads < left ? T(own[j * kThreads]) : T(0); });
+    }
+    return fetch(from, to, [&](int slot) { return T(x[cell(slot)]); });
+  }
+
+  template <class T>
+  RAGGED_DEVICE Items<T> load(const Array& x, int from, int to) const {
+    return x.with_part<T>(member, [&](const auto* part) { return load<T>(part, from, to); });
+  }
+
+  // Writes the stripes to the elements, and `fill` to the padding.
+  template <class T, class Stored>
+  RAGGED_DEVICE void store(const Items<T>& stripes, Stored* out, T fill = 0) const {
+    if (!writes) return;
+    if (is_flat()) {
+      Stored* own = out + (int64_t(first.slot) + run);
+#pragma unroll
+      for (int j = 0; j < kItems; ++j) {
+        if (j * kThreads < real - run) own[j * kThreads] = Stored(stripes[j]);
+      }
+    } else {
+#pragma unroll
+      for (int j = 0; j < kItems; ++j) {
+        const int at = j * runs() + run;
+        if (at < real) out[cell(slot_at(at))] = Stored(stripes[j]);
+      }
+    }
+#pragma unroll 1
+    for (int at = real + run; at < slots; at += runs()) out[cell(first.slot + at)] = Stored(fill);
+  }
+
+  template <class T>
+  RAGGED_DEVICE void store_runs(const Items<T>& items, const Array& out) const {
+    const Items<T> stripes = to_stripes(items, plan.shift);
+    out.with_part<T>(member, [&](auto* part) { store(stripes, part); });
+  }
+
+  // Where this thread's feature lies in an array of slots or of rows.
+  RAGGED_DEVICE int64_t cell(int entry) const { return int64_t(entry) * plan.width + feature; }
+
+  // This thread's column of what is staged.
+  RAGGED_DEVICE uint32_t& staged_at(int at) const { return staged[(at << plan.shift) + lane]; }
+
+  // A bit for each item of this thread's run that starts a row, and one more for the item after.
+  // Call it at most once. Loads that come before it overlap with its own.
+  RAGGED_DEVICE uint32_t row_starts() const {
+    start_bits[threadIdx.x] = threadIdx.x == 0 && head_end == 0;
+    __syncthreads();
+#pragma unroll 4
+    for (int i = threadIdx.x; i < ends; i += kThreads) {
+      const int from = position(rows.start(first.row + i));
+      const int to = position(rows.start(first.row + i + 1));
+      if (from < to && to < plan.positions) atomicOr(&start_bits[to / kItems], 1u << to % kItems);
+    }
+    __syncthreads();
+    return start_bits[run] | (run + 1 < runs() ? start_bits[run + 1] & 1 : 1) << kItems;
+  }
+
+  // Deals out the first `count` rows, as `visit(row, from, to)` with their positions in the tile.
+  template <class Visit>
+  RAGGED_DEVICE void for_each_row(int count, Visit visit) const {
+#pragma unroll 4
+    for (int i = run; i < count; i += runs()) {
+      const int row = first.row + i;
+      visit(row, position(rows.start(row)), position(rows.start(row + 1)));
+    }
+  }
+
+ private:
+  RAGGED_DEVICE Tile(const Plan& plan, uint32_t tile, uint32_t slice)
+      : plan(plan),
+        index(tile % plan.tiles),
+        member(tile / plan.tiles),
+        rows(plan, member),
+        first(plan.cuts_of(member)[index]),
+        next(plan.cuts_of(member)[index + 1]),
+        slots(clamp(next.slot - first.slot, 0, plan.positions)),
+        real(clamp(rows.total() - first.slot, 0, slots)),
+        ends(clamp(next.row - first.row, 0, plan.positions)),
+        head_end(first.splits_row() ? position(first.end) : 0),
+        tail_start(position(next.start)),
+        run(threadIdx.x >> plan.shift),
+        lane(threadIdx.x & ((1 << plan.shift) - 1)),
+        writes((slice << plan.shift) + lane < uint32_t(plan.width)),
+        feature(writes ? (slice << plan.shift) + lane : plan.width - 1) {}
+
+  // The usual case, in which a thread's addresses differ by constants.
+  RAGGED_DEVICE bool is_flat() const { return plan.width == 1 && !plan.reverse; }
+
+  RAGGED_DEVICE int slot_at(int at) const {
+    return plan.reverse ? rows.total() - 1 - (first.slot + at) : first.slot + at;
+  }
+};
+
+}  // namespace
+}  // namespace ragged

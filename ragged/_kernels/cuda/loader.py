@@ -1,0 +1,115 @@
+"""Finds the CUDA kernels, checks that they can run here, and registers them with XLA."""
+
+import ctypes
+import functools
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from .. import libraries
+from ..cpu import fingerprint
+
+SOURCES = Path(__file__).with_name("csrc")
+_NAME = "libragged_cuda.so"
+
+_declared: set[str] = set()
+_lock = threading.Lock()
+
+
+def one_of(*names: str) -> libraries.Takes:
+    return lambda dtype: dtype.name in names
+
+
+is_float32 = one_of("float32")
+is_float = one_of("float32", "bfloat16")
+is_number = one_of("float32", "int32")
+
+
+class Handler(libraries.Handler):
+    """A kernel's tuned form for an NVIDIA GPU.
+
+    Args:
+        slots: Which array runs along the slots. It counts the arguments, and then the results.
+        features: Which array has the features.
+    """
+
+    def __init__(
+        self,
+        symbol: str,
+        attributes: Sequence[str] = (),
+        *,
+        slots: int = 1,
+        features: int = 1,
+        **takes: libraries.Takes,
+    ) -> None:
+        super().__init__(symbol, attributes, **takes)
+        self._slots, self._features = slots, features
+        _declared.add(symbol)
+
+    def can_run(self, dtypes: Mapping[str, Any], backend: str) -> bool:
+        return is_in_use(backend) and self.takes(dtypes)
+
+    def scratch_words(self, shapes: Sequence[Sequence[int]]) -> int:
+        rows, capacity = shapes[0][0] - 1, shapes[self._slots][0]
+        sizes = rows, capacity, math.prod(shapes[self._features][1:])
+        return _library().ragged_scratch_words(*map(ctypes.c_int64, sizes))
+
+
+def _find() -> Path | None:
+    checkout = Path(__file__).parents[3]
+    made = checkout / "build" / "cuda" / _NAME  # By `make cuda`.
+    in_checkout = (checkout / "pyproject.toml").exists() and made.exists()
+    return made if in_checkout else libraries.find(_NAME)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    if (path := _find()) is None:
+        raise OSError("they were not built when ragged was installed")
+    library = libraries.load(path, fingerprint.of_sources(SOURCES))
+    library.ragged_scratch_words.restype = ctypes.c_int64
+    return library
+
+
+def _start_platform() -> str:
+    """Gives XLA's name for it. JAX would accept "cuda" too, and then register nothing."""
+    jax.devices("cuda")
+    return "CUDA"
+
+
+@functools.cache
+def _register_all() -> str | None:
+    """Returns the cause and the fix, if it fails."""
+    try:
+        library = _library()
+    except OSError as error:
+        return (
+            f"{error}.\nReinstall ragged with RAGGED_CUDA=1 in the environment and pip's "
+            "--no-cache-dir (in a checkout, run `make cuda`)"
+        )
+    try:
+        platform = _start_platform()
+    except RuntimeError as error:
+        return (
+            f"JAX has no NVIDIA GPU ({error}).\n"
+            "Install JAX's CUDA plugin on a machine with one, and let JAX_PLATFORMS allow it"
+        )
+    for symbol in sorted(_declared):
+        libraries.register(symbol, getattr(library, symbol), platform)
+    return None
+
+
+def is_in_use(backend: str) -> bool:
+    """Whether this choice of backend runs the CUDA kernels on a GPU. It raises if it cannot."""
+    if backend != "cuda":
+        return False
+    with _lock:
+        if (failure := _register_all()) is not None:
+            raise RuntimeError(
+                f"ragged's CUDA kernels are unavailable: {failure}, or use backend='auto'."
+            )
+    return True
