@@ -13,7 +13,7 @@ import jax
 import jax.core
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Int32
 
 from ..arrays import Offsets, PerRow, bilinear_tangent, masked, take, valid, wide_dtype
 from ..cpu.loader import Handler, is_float, is_number
@@ -41,7 +41,9 @@ def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weight
     return _gather_sum(offsets, indices, table, weights)
 
 
-def group_by_index(offsets: Offsets, indices: Indices, size: int) -> tuple[Offsets, Indices]:
+def group_by_index(
+    offsets: Offsets, indices: Indices, size: int
+) -> tuple[Int32[Array, " {size}+1"], Indices]:
     """One row for each index below `size`, which lists the slots that hold it, in order.
 
     A gather over these rows replaces a scatter, whose float atomics add in no fixed order on a GPU.
