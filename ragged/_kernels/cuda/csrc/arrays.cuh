@@ -37,24 +37,37 @@ struct Array {
   int num_axes;
   Axes axes[kMostAxes];
 
-  template <class T>
-  RAGGED_DEVICE T* of(uint32_t member) const {
-    T* part = static_cast<T*>(data);
-    if (member == 0) return part;  // Without a batch, no thread has to divide.
+  // How many scalars lie before a member's part.
+  RAGGED_DEVICE int64_t skip(uint32_t member) const {
+    int64_t scalars = 0;
+    if (member == 0) return 0;  // Without a batch, no thread has to divide.
 #pragma unroll
     for (int k = 0; k < kMostAxes; ++k) {
-      if (k < num_axes) part += member / axes[k].members % axes[k].count * axes[k].scalars;
+      if (k < num_axes) scalars += member / axes[k].members % axes[k].count * axes[k].scalars;
     }
-    return part;
+    return scalars;
   }
 
-  // Calls `body` with a member's part, for an array of int32 if `T` is that, or else of floats.
-  template <class T, class Body>
+  template <class T>
+  RAGGED_DEVICE T* of(uint32_t member) const {
+    return static_cast<T*>(data) + skip(member);
+  }
+
+  // Calls `body` with a member's part. It holds `T`, or bfloat16 in place of float, or if
+  // `kOrIntegers` also int32 or bool.
+  template <class T, bool kOrIntegers = false, class Body>
   RAGGED_DEVICE auto with_part(uint32_t member, Body body) const {
+    const int64_t at = skip(member);
     if constexpr (std::is_same_v<T, float>) {
-      if (type == Type::kBfloat16) return body(of<Bfloat16>(member));
+      if (type == Type::kBfloat16) return body(static_cast<Bfloat16*>(data) + at);
+      if constexpr (kOrIntegers) {
+        if (type == Type::kInt32) return body(static_cast<int32_t*>(data) + at);
+      }
     }
-    return body(of<T>(member));
+    if constexpr (kOrIntegers) {
+      if (type == Type::kBool) return body(static_cast<uint8_t*>(data) + at);
+    }
+    return body(static_cast<T*>(data) + at);
   }
 };
 

@@ -52,7 +52,8 @@ struct Words {
   uint32_t at[kCount];
 };
 
-// A stretch of neighbours, folded from the last row start in it, if it has one.
+// A stretch of neighbours, folded from the last row start in it. If it has one, `restarts` is not
+// 0, and may say which it is.
 template <class T>
 struct Stretch {
   T value;
@@ -75,84 +76,90 @@ RAGGED_DEVICE T from_lane(T value, int lane) {
 
 namespace {
 
-// The stretch of each warp and column. With words first, neighbouring columns use different banks.
+// A value for each warp and column. With words first, neighbouring columns use different banks.
 __shared__ uint32_t warp_words[3][kWarps][kLanes];
 // A tile's items, with the columns of each position side by side.
 __shared__ uint32_t staged[kItems * kThreads];
 
-// Joins the stretches of a block's threads, from the last to the first if `kBack`.
-template <class Op, bool kBack = false>
-class BlockScan {
-  using Part = Stretch<typename Op::Value>;
+RAGGED_DEVICE int own_lane() { return threadIdx.x % kLanes; }
+RAGGED_DEVICE int own_warp() { return threadIdx.x / kLanes; }
+RAGGED_DEVICE int own_column(int shift) { return threadIdx.x & ((1 << shift) - 1); }
 
- public:
-  RAGGED_DEVICE BlockScan(Part own, int shift) : columns_(1 << shift) {
-    for (int distance = columns_; distance < kLanes; distance *= 2) {
-      const Part other = from_earlier(own, distance);
-      if (lane() >= distance) own = join<Op>(other, own);
-    }
-    through_own_ = own;
-    __syncthreads();
-    if (lane() >= kLanes - columns_) {
-      const auto words = bit_cast<Words<Part>>(own);
+// Shows every warp the `value` of the threads that `speak`, one for each warp and column.
+template <class T>
+RAGGED_DEVICE void tell_warps(T value, bool speak, int shift) {
+  const auto words = bit_cast<Words<T>>(value);
+  __syncthreads();
 #pragma unroll
-      for (int k = 0; k < words.kCount; ++k) warp_words[k][warp()][column()] = words.at[k];
-    }
-    __syncthreads();  // The warps' stretches are complete.
+  for (int k = 0; k < words.kCount; ++k) {
+    if (speak) warp_words[k][own_warp()][own_column(shift)] = words.at[k];
   }
+  __syncthreads();  // Every warp has spoken.
+}
 
-  // Everything before this thread's own stretch.
-  RAGGED_DEVICE Part before() const {
-    const Part in_warp = from_earlier(through_own_, columns_), warps = first_warps(warp());
-    return lane() >= columns_ ? join<Op>(warps, in_warp) : warps;
+template <class T>
+RAGGED_DEVICE T told_by(int warp, int shift) {
+  Words<T> words;
+#pragma unroll
+  for (int k = 0; k < words.kCount; ++k) words.at[k] = warp_words[k][warp][own_column(shift)];
+  return bit_cast<T>(words);
+}
+
+// The fold of the values of all threads in this one's column.
+template <class Op, class T = typename Op::Value>
+RAGGED_DEVICE T fold_block(T value, int shift) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    if (distance >> shift) value = Op::combine(value, from_lane(value, own_lane() + distance));
   }
+  tell_warps(value, own_lane() < 1 << shift, shift);
+  value = told_by<T>(0, shift);
+#pragma unroll
+  for (int warp = 1; warp < kWarps; ++warp) value = Op::combine(value, told_by<T>(warp, shift));
+  return value;
+}
 
-  RAGGED_DEVICE Part total() const { return first_warps(kWarps); }
-
- private:
-  static RAGGED_DEVICE int rank() { return kBack ? kThreads - 1 - threadIdx.x : threadIdx.x; }
-  static RAGGED_DEVICE int lane() { return rank() % kLanes; }
-  static RAGGED_DEVICE int warp() { return rank() / kLanes; }
-  RAGGED_DEVICE int column() const { return threadIdx.x & (columns_ - 1); }
-
-  static RAGGED_DEVICE Part from_earlier(Part part, int distance) {
-    return from_lane(part, int(threadIdx.x) + (kBack ? distance : -distance));
+// The join of the stretches of the threads before this one in its column.
+template <class Op, class T = typename Op::Value>
+RAGGED_DEVICE Stretch<T> scan_block(Stretch<T> own, int shift) {
+  const int columns = 1 << shift;
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    if (distance < columns) continue;
+    const Stretch<T> other = from_lane(own, own_lane() - distance);
+    if (own_lane() >= distance) own = join<Op>(other, own);
   }
-
-  RAGGED_DEVICE Part first_warps(int count) const {
-    Part part{Op::identity(), false};
+  const Stretch<T> in_warp = from_lane(own, own_lane() - columns);
+  tell_warps(own, own_lane() >= kLanes - columns, shift);
+  Stretch<T> warps{Op::identity(), false};
 #pragma unroll 1
-    for (int w = 0; w < count; ++w) {
-      Words<Part> words;
-#pragma unroll
-      for (int k = 0; k < words.kCount; ++k) words.at[k] = warp_words[k][w][column()];
-      part = join<Op>(part, bit_cast<Part>(words));
-    }
-    return part;
+  for (int warp = 0; warp < own_warp(); ++warp) {
+    warps = join<Op>(warps, told_by<Stretch<T>>(warp, shift));
   }
+  return own_lane() >= columns ? join<Op>(warps, in_warp) : warps;
+}
 
-  int columns_;
-  Part through_own_;
-};
+// Turns a run into running results, which start afresh at each item whose bit is set in `starts`.
+template <class Op, class T = typename Op::Value>
+RAGGED_DEVICE void scan_alone(Items<T>& items, uint32_t starts) {
+#pragma unroll
+  for (int j = 1; j < kItems; ++j) {
+    if (!(starts >> j & 1)) items[j] = Op::combine(items[j - 1], items[j]);
+  }
+}
 
-// Turns each run into running results, which start afresh at each item whose bit is set in
-// `starts`. `carry` comes before the block. Returns the running result just before this run.
-template <class Op, bool kBack = false, class T = typename Op::Value>
+RAGGED_DEVICE bool starts_by(uint32_t starts, int j) { return starts & ((2u << j) - 1); }
+
+// The same along the whole block, before which comes `carry`. Returns the result before this run.
+template <class Op, class T = typename Op::Value>
 RAGGED_DEVICE T scan_runs(Items<T>& items, uint32_t starts, int shift, T carry = Op::identity()) {
-  constexpr int kFirst = kBack ? kItems - 1 : 0, kStep = kBack ? -1 : 1;
-#pragma unroll
-  for (int n = 1; n < kItems; ++n) {
-    const int j = kFirst + n * kStep;
-    if (!(starts >> j & 1)) items[j] = Op::combine(items[j - kStep], items[j]);
-  }
-  const bool restarts = starts & ((1u << kItems) - 1);
-  const BlockScan<Op, kBack> block({items[kItems - 1 - kFirst], restarts}, shift);
+  scan_alone<Op>(items, starts);
+  const Stretch<T> own{items[kItems - 1], starts_by(starts, kItems - 1)};
   // The large part is added last, and once, so that a long sum is rounded few times.
-  const T before = join<Op>({carry, true}, block.before()).value;
+  const T before = join<Op>({carry, true}, scan_block<Op>(own, shift)).value;
 #pragma unroll
   for (int j = 0; j < kItems; ++j) {
-    const uint32_t so_far = kBack ? (1u << kItems) - (1u << j) : (2u << j) - 1;
-    if (!(starts & so_far)) items[j] = Op::combine(before, items[j]);
+    if (!starts_by(starts, j)) items[j] = Op::combine(before, items[j]);
   }
   return before;
 }
@@ -161,7 +168,7 @@ RAGGED_DEVICE T scan_runs(Items<T>& items, uint32_t starts, int shift, T carry =
 // read and written in stripes, where neighbouring threads hold neighbouring scalars.
 RAGGED_DEVICE int in_stripes(int j) { return j * kThreads + threadIdx.x; }
 RAGGED_DEVICE int in_runs(int j, int shift) {
-  return (((threadIdx.x >> shift) * kItems + j) << shift) + (threadIdx.x & ((1 << shift) - 1));
+  return (((threadIdx.x >> shift) * kItems + j) << shift) + own_column(shift);
 }
 
 template <class T, class Place>

@@ -23,9 +23,10 @@ RAGGED_DEVICE Items<uint32_t> repeat(const Tile& tile, Value value) {
   return items;
 }
 
-template <class Word>
+template <bool kNarrow, class Word>
 __global__ void __launch_bounds__(kThreads)
-    broadcast_tiles(Plan plan, Array per_row, bool over_padding, Array out) {
+    broadcast_tiles(Plan any, Array per_row, bool over_padding, Array out) {
+  const Plan plan = any.known<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   const Word* values = per_row.of<Word>(tile.member);
   auto value = [&](int row) { return uint32_t(values[tile.cell(row)]); };
@@ -40,7 +41,8 @@ __global__ void __launch_bounds__(kThreads)
 
 // The columns of a run share out the features, and then add up their parts.
 __global__ void __launch_bounds__(kThreads)
-    dot_tiles(Plan plan, Lookup lookup, Array per_row, Array out) {
+    dot_tiles(Plan any, Lookup lookup, Array per_row, Array out) {
+  const Plan plan = any.known<false>();
   const Tile tile(plan, blockIdx.x);
   const int columns = 1 << plan.shift;
   Items<float> dots{};
@@ -76,11 +78,11 @@ void broadcast(const Call& call, bool over_padding, const Buffer& values, const 
   const int bytes = out.item_bytes;
   require(values.item_bytes == bytes && (bytes == 1 || bytes == 2 || bytes == 4), "dtype");
   const Plan plan = cut_into_tiles(call, length_of(call, out), width_of(call, out));
-  const auto kernel = bytes == 4   ? broadcast_tiles<uint32_t>
-                      : bytes == 2 ? broadcast_tiles<uint16_t>
-                                   : broadcast_tiles<uint8_t>;
-  launch(call, kernel, plan.blocks(), plan, per_row(call, plan, values), over_padding,
-         per_slot(call, plan, out));
+  const auto wide = bytes == 4   ? broadcast_tiles<false, uint32_t>
+                    : bytes == 2 ? broadcast_tiles<false, uint16_t>
+                                 : broadcast_tiles<false, uint8_t>;
+  launch_tiles(call, bytes == 4 ? broadcast_tiles<true, uint32_t> : wide, wide, plan,
+               per_row(call, plan, values), over_padding, per_slot(call, plan, out));
 }
 
 void gather_dot(const Call& call, const Buffer& indices, const Buffer& table, const Buffer& factors,

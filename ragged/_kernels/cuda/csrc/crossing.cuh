@@ -52,6 +52,13 @@ class Edges {
   int64_t line_;
 };
 
+// Joining stretches is an operation too.
+template <class Op>
+struct Join {
+  using Value = Stretch<typename Op::Value>;
+  static RAGGED_DEVICE Value combine(Value a, Value b) { return join<Op>(a, b); }
+};
+
 template <class Op, class T = typename Op::Value>
 RAGGED_DEVICE Stretch<T> stretch_at(const void* stretches, int64_t index, int64_t count) {
   if (index < count) return static_cast<const Stretch<T>*>(stretches)[index];
@@ -61,8 +68,8 @@ RAGGED_DEVICE Stretch<T> stretch_at(const void* stretches, int64_t index, int64_
 template <class Op, class T = typename Op::Value>
 __global__ void __launch_bounds__(kThreads) fold_groups(Plan plan, int64_t count) {
   const int64_t index = int64_t(blockIdx.x) * kThreads + threadIdx.x;
-  const BlockScan<Op> block(stretch_at<Op>(plan.tails, index, count), 0);
-  if (threadIdx.x == 0) static_cast<Stretch<T>*>(plan.groups)[blockIdx.x] = block.total();
+  const Stretch<T> group = fold_block<Join<Op>>(stretch_at<Op>(plan.tails, index, count), 0);
+  if (threadIdx.x == 0) static_cast<Stretch<T>*>(plan.groups)[blockIdx.x] = group;
 }
 
 // The fold of the groups before this block's, from the one in which its first row starts.
@@ -74,8 +81,8 @@ RAGGED_DEVICE Stretch<T> earlier_groups(const Plan& plan) {
   const uint32_t first_tile = min((uint32_t(cut.start) + cut.row) / plan.steps, tile);
   Stretch<T> found{Op::identity(), true};
   for (int64_t at = (index - tile + first_tile) / kThreads; at < blockIdx.x; at += kThreads) {
-    const BlockScan<Op> block(stretch_at<Op>(plan.groups, at + threadIdx.x, blockIdx.x), 0);
-    found = join<Op>(found, block.total());
+    const Stretch<T> own = stretch_at<Op>(plan.groups, at + threadIdx.x, blockIdx.x);
+    found = join<Op>(found, fold_block<Join<Op>>(own, 0));
   }
   return found;
 }
@@ -85,7 +92,7 @@ __global__ void __launch_bounds__(kThreads) scan_groups(Plan plan, int64_t count
   const int64_t index = int64_t(blockIdx.x) * kThreads + threadIdx.x;
   const Stretch<T> own = stretch_at<Op>(plan.tails, index, count);
   const Stretch<T> earlier = earlier_groups<Op>(plan);
-  const T carry = join<Op>(earlier, BlockScan<Op>(own, 0).before()).value;
+  const T carry = join<Op>(earlier, scan_block<Op>(own, 0)).value;
   if (index >= count) return;
   static_cast<Stretch<T>*>(plan.tails)[index].value = carry;
 
@@ -109,61 +116,38 @@ void join_edges(const Call& call, const Plan& plan, Array totals = {}) {
   launch(call, scan_groups<Op>, groups, plan, count, totals);
 }
 
-// Folds the first `count` items of a run.
+// The fold of the first `count` positions, for runs.
 template <class Op, class T = typename Op::Value>
-RAGGED_DEVICE T fold_run(const Items<T>& items, int count) {
-  T value = count > 0 ? items[0] : Op::identity();
+RAGGED_DEVICE T fold_runs(const Tile& tile, const Items<T>& items, int count) {
+  const int own = count - tile.run * kItems;
+  T value = own > 0 ? items[0] : Op::identity();
 #pragma unroll
   for (int j = 1; j < kItems; ++j) {
-    if (j < count) value = Op::combine(value, items[j]);
+    if (j < own) value = Op::combine(value, items[j]);
   }
-  return value;
+  return fold_block<Op>(value, tile.plan.shift);
 }
 
-// `source.fold(tile, from, to, count)` folds the first `count` items of this thread's run, among
-// those at the positions [from, to).
-template <class Op, class Source, class T = typename Op::Value>
-__global__ void __launch_bounds__(kThreads) fold_edges(Plan plan, Source source, bool with_heads) {
+// `source.fold(tile, from, to)` folds the elements at these positions.
+template <bool kNarrow, class Op, bool kWithHeads, class Source>
+__global__ void __launch_bounds__(kThreads) fold_edges(Plan any, Source source) {
+  const Plan plan = any.known<kNarrow, /*kMayReverse=*/!kWithHeads>();
   // From the last tile to the first, so that the next pass begins with what is still in the cache.
   const Tile tile(plan, gridDim.x - 1 - blockIdx.x);
-  T head = Op::identity(), tail = Op::identity();
-#pragma unroll 1
-  for (int edge = 0; edge < (with_heads && tile.ends > 0 ? 2 : 1); ++edge) {
-    const int from = edge ? 0 : tile.tail_start, to = edge ? tile.head_end : tile.real;
-    if (from < to) {
-      const T own = source.fold(tile, from, to, to - from - tile.run * kItems);
-      const BlockScan<Op> block({own, tile.run == 0}, plan.shift);
-      if (tile.run == 0) {
-        const T total = block.total().value;
-        head = edge ? total : head, tail = edge ? tail : total;
-      }
-    }
-  }
+  auto head = Op::identity(), tail = Op::identity();
+  if (tile.tail_start < tile.real) tail = source.fold(tile, tile.tail_start, tile.real);
+  if (kWithHeads && tile.ends > 0 && tile.head_end > 0) head = source.fold(tile, 0, tile.head_end);
   Edges<Op>(tile).save(head, tail);
 }
 
-// The first pass of a kernel that needs its carries, or `with_heads` the folds of whole rows,
-// before it can write. This reads only the rows that cross.
-template <class Op, class Source>
-void fold_crossing_rows(const Call& call, const Plan& plan, Source source, bool with_heads) {
+// The first pass of a kernel that needs its carries before it can write, or if `kWithHeads` the
+// folds of whole rows. It reads only the rows that cross.
+template <class Op, bool kWithHeads, class Source>
+void fold_crossing_rows(const Call& call, const Plan& plan, Source source) {
   if (plan.tiles == 1) return;
-  launch(call, fold_edges<Op, Source>, plan.blocks(), plan, source, with_heads);
+  launch_tiles(call, fold_edges<kHasNarrow<Op>, Op, kWithHeads, Source>,
+               fold_edges<false, Op, kWithHeads, Source>, plan, source);
   join_edges<Op>(call, plan);
-}
-
-// Gives each item the fold of its whole row. `head` and `tail` are those of the rows that cross.
-template <class Op, class T = typename Op::Value>
-RAGGED_DEVICE Items<T> row_totals(const Tile& tile, Items<T> items, uint32_t starts, T head,
-                                  T tail) {
-  if (tile.ends > 0) {
-    scan_runs<Op>(items, starts, tile.plan.shift);
-    // One result is copied back over its row, so that equal elements get equal results.
-    scan_runs<First<T>, true>(items, starts >> 1, tile.plan.shift);
-  }
-  const int in_head = tile.head_end - tile.run * kItems;
-  const int before_tail = tile.tail_start - tile.run * kItems;
-  if (in_head <= 0 && before_tail >= kItems) return items;
-  return each_item([&](int j) { return j < in_head ? head : j < before_tail ? items[j] : tail; });
 }
 
 }  // namespace

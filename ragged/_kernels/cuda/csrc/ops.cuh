@@ -62,6 +62,12 @@ struct First {
   static RAGGED_DEVICE T combine(T a, T) { return a; }
 };
 
+// Whether an operation's kernels are also compiled for a width of 1. Each copy lengthens the build.
+template <class Op>
+constexpr bool kHasNarrow =
+    std::is_same_v<Op, Sum<float>> || std::is_same_v<Op, Extreme<float, true>> ||
+    std::is_same_v<Op, Extreme<float, false>>;
+
 // Calls `body` with the operation of this name, on floats or on integers.
 template <class Body>
 void with_op(std::string_view name, Type type, Body body) {

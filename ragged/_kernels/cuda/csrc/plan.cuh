@@ -40,6 +40,16 @@ struct Plan {
   Cut* cuts;
   void *heads, *tails, *groups;
 
+  // The same plan, with facts that the compiler can use. Knowing that the width is 1 saves a third
+  // of the instructions, so the busiest kernels are compiled for that case too.
+  template <bool kNarrow, bool kMayReverse = false>
+  RAGGED_DEVICE Plan known() const {
+    Plan plan = *this;
+    if (kNarrow) plan.width = 1, plan.shift = 0, plan.slices = 1;
+    if (!kMayReverse) plan.reverse = false;
+    return plan;
+  }
+
   int64_t blocks() const { return int64_t(members) * tiles * slices; }
   RAGGED_DEVICE Cut* cuts_of(uint32_t member) const { return cuts + int64_t(member) * (tiles + 1); }
 };
@@ -56,12 +66,15 @@ class Rows {
   // How many slots hold an element.
   RAGGED_DEVICE int total() const { return total_; }
 
+  // Where a row starts, counted from slot `origin` and kept within the `size` slots from there.
   // `row` may also be the number of rows.
-  RAGGED_DEVICE int start(int row) const {
-    const int index = reverse_ ? count_ - row : row;
-    const int offset = clamp(__ldg(offsets_ + index), 0, index ? total_ : 0);
-    return reverse_ ? total_ - offset : offset;
+  RAGGED_DEVICE int start(int row, int origin, int size) const {
+    if (!reverse_) return clamp(__ldg(offsets_ + row), origin, origin + size) - origin;
+    const int top = total_ - origin;
+    return top - clamp(__ldg(offsets_ + (count_ - row)), top - size, top);
   }
+
+  RAGGED_DEVICE int start(int row) const { return start(row, 0, total_); }
 
   // The first row in [low, high) that `is_past(row, its end)` holds for, or else `high`.
   template <class IsPast>
@@ -97,6 +110,13 @@ void launch(const Call& call, void (*kernel)(Parameters...), int64_t blocks,
   if (const cudaError_t error = cudaLaunchKernelEx(&config, kernel, arguments...)) {
     throw std::runtime_error(std::string("ragged kernel: ") + cudaGetErrorString(error));
   }
+}
+
+// Launches one block for each tile, of the `narrow` kernel if the width is 1.
+template <class Kernel, class... Arguments>
+void launch_tiles(const Call& call, Kernel narrow, Kernel wide, const Plan& plan,
+                  Arguments... arguments) {
+  launch(call, plan.width == 1 ? narrow : wide, plan.blocks(), plan, arguments...);
 }
 
 // Lays out the scratch, and launches the search for the cuts.

@@ -15,10 +15,8 @@ struct Elements {
   bool flag_per_feature;
 
   RAGGED_DEVICE Items<T> load(const Tile& tile) const {
-    const Items<T> items =
-        x.type == Type::kBool    ? tile.load<T>(x.of<uint8_t>(tile.member), 0, tile.real)
-        : x.type == Type::kInt32 ? tile.load<T>(x.of<int32_t>(tile.member), 0, tile.real)
-                                 : tile.load<T>(x, 0, tile.real);
+    const Items<T> items = x.with_part<T, true>(
+        tile.member, [&](const auto* part) { return tile.load<T>(part, 0, tile.real); });
     if (!where.data) return items;
     const uint8_t* flags = where.of<uint8_t>(tile.member);
     const auto keep = tile.fetch(
@@ -49,8 +47,9 @@ struct Gathered {
   }
 };
 
-template <class Op, class Terms, class T = typename Op::Value>
-__global__ void __launch_bounds__(kThreads) reduce_tiles(Plan plan, Terms terms, Array out) {
+template <bool kNarrow, class Op, class Terms, class T = typename Op::Value>
+__global__ void __launch_bounds__(kThreads) reduce_tiles(Plan any, Terms terms, Array out) {
+  const Plan plan = any.known<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   if (tile.real > 0) {
     const Items<T> stripes = terms.load(tile);
@@ -72,7 +71,8 @@ template <class Op, class Terms>
 void reduce_terms(const Call& call, const Plan& plan, Terms terms, const Buffer& out) {
   require(out.type == Type::kFloat32 || out.type == Type::kInt32, "dtype");
   const Array results = per_row(call, plan, out);
-  launch(call, reduce_tiles<Op, Terms>, plan.blocks(), plan, terms, results);
+  launch_tiles(call, reduce_tiles<kHasNarrow<Op>, Op, Terms>, reduce_tiles<false, Op, Terms>, plan,
+               terms, results);
   join_edges<Op>(call, plan, results);
 }
 

@@ -64,14 +64,16 @@ template <class Op, class Source>
 struct Tails {
   Source source;
 
-  RAGGED_DEVICE auto fold(const Tile& tile, int from, int to, int count) const {
-    return fold_run<Op>(Source::runs(source.load(tile, from, to), tile.plan.shift), count);
+  RAGGED_DEVICE auto fold(const Tile& tile, int from, int to) const {
+    return fold_runs<Op>(tile, Source::runs(source.load(tile, from, to), tile.plan.shift),
+                         to - from);
   }
 };
 
-template <class Op, class Source>
+template <bool kNarrow, class Op, class Source>
 __global__ void __launch_bounds__(kThreads)
-    scan_tiles(Plan plan, Source source, bool exclusive, Array out) {
+    scan_tiles(Plan any, Source source, bool exclusive, Array out) {
+  const Plan plan = any.known<kNarrow, true>();
   const Tile tile(plan, blockIdx.x);
   Items<decltype(Source::result(Op::identity()))> results{};
   if (tile.real > 0) {
@@ -93,9 +95,9 @@ __global__ void __launch_bounds__(kThreads)
 template <class Op, class Source>
 void scan_source(const Call& call, const Plan& plan, Source source, bool exclusive,
                  const Buffer& out) {
-  fold_crossing_rows<Op>(call, plan, Tails<Op, Source>{source}, false);
-  launch(call, scan_tiles<Op, Source>, plan.blocks(), plan, source, exclusive,
-         per_slot(call, plan, out));
+  fold_crossing_rows<Op, false>(call, plan, Tails<Op, Source>{source});
+  launch_tiles(call, scan_tiles<kHasNarrow<Op>, Op, Source>, scan_tiles<false, Op, Source>, plan,
+               source, exclusive, per_slot(call, plan, out));
 }
 
 }  // namespace

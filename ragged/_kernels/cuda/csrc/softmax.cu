@@ -6,6 +6,7 @@
 #include <cfloat>
 
 #include "crossing.cuh"
+#include "row_totals.cuh"
 
 namespace ragged {
 namespace {
@@ -31,21 +32,37 @@ struct AddWeights {
   }
 };
 
+}  // namespace
+
+template <>
+constexpr bool kHasNarrow<AddWeights> = true;
+
+namespace {
+
 struct Logits {
   Array x;
 
-  RAGGED_DEVICE Weight fold(const Tile& tile, int from, int to, int count) const {
-    const auto items = to_runs(tile.load<float>(x, from, to), tile.plan.shift);
-    const float peak = fmaxf(fold_run<Peak>(items, count), Peak::identity());
-    const auto weights = each_item([&](int j) { return expf(below(items[j], peak)); });
-    return {peak, fold_run<Sum<float>>(weights, count)};
+  // The order does not matter here, so the stripes need not become runs.
+  RAGGED_DEVICE Weight fold(const Tile& tile, int from, int to) const {
+    const auto loaded = tile.load<float>(x, from, to);
+    const int left = to - from - tile.run;
+    const auto items =
+        each_item([&](int j) { return j * tile.runs() < left ? loaded[j] : -INFINITY; });
+    Weight own = AddWeights::identity();
+#pragma unroll
+    for (int j = 0; j < kItems; ++j) own.peak = Peak::combine(own.peak, items[j]);
+    const float peak = fold_block<Peak>(own.peak, tile.plan.shift);
+#pragma unroll
+    for (int j = 0; j < kItems; ++j) own.sum += expf(below(items[j], peak));
+    return {peak, fold_block<Sum<float>>(own.sum, tile.plan.shift)};
   }
 };
 
 // Each result is a template's flag, so that one that is not wanted takes no registers.
-template <bool kLogSumExp, bool kLogs, bool kShares>
+template <bool kNarrow, bool kLogSumExp, bool kLogs, bool kShares>
 __global__ void __launch_bounds__(kThreads)
-    softmax_tiles(Plan plan, Array x, Array logsumexp, Array logs, Array shares) {
+    softmax_tiles(Plan any, Array x, Array logsumexp, Array logs, Array shares) {
+  const Plan plan = any.known<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   const Edges<AddWeights> edges(tile);
   const Weight head = edges.total(tile.first), tail = edges.total(tile.next);
@@ -78,13 +95,24 @@ __global__ void __launch_bounds__(kThreads)
                                             : -INFINITY;
     });
   }
-  // The peak itself weighs 1, so only a row of -inf has a smaller sum.
-  sums = each_item([&](int j) { return sums[j] < 1 ? 1 : sums[j]; });
+  // The peak itself weighs 1, so this changes only the sum of a row of -inf, which is 0.
+  sums = each_item([&](int j) { return sums[j] + 1e-30f; });
   if (kLogs) tile.store_runs(each_item([&](int j) { return gaps[j] - logf(sums[j]); }), logs);
   // The quick division is within 2 ulp for any sum that a row can have.
   if (kShares) {
     tile.store_runs(each_item([&](int j) { return __fdividef(weights[j], sums[j]); }), shares);
   }
+}
+
+template <bool kNarrow>
+auto softmax_kernel(bool logsumexp, bool logs, bool shares) {
+  if (logsumexp) {
+    return shares ? softmax_tiles<kNarrow, true, false, true>
+                  : softmax_tiles<kNarrow, true, false, false>;
+  }
+  if (!logs) return softmax_tiles<kNarrow, false, false, true>;
+  return shares ? softmax_tiles<kNarrow, false, true, true>
+                : softmax_tiles<kNarrow, false, true, false>;
 }
 
 // Within each row, y - sum(shares * y). Its transpose is y - shares * sum(y).
@@ -96,17 +124,19 @@ struct Centred {
     return tile.load<float>(x.of<float>(tile.member), from, to);
   }
 
-  RAGGED_DEVICE float fold(const Tile& tile, int from, int to, int count) const {
+  RAGGED_DEVICE float fold(const Tile& tile, int from, int to) const {
     auto terms = load(tile, y, from, to);
     if (!transposed) {
       const auto factors = load(tile, shares, from, to);
       terms = each_item([&](int j) { return factors[j] * terms[j]; });
     }
-    return fold_run<Sum<float>>(to_runs(terms, tile.plan.shift), count);
+    return fold_runs<Sum<float>>(tile, to_runs(terms, tile.plan.shift), to - from);
   }
 };
 
-__global__ void __launch_bounds__(kThreads) centre_tiles(Plan plan, Centred source, Array out) {
+template <bool kNarrow>
+__global__ void __launch_bounds__(kThreads) centre_tiles(Plan any, Centred source, Array out) {
+  const Plan plan = any.known<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   Items<float> results{};
   if (tile.real > 0) {
@@ -137,13 +167,11 @@ void softmax(const Call& call, const Buffer& x, const Buffer* logsumexp, const B
     return out ? per_slot(call, plan, *out) : Array{};
   };
   const Array logits = per_slot(call, plan, x);
-  fold_crossing_rows<AddWeights>(call, plan, Logits{logits}, true);
-  auto kernel = softmax_tiles<false, false, true>;
-  if (logs) kernel = shares ? softmax_tiles<false, true, true> : softmax_tiles<false, true, false>;
-  if (logsumexp)
-    kernel = shares ? softmax_tiles<true, false, true> : softmax_tiles<true, false, false>;
-  launch(call, kernel, plan.blocks(), plan, logits,
-         logsumexp ? per_row(call, plan, *logsumexp) : Array{}, optional(logs), optional(shares));
+  fold_crossing_rows<AddWeights, true>(call, plan, Logits{logits});
+  launch_tiles(call, softmax_kernel<true>(logsumexp, logs, shares),
+               softmax_kernel<false>(logsumexp, logs, shares), plan, logits,
+               logsumexp ? per_row(call, plan, *logsumexp) : Array{}, optional(logs),
+               optional(shares));
 }
 
 void centre(const Call& call, bool transposed, const Buffer& shares, const Buffer& y,
@@ -151,8 +179,9 @@ void centre(const Call& call, bool transposed, const Buffer& shares, const Buffe
   for (const Buffer* x : {&shares, &y, &out}) require(x->type == Type::kFloat32, "dtype");
   const Plan plan = cut_into_tiles(call, length_of(call, y), width_of(call, y));
   const Centred source{per_slot(call, plan, shares), per_slot(call, plan, y), transposed};
-  fold_crossing_rows<Sum<float>>(call, plan, source, true);
-  launch(call, centre_tiles, plan.blocks(), plan, source, per_slot(call, plan, out));
+  fold_crossing_rows<Sum<float>, true>(call, plan, source);
+  launch_tiles(call, centre_tiles<true>, centre_tiles<false>, plan, source,
+               per_slot(call, plan, out));
 }
 
 }  // namespace ragged

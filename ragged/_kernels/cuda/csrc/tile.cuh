@@ -20,7 +20,7 @@ __shared__ uint32_t start_bits[kThreads];
 struct Tile {
   const Plan& plan;
   // These are the same for all threads, so a branch on them may hold a barrier.
-  const uint32_t index, member;
+  const uint32_t member, index;
   const Rows rows;
   const Cut first, next;
   const int slots, real;  // `real` leaves out the padding.
@@ -101,9 +101,9 @@ struct Tile {
     __syncthreads();
 #pragma unroll 4
     for (int i = threadIdx.x; i < ends; i += kThreads) {
-      const int from = position(rows.start(first.row + i));
-      const int to = position(rows.start(first.row + i + 1));
-      if (from < to && to < plan.positions) atomicOr(&start_bits[to / kItems], 1u << to % kItems);
+      const int from = start_of(first.row + i), to = start_of(first.row + i + 1);
+      const uint32_t at = to;
+      if (from < to && to < plan.positions) atomicOr(&start_bits[at / kItems], 1u << at % kItems);
     }
     __syncthreads();
     return start_bits[run] | (run + 1 < runs() ? start_bits[run + 1] & 1 : 1) << kItems;
@@ -112,18 +112,19 @@ struct Tile {
   // Deals out the first `count` rows, as `visit(row, from, to)` with their positions in the tile.
   template <class Visit>
   RAGGED_DEVICE void for_each_row(int count, Visit visit) const {
-#pragma unroll 4
+#pragma unroll 2
     for (int i = run; i < count; i += runs()) {
       const int row = first.row + i;
-      visit(row, position(rows.start(row)), position(rows.start(row + 1)));
+      // A tile of empty rows need not read their offsets.
+      real > 0 ? visit(row, start_of(row), start_of(row + 1)) : visit(row, 0, 0);
     }
   }
 
  private:
   RAGGED_DEVICE Tile(const Plan& plan, uint32_t tile, uint32_t slice)
       : plan(plan),
-        index(tile % plan.tiles),
-        member(tile / plan.tiles),
+        member(tile < plan.tiles ? 0 : tile / plan.tiles),
+        index(tile - member * plan.tiles),
         rows(plan, member),
         first(plan.cuts_of(member)[index]),
         next(plan.cuts_of(member)[index + 1]),
@@ -133,9 +134,11 @@ struct Tile {
         head_end(first.splits_row() ? position(first.end) : 0),
         tail_start(position(next.start)),
         run(threadIdx.x >> plan.shift),
-        lane(threadIdx.x & ((1 << plan.shift) - 1)),
+        lane(own_column(plan.shift)),
         writes((slice << plan.shift) + lane < uint32_t(plan.width)),
         feature(writes ? (slice << plan.shift) + lane : plan.width - 1) {}
+
+  RAGGED_DEVICE int start_of(int row) const { return rows.start(row, first.slot, real); }
 
   // The usual case, in which a thread's addresses differ by constants.
   RAGGED_DEVICE bool is_flat() const { return plan.width == 1 && !plan.reverse; }
