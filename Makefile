@@ -8,10 +8,12 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 ROUNDS ?= 20
 # For `make sweep`: N runs one of N shares of it, and K/N runs share K.
 SHARE ?=
+# For `make cuda`: the cards to compile for, as in 80;90. The driver compiles for any other.
+ARCHITECTURES ?= 90
 # For `make installs`: a Python, 3.12 or later, on which to try the newest JAX.
 NEWEST ?=
 
-.PHONY: demo test sweep sanitize installs bench docs lint clean
+.PHONY: demo test sweep sanitize cuda installs bench docs lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/histograms.py
@@ -24,6 +26,14 @@ sweep: $(VENV)/.tools
 
 sanitize: $(VENV)/.tools
 	$(BIN)/python tools/sanitize.py --rounds $(ROUNDS)
+	$(BIN)/python tools/sanitize_cuda.py --rounds $(ROUNDS)
+
+# Builds only the CUDA kernels, with warnings as errors. The loader looks in build/cuda first.
+cuda: $(VENV)/.nvcc
+	PYTHONPATH=$(abspath $(VENV))/nvcc $(BIN)/python -m cmake -S ragged/_kernels/cuda/csrc \
+	  -B build/cuda -DPython_EXECUTABLE=$(abspath $(BIN))/python -DRAGGED_WERROR=ON \
+	  -DRAGGED_CUDA_ARCHITECTURES="$(ARCHITECTURES)"
+	$(BIN)/python -m cmake --build build/cuda --parallel $(shell getconf _NPROCESSORS_ONLN)
 
 installs:
 	$(PYTHON) tools/check_installs.py $(if $(NEWEST),--newest $(NEWEST))
@@ -56,4 +66,9 @@ $(VENV)/.installed: pyproject.toml $(wildcard $(CSRC)/*) | $(BIN)/python
 $(VENV)/.tools: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --no-compile --group dev
+	touch $@
+
+# In a folder of its own, so that it replaces no package that JAX's CUDA plugin uses.
+$(VENV)/.nvcc: $(VENV)/.tools
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target $(VENV)/nvcc --group cuda
 	touch $@
