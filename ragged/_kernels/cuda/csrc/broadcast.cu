@@ -23,8 +23,9 @@ RAGGED_DEVICE Items<uint32_t> repeat(const Tile& tile, Value value) {
   return items;
 }
 
+// Left to itself, the compiler spills registers to fit more than four blocks on a multiprocessor.
 template <bool kNarrow, class Word>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     broadcast_tiles(Plan any, Array per_row, bool over_padding, Array out) {
   const Plan plan = any.known<kNarrow>();
   const Tile tile(plan, blockIdx.x);
