@@ -169,9 +169,8 @@ def def_lowerings(
             if lower_instead and (found := lower_instead(ctx, *operands, **params)) is not None:
                 return found
         dtypes = {name: x.dtype for name, x in zip(names, ctx.avals_in, strict=True)}
-        # A CUDA graph may refuse a call that launches nothing.
-        idle = isinstance(form, cuda.Handler) and all(x.size == 0 for x in ctx.avals_out)
-        if form is None or exporting or idle or not form.can_run(dtypes, backend):
+        unfit = isinstance(form, cuda.Handler) and not form.can_write(ctx.avals_out)
+        if form is None or exporting or unfit or not form.can_run(dtypes, backend):
             with config.options(backend=backend):  # It may be written with other kernels.
                 return lower_portable(ctx, *operands, **params)
         attributes = {name: params[name] for name in form.attributes}

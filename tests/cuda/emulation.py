@@ -49,7 +49,7 @@ def _build(library: Path) -> None:
 def emulated_library() -> Path:
     """It is built once for each version of the sources, however many processes ask."""
     parts = [*map(fingerprint.of_sources, (loader.SOURCES, EMULATOR)), jaxlib.__version__]
-    version = hashlib.sha256(repr(parts).encode() + Path(__file__).read_bytes()).hexdigest()
+    version = hashlib.sha256(repr(parts).encode()).hexdigest()
     library = BUILD / version[:16] / "libragged_emulated.so"
     BUILD.mkdir(parents=True, exist_ok=True)
     with (BUILD / "lock").open("w") as lock:
@@ -81,12 +81,14 @@ def _stand_ins() -> dict[str, object]:
     )
 
 
+def cuda_available() -> contextlib.AbstractContextManager[object]:
+    """Inside this block, the loader accepts backend="cuda"."""
+    return contextlib.nullcontext() if has_gpu() else mock.patch.multiple(loader, **_stand_ins())
+
+
 @contextlib.contextmanager
 def cuda_backend() -> Iterator[None]:
     """Inside this block, operations on the default device run the CUDA kernels."""
-    with contextlib.ExitStack() as stack:
-        if not has_gpu():
-            stack.enter_context(mock.patch.multiple(loader, **_stand_ins()))
-            stack.enter_context(target.accelerator_forms())
-        stack.enter_context(ragged.options(backend="cuda"))
+    forms = contextlib.nullcontext() if has_gpu() else target.accelerator_forms()
+    with cuda_available(), forms, ragged.options(backend="cuda"):
         yield

@@ -3,6 +3,7 @@
 import functools
 import re
 import shutil
+import tomllib
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +12,13 @@ import pytest
 
 import ragged
 from ragged import Ragged
-from ragged._kernels import target
 from ragged._kernels.cuda import loader
 
+from ..conftest import skip_outside_ci
+from ..harness import ROOT
 from ..kernels.test_backends import python
 from ..kernels.test_declarations import DECLARED
-from .emulation import emulated_library, has_gpu
+from .emulation import cuda_available, emulated_library, has_gpu
 
 WITH_CUDA_FORMS = [name for name, kernel in DECLARED.items() if "cuda" in kernel.tuned]
 OFFSETS, INDICES = np.int32([0, 2, 2, 5]), np.int32([4, 0, 0, 1, 3, 2])
@@ -91,6 +93,7 @@ def test_bfloat16_is_read_with_no_float32_copy(cuda, name):
 def test_other_dtypes_and_kernels_use_the_portable_form(cuda):
     with jax.enable_x64():
         assert not handlers(lowered(CALLS["sum"][0], "float64"))
+        assert not handlers(lowered(CALLS["sum"][0], "int32"))  # Its result is int64.
         assert rows(np.arange(6.0)).sum().tolist() == [1, 0, 9]
     assert rows(np.float32(INDICES)).sort().to_list() == [[0, 4], [], [0, 1, 3]]
 
@@ -103,11 +106,17 @@ def test_only_the_option_chooses_them(cuda):
             assert not handlers(lowered(gradient(CALLS["gather_sum"][0])))
 
 
-def test_work_on_a_cpu_runs_as_under_auto(native, cuda):
-    with jax.default_device(jax.devices("cpu")[0]), target._accelerator(False):
-        assert ragged.backend() == "native"
-        assert handlers(lowered(CALLS["softmax"][0], "bfloat16")) == {"softmax"}
-        assert "scatter_sum" in handlers(lowered(gradient(CALLS["gather_sum"][0])))
+def test_work_on_a_cpu_runs_as_under_auto():
+    def choices(backend):
+        with ragged.options(backend=backend), jax.default_device(jax.devices("cpu")[0]):
+            texts = (
+                lowered(CALLS["softmax"][0], "bfloat16"),
+                lowered(gradient(CALLS["gather_sum"][0])),
+            )
+            return ragged.backend(), [(handlers(x), "sort(" in x) for x in texts]
+
+    with cuda_available():
+        assert choices("cuda") == choices("auto")
 
 
 @pytest.mark.parametrize("name", ["cumsum", "gather_sum"])
@@ -155,6 +164,21 @@ def test_kernels_without_a_gpu_raise(fresh_loader, monkeypatch):
         pytest.skip("JAX has an NVIDIA GPU.")
     monkeypatch.setattr(loader, "_find", emulated_library)
     assert_refused("JAX has no NVIDIA GPU", "CUDA plugin")
+
+
+def test_the_library_from_nvcc_loads_and_has_each_handler(fresh_loader):
+    if loader._find() is None:
+        skip_outside_ci("The CUDA kernels were not built. Run `make cuda`.")
+    symbols = {DECLARED[name].tuned["cuda"].symbol for name in WITH_CUDA_FORMS}
+    assert len(symbols) > 10 and all(hasattr(loader._library(), x) for x in symbols)
+
+
+def test_only_an_install_with_the_switch_needs_the_compiler():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    (override,) = (x for x in project["tool"]["scikit-build"]["overrides"] if "build" in x)
+    assert override["if"] == dict(env=dict(RAGGED_CUDA=True))
+    assert override["build"]["requires"] == project["dependency-groups"]["cuda"]
+    assert "nvidia" not in repr([project["build-system"], project["project"]])
 
 
 @pytest.mark.slow

@@ -450,4 +450,5 @@ def test_hostile_offsets_leave_the_next_call_unharmed():
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", WITH_CUDA_FORMS)
 def test_arbitrary_offsets_and_indices_do_not_crash(name):
-    assert sum(fuzz.run(name, seed) for seed in range(3)) > 0
+    with jax.enable_x64():
+        assert sum(fuzz.run(name, seed) for seed in range(4)) > 0

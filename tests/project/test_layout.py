@@ -141,4 +141,4 @@ def test_cited_files_exist():
         if not any(name.endswith(f"/{cited}") for name in names) and path != Path(__file__)
     }
     # Headers of the system and of XLA, and a file that a test writes.
-    assert missing == {"immintrin.h", "sys/mman.h", "xla/ffi/api/ffi.h", "user.py"}
+    assert missing == {"immintrin.h", "sys/mman.h", "ucontext.h", "xla/ffi/api/ffi.h", "user.py"}

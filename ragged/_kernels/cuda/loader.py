@@ -53,7 +53,12 @@ class Handler(libraries.Handler):
     def can_run(self, dtypes: Mapping[str, Any], backend: str) -> bool:
         return is_in_use(backend) and self.takes(dtypes)
 
+    def can_write(self, results: Sequence[Any]) -> bool:
+        """None accumulates in 64 bits, and a CUDA graph may refuse a call that launches nothing."""
+        return all(x.dtype.itemsize <= 4 for x in results) and any(x.size for x in results)
+
     def scratch_words(self, shapes: Sequence[Sequence[int]]) -> int:
+        """For one member, given the shapes of its arguments and then of its results."""
         rows, capacity = shapes[0][0] - 1, shapes[self._slots][0]
         sizes = rows, capacity, math.prod(shapes[self._features][1:])
         return _library().ragged_scratch_words(*map(ctypes.c_int64, sizes))
