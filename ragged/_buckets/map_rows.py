@@ -21,6 +21,7 @@ from .._core.join import sharded_alike
 from .._core.keys import row_keys, taking_key_last
 from .._core.mirror import mirrored
 from .._core.offsets import AnyOffsets, check_longest
+from .._core.operation import operation
 from .._core.user_function import (
     as_result,
     describe,
@@ -197,6 +198,7 @@ def _unless_empty(offsets: Offsets, results: RowTree, fills: PyTree[Array]) -> R
     return masked_tree(filled, results, fills)
 
 
+@operation
 def map_rows(
     self: Ragged,
     f: Callable[..., _Result],
@@ -239,6 +241,7 @@ def map_rows(
     return checks.guard(_unless_empty(offsets, out, row_fills(fill, out, "fill")) if skip else out)
 
 
+@operation
 def transform_rows(
     self: Ragged,
     f: Callable[..., Any],
@@ -275,6 +278,7 @@ def transform_rows(
     return checks.guard_rows(self, out.per_slot)
 
 
+@operation
 def scan_rows(
     self: Ragged,
     step: Callable[..., tuple[Any, Any]],

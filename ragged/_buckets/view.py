@@ -16,6 +16,7 @@ from .._core.base import NO_ROW, Ragged, build, offsets_of
 from .._core.checks import Checks
 from .._core.copies import offsets_for
 from .._core.fields import FEW_READS, copy_runs, values_of
+from .._core.operation import operation
 from .._kernels import Offsets, Slots, SlotTree, masked, out_of_range_ok, take
 from .plan import BucketPlan, buckets_of, check_plan, plan_buckets
 
@@ -165,6 +166,7 @@ def with_a_bucket(plan: BucketPlan) -> BucketPlan:
     return plan if plan.widths else BucketPlan([1], [0])
 
 
+@operation
 def bucketed(self: Ragged, plan: BucketPlan | None = None) -> Bucketed:
     """The rows as a few padded arrays, one for each width of `plan`, which is static.
 

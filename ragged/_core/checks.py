@@ -6,15 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Int
 
-from .._kernels import checks_enabled, find, hide_constant, is_traced, masked, runtime_check, take
+from .._kernels import checks_enabled, hide_constant, is_traced
 from .base import Ragged, is_ragged, parts_of, same_rows
+from .conditions import Condition, guarded, require_none
 from .copies import note_copy
+from .operation import current_call
 
 _Tree = TypeVar("_Tree")
-# From this many flags on, the search kernel is quicker than XLA's minimum.
-_MANY = 1024
 
 
 def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
@@ -25,26 +24,6 @@ def numpy_if_concrete(*arrays: Any) -> tuple[Any, ...]:
     if is_traced(*arrays):
         return jnp, *map(hide_constant, arrays)
     return np, *map(np.asarray, arrays)
-
-
-@jax.jit
-def _first_bad(
-    ok: Bool[ArrayLike, ""], bad: Bool[Array, "..."], numbers: list[Int[Array, "..."]]
-) -> tuple[Bool[Array, ""], Int[Array, " count"]]:
-    bad = bad.ravel()
-    if len(bad) < _MANY:
-        first = jnp.min(jnp.where(bad, jnp.arange(len(bad), dtype=jnp.int32), len(bad)))
-    else:
-        first = find(jnp.array([0, len(bad)], jnp.int32), bad, jnp.ones(1, bool))[0]
-    # The select gives a shared number the sharding of `first`, as an explicit mesh demands.
-    found = [take(masked(bad, x), first) if x.ndim else masked(first >= 0, x) for x in numbers]
-    # Depending on the earlier checks runs them first, so the root cause is the one reported.
-    return (first < len(bad)) & ok, jnp.stack([first, *found], dtype="int32")
-
-
-@jax.jit
-def _guard(ok: Bool[Array, ""], leaves: list[Array]) -> list[Array]:
-    return [masked(ok, x) for x in leaves]
 
 
 def _note_inner_copies(copies: Any, sources: Any) -> None:
@@ -63,6 +42,7 @@ class Checks:
 
     def __init__(self, *, exportable: bool = False) -> None:
         self._ok: Any = True
+        self._pending: list[Condition] = []
         self._exportable = exportable
 
     def fail_if(self, bad: Any, error: type[Exception], message: str, **numbers: Any) -> None:
@@ -78,11 +58,17 @@ class Checks:
                 raise error(message.format(index=index, **found))
         elif checks_enabled() and bad.size:
             arrays = {k: x for k, x in numbers.items() if not isinstance(x, int | str)}
-            fields = {k: f"{{{i}}}" for i, k in enumerate(["index", *arrays])}
-            message = message.format(**(numbers | fields))
-            failed, reported = _first_bad(self._ok, bad, list(arrays.values()))
-            # Not jitted: if a branch shared the function, devices could not fail together.
-            self._ok = runtime_check(failed, reported, message, self._exportable)
+            fields = {k: f"{{{i}}}" for i, k in enumerate(["index", *arrays], start=1)}
+            condition = Condition(bad, list(arrays.values()), message.format(**(numbers | fields)))
+            self._pending.append(condition)
+            if call := current_call():
+                call.conditions.append(condition)
+
+    def _run_pending(self) -> None:
+        if call := current_call():
+            call.earlier.append(self._ok)
+        options = dict(exportable=self._exportable, group=call and call.group)
+        self._ok, self._pending = require_none(self._ok, self._pending, **options), []
 
     def inherit(self, offsets: Any) -> None:
         """Also fails if the checks that guard these offsets do."""
@@ -91,10 +77,12 @@ class Checks:
 
     def guard(self, result: _Tree) -> _Tree:
         """Makes each array depend on the run-time checks, which would otherwise be dead code."""
+        if self._pending:
+            self._run_pending()
         if self._ok is True:
             return result
         leaves, structure = jax.tree.flatten(result)  # A record's static fields may not hash.
-        return structure.unflatten(_guard(self._ok, leaves))
+        return structure.unflatten(guarded(self._ok, leaves))
 
     def guard_rows(self, r: Ragged, values: Any) -> Ragged:
         """`guard`, for a result that has these values in the rows of `r`."""

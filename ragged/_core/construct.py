@@ -27,6 +27,7 @@ from .levels import (
     resize_slots,
 )
 from .offsets import check_count, check_fits, check_order, checked_offsets, to_offsets
+from .operation import operation
 
 # The size of the outermost level, or one per level.
 Capacity = int | tuple[int | None, ...] | None
@@ -68,6 +69,7 @@ def assemble(
     return checks.guard(_placed(empty_padding_of(build(cls, values, offsets)), sizes, checks))
 
 
+@operation
 def checked_fields(cls: type[Ragged], values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
     """The fields of `Ragged(values, offsets)`, which may be those of a stack."""
     given = offsets
@@ -105,6 +107,7 @@ def _from_flat(
     return assemble(cls, values, offsets, capacity, checks)
 
 
+@operation
 def from_lengths(
     cls: type[Ragged], values: Any, lengths: Any, *, capacity: Capacity = None
 ) -> Ragged:
@@ -126,6 +129,7 @@ def from_lengths(
     return _from_flat(cls, values, offsets, capacity, "lengths add up to", checks)
 
 
+@operation
 def from_offsets(
     cls: type[Ragged], values: Any, offsets: Any, *, capacity: Capacity = None
 ) -> Ragged:
@@ -139,6 +143,7 @@ def from_offsets(
     return _from_flat(cls, values, offsets, capacity, "offsets end at", checks)
 
 
+@operation
 def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) -> Ragged:
     """Group values by their row ids, which may come in any order. `num_rows` is static.
 
@@ -187,6 +192,7 @@ def _with_rows_of(old: Any, new: Any) -> Any:
     return map_parts(restore, old, new)
 
 
+@operation
 def with_values(self: Ragged, values: Any) -> Ragged:
     """The same rows with other values, which must have the same capacity.
 
@@ -209,6 +215,7 @@ def with_values(self: Ragged, values: Any) -> Ragged:
     return empty_padding_of(out, like=self) if _levels_of(values) > 1 else out
 
 
+@operation
 def with_capacity(self: Ragged, capacity: int | tuple[int | None, ...]) -> Ragged:
     """The same rows in a buffer of this static size. Raises if they do not fit.
 
@@ -231,6 +238,7 @@ def _own_offsets(r: Ragged) -> Ragged:
 _cast = jax.jit(kernels.cast, static_argnums=2)
 
 
+@operation
 def astype(self: Ragged, dtype: DTypeLike) -> Ragged:
     """The same rows, with every field converted to `dtype`.
 

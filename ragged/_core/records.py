@@ -19,8 +19,10 @@ from .checks import Checks
 from .descend import aligned_level, aligned_slots, joined_below, map_inner, spread, with_elements
 from .layout import capacity
 from .levels import shared_levels
+from .operation import operation
 
 
+@operation
 def zip(**fields: Ragged) -> Ragged:
     """A record of these fields, which must have equal offsets. It takes the first's capacity.
 
@@ -106,6 +108,7 @@ def fields(self: Ragged) -> list[str]:
     return list(named_fields(self.values))
 
 
+@operation
 def split_fields(self: Ragged) -> Any:
     """A record's own kind of container, such as a dict or a NamedTuple, with a `Ragged` per field.
 
@@ -180,6 +183,7 @@ def _updated(values: Any, new: dict[str, Any]) -> Any:
     return out
 
 
+@operation
 def with_fields(self: Ragged, /, **fields: Any) -> Ragged:
     """The record with these fields added or replaced. It keeps its rows and its capacity.
 

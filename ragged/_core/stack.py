@@ -18,6 +18,7 @@ from .construct import Capacity
 from .join import common_dtype, without_loss
 from .levels import as_sizes, depths, empty_padding_of, map_parts
 from .offsets import check_fits
+from .operation import operation
 
 
 def _stack_field(offsets: list[Any], fields: tuple[Array, ...], capacity: int) -> Array:
@@ -56,6 +57,7 @@ def _stack_level(
     return build(type(members[0]), values, on_device(offsets))
 
 
+@operation
 def stack(
     members: Iterable[Ragged], *, capacity: Capacity = None, num_rows: int | None = None
 ) -> Ragged:

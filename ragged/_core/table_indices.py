@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Int32, Integer, Shaped
 
 from .. import _kernels as kernels
@@ -38,7 +39,19 @@ def as_int32(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Indices:
 
 @jax.jit
 def _traced_range(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Int32[Array, " 2"]:
-    return jnp.stack(kernels.index_range(offsets, as_int32(offsets, indices)))
+    indices = as_int32(offsets, indices)
+
+    def in_one_reduction() -> Any:  # Two would take more launches.
+        # The barrier in `valid` would cost a launch, and XLA folds nothing through this mask.
+        real = jnp.arange(len(indices), dtype=jnp.int32) < offsets[-1]
+        ends = np.int32(2**31 - 1), np.int32(-(2**31))
+        both = tuple(kernels.masked(real, indices, end) for end in ends)
+        return lax.reduce(both, ends, lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])), [0])
+
+    def in_kernel() -> Any:
+        return tuple(kernels.index_range(offsets, indices))
+
+    return jnp.stack(kernels.by_platform(cpu=in_kernel, accelerator=in_one_reduction))
 
 
 def outside_range(

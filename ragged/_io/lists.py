@@ -17,6 +17,7 @@ from .._core.construct import Capacity, assemble
 from .._core.fields import cut_at
 from .._core.levels import check_depth, map_parts, slots_of
 from .._core.offsets import checked_offsets, host_offsets
+from .._core.operation import operation
 from .._core.stack import unstack
 from .._kernels import is_traced
 from .innermost import as_row, join
@@ -164,6 +165,7 @@ def _spare_row(rows: list[Any]) -> list[Any]:
     return []
 
 
+@operation
 def from_rows(
     cls: type[Ragged],
     rows: Iterable[Any],

@@ -41,7 +41,7 @@ from .portable.tiles import num_tiles
 from .primitives import linear_stop_gradient
 from .rules.attention import attention
 from .rules.by_id import sum_by_id, take_by_id
-from .rules.check import runtime_check
+from .rules.check import CheckGroup, runtime_check
 from .rules.fill_forward import fill_forward
 from .rules.gather_sum import HALVES, gather_sum, index_range
 from .rules.matmul import matmul, outer_sum
@@ -63,11 +63,13 @@ from .rules.sources import (
 )
 from .rules.tiles import resize_rows
 from .rules.windows import WindowOp, reduce_windows, window_sizes
+from .target import by_platform
 from .wrapped import out_of_range_ok
 
 __all__ = [
     "HALVES",
     "AnyArray",
+    "CheckGroup",
     "Indices",
     "Offsets",
     "Op",
@@ -81,6 +83,7 @@ __all__ = [
     "attention",
     "backend",
     "broadcast",
+    "by_platform",
     "cast",
     "ceil_div",
     "checks_enabled",

@@ -68,7 +68,8 @@ def _with_real_pair(
         width = max(MIN_WIDTH, math.floor(capacity ** (1 / _LEVELS)) + 1)
         return run(extend, xs, starts, width)
 
-    return branch.cond(~starts[second], combine_rows, trivial, xs)
+    needed = ~starts[second]
+    return masked_tree(needed, branch.run_if(needed, combine_rows, xs), trivial(xs))
 
 
 def scan(combine: Combine, offsets: Offsets, xs: SlotTree, reverse: bool) -> SlotTree:

@@ -61,17 +61,12 @@ def cond(
     return masked_tree(jnp.asarray(taken), out, varied(skip, varying_axes(taken))(*operands))
 
 
-def skip_unless(needed: Bool[ArrayLike, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """`f(*operands)`, which is skipped unless `needed`. The caller then masks the result."""
-    traced, operands = _trace_for(needed, f, operands)
-    return f(*operands) if traced is None else _branch(needed, traced, operands)
-
-
 def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """As `skip_unless`, but a harmless `f` runs in any case, and only its gradient is dropped.
+    """`f(*operands)`, which is unspecified unless `needed`. The caller then masks the result.
 
-    XLA fuses nothing across a branch, and stores every intermediate of `f` for the gradient. That
-    takes several times as long.
+    A harmless `f` runs in any case, and only its gradient is dropped. A branch would make a GPU
+    wait for the host. XLA also fuses nothing across one, and stores every intermediate of `f` for
+    the gradient, which takes several times as long.
     """
     traced, operands = _trace_for(needed, f, operands)
     if traced is None:

@@ -127,14 +127,15 @@ def lower_call(target: str, ctx: Any, /, *operands: Any, **attributes: Any) -> A
 
 
 def fail_together(
-    check: Callable[[Array, Array], Array],
     axes: tuple[Any, ...],
     devices: int,
+    check: Callable[[Array, Array], Array],
     bad: Bool[Array, " *batch"],
     numbers: Int32[Array, "*batch count"],
-) -> Bool[Array, " *batch"]:
+) -> Bool[Array, ""]:
     """Runs `check` on every device if any has a bad member. Until then they share one integer.
 
+    It gets the numbers of the bad member that come first in a dictionary's order.
     A device that failed alone would leave the others waiting in their next collective.
     """
     largest = jnp.iinfo(jnp.int32).max
@@ -163,4 +164,4 @@ def fail_together(
         return everywhere(jnp.stack(found))
 
     passed = least(jnp.zeros(bad.shape, jnp.int32), bad) == largest
-    return ~bad & lax.cond(passed, lambda: jnp.array(True), fail)
+    return lax.cond(passed, lambda: jnp.array(True), fail)

@@ -227,3 +227,11 @@ def linear_stop_gradient(x: Any) -> Any:
     as the linear solvers need.
     """
     return _stop_p.bind(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
+
+
+def lower_host_call(function: Callable[..., Any], ctx: Any, *operands: Any) -> Any:
+    """Lowers a call of a Python function of NumPy arrays, on each device that reaches it."""
+    types = ctx.avals_in, ctx.avals_out
+    return mlir.emit_python_callback(
+        ctx, function, None, operands, *types, has_side_effect=False, returns_token=False
+    )[0]

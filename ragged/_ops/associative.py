@@ -13,6 +13,7 @@ from .._core.compile_once import compile_once
 from .._core.descend import innermost
 from .._core.fields import fields_of, values_of
 from .._core.levels import is_nested
+from .._core.operation import operation
 from .._core.user_function import require_function, require_same_type, row_fills
 from .._kernels import AnyArray, Offsets, RowTree, SlotTree, associative
 from .axes import Axes, as_where, normalise_axes
@@ -37,6 +38,7 @@ def _scan_rows(op: Operation, reverse: bool, offsets: Offsets, values: SlotTree)
     return associative.scan(_checked(op), offsets, values, reverse)
 
 
+@operation
 def reduce(
     self: Ragged,
     op: Operation,
@@ -89,6 +91,7 @@ def reduce(
     return checks.guard(out)
 
 
+@operation
 def associative_scan(self: Ragged, op: Operation, *, reverse: bool = False) -> Ragged:
     """The running results of an associative `op` along each row. `op` is as for `reduce`.
 

@@ -17,6 +17,7 @@ from .._core.base import INT32_MAX, Ragged, offsets_of, require_ragged
 from .._core.checks import Checks
 from .._core.fields import plain_values
 from .._core.offsets import check_longest
+from .._core.operation import operation
 from .._kernels import Offsets
 
 _UNEQUAL = (
@@ -113,6 +114,7 @@ def _attend(
     return out if has_heads else out[:, 0]
 
 
+@operation
 def attention(
     q: Ragged,
     k: Ragged,

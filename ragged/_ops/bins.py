@@ -20,6 +20,7 @@ from .._core.convert import can_lose, convert
 from .._core.fields import num_slots, plain_values, values_of
 from .._core.layout import repeat_per_row
 from .._core.offsets import one_shorter
+from .._core.operation import operation
 from .._core.per_row import for_each_row
 from .._kernels import AnyArray, Offsets, Slots, SlotTree, look_up
 from .select import require_same_num_rows
@@ -104,7 +105,12 @@ def _bisect(
 
     # The first step is outside the loop, so that in shard_map the state varies as all inputs do.
     state = step((jnp.zeros(shape, jnp.int32), 1 << (31 - lax.clz(longest))))
-    return lax.while_loop(lambda state: state[1] > 0, step, state)[0]
+    # A GPU would wait for the host to test each step. Once the bit is 0, a step changes nothing.
+    most = max(0, len(edges).bit_length() - 1)
+    return kernels.by_platform(
+        cpu=lambda: lax.while_loop(lambda state: state[1] > 0, step, state)[0],
+        accelerator=lambda: lax.fori_loop(0, most, lambda _, x: step(x), state, unroll=True)[0],
+    )
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -147,6 +153,7 @@ def sought_per_row(x: AnyArray | Split, rows: int) -> AnyArray | Split:
 def searchsorted(self: Ragged, x: Ragged, side: _Side = "left") -> Ragged: ...
 @overload
 def searchsorted(self: Ragged, x: ArrayLike | Sequence[Any], side: _Side = "left") -> Array: ...
+@operation
 def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
     """Where `x` would go in each row, as `np.searchsorted` finds it. A row that falls raises.
 
@@ -204,6 +211,7 @@ def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: SlotTree | None
     return jax.tree.map(total, weights)
 
 
+@operation
 def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Ragged:
     """The count in each bin of each row, or the sum of `weights`, as `np.histogram` finds it.
 

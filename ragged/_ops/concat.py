@@ -26,6 +26,7 @@ from .._core.inner_rows import concretely, rows_from, slot_numbers
 from .._core.join import common_dtype, concatenate, sharded_alike
 from .._core.levels import depths, empty_padding_of, is_nested, map_each_array, map_parts, slots_of
 from .._core.offsets import to_offsets
+from .._core.operation import operation
 from .._kernels import AnyArray, is_static, masked
 from .nested_axes import as_level, count_axes, from_start
 
@@ -159,6 +160,7 @@ def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
     return rows_from(_join_slots(*parts), sources)
 
 
+@operation
 def concat(parts: Iterable[Any], axis: int = 0) -> Ragged:
     """Append rows (`axis=0`), or join the parts row by row (`axis=1`). Capacities add.
 

@@ -6,6 +6,7 @@ from .._core.base import ArrayOrRecord, Ragged, is_ragged
 from .._core.descend import at_level, innermost, joined_below
 from .._core.levels import map_parts, resize_slots, slots_of
 from .._core.offsets import host_offsets
+from .._core.operation import operation
 from .nested_axes import as_level, join_inner
 
 
@@ -13,6 +14,7 @@ from .nested_axes import as_level, join_inner
 def flatten(self: Ragged, axis: Literal[1] | None = 1) -> ArrayOrRecord: ...
 @overload
 def flatten(self: Ragged, axis: int) -> Ragged: ...
+@operation
 def flatten(self: Ragged, axis: int | None = 1) -> Any:
     """The elements of all rows end to end, without the padding. Needs concrete offsets.
 

@@ -33,6 +33,7 @@ from .._core.host_data import has_axes
 from .._core.inner_rows import concretely
 from .._core.levels import as_sizes, check_depth, shared_levels
 from .._core.offsets import check_fits, checked_offsets, to_offsets
+from .._core.operation import operation
 from .._kernels import Offsets, kept_slots
 from .padded import to_padded
 
@@ -194,6 +195,7 @@ def _select(level: _Level, flat: PyTree) -> PyTree:
     return copy_runs(level.offsets, flat, starts, level.capacity)
 
 
+@operation
 def from_padded(
     cls: type[Ragged],
     padded: Any,

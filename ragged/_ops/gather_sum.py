@@ -15,6 +15,7 @@ from .._core.checks import Checks
 from .._core.descend import aligned_level, count_levels, joined_below, outer_levels, with_elements
 from .._core.fields import num_slots, plain_values
 from .._core.levels import is_nested
+from .._core.operation import operation
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import Indices, Offsets, Table
 
@@ -74,6 +75,7 @@ def _sum_inner_rows(table: Any, indices: Ragged, weights: Ragged | None) -> Any:
     )
 
 
+@operation
 def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> ArrayOrRecord:
     """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
 

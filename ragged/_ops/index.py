@@ -16,6 +16,7 @@ from .._core.descend import at_level, map_inner
 from .._core.fields import cut_at, map_fields, plain_elements
 from .._core.host_data import has_axes
 from .._core.levels import depth, depths, map_each_array, map_parts, shared_levels
+from .._core.operation import operation
 from .._core.positions import empty_as_integers
 from .._kernels import hide_constant, is_traced
 from . import select
@@ -307,6 +308,7 @@ def getitem(self: Ragged, index: EllipsisType | tuple[EllipsisType, *_Rest]) -> 
 def getitem(self: Ragged, index: str | Ragged | _Rows) -> Ragged: ...
 @overload
 def getitem(self: Ragged, index: object) -> ArrayOrRecord | Ragged: ...
+@operation
 def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
     """Index the rows, the ragged axis and the features, in that order, or take a field.
 

@@ -26,6 +26,7 @@ from .._core.keys import element_keys, taking_key_last
 from .._core.levels import is_nested
 from .._core.mirror import mirrored
 from .._core.offsets import check_fits, checked_offsets
+from .._core.operation import operation
 from .._core.user_function import (
     Whole,
     as_result,
@@ -42,6 +43,7 @@ from .tiling import ElementFunction, called_once, choose_tiling
 _SHORT, _FEW = 64, 2**23
 
 
+@operation
 def broadcast(self: Ragged, per_row: Any) -> Ragged:
     """Repeat one value a row, `[num_rows, ...]` or a record of such, over the row's elements.
 
@@ -118,6 +120,7 @@ def _map_nested(r: Ragged, f: Callable[..., Any], args: tuple[Any, ...]) -> Ragg
     return with_elements(r, values_of(out), checks)
 
 
+@operation
 def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | None = None) -> Ragged:
     """Call `f(element, *args)` on each element. It returns an array or a record.
 
@@ -165,6 +168,7 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | Non
     return checks.guard_rows(self, values)
 
 
+@operation
 def tabulate(
     cls: type[Ragged],
     f: Callable[[Array, Array], Any],

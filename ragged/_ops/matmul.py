@@ -14,6 +14,7 @@ from .._core.checks import Checks
 from .._core.descend import on_joined_rows
 from .._core.fields import plain_values
 from .._core.levels import is_nested
+from .._core.operation import operation
 from .._kernels import Offsets, Slots
 
 # Up to this many entries in a shared matrix, masking the padding would cost as much as the product.
@@ -50,6 +51,7 @@ def _by_shared_matrix(offsets: Offsets, x: Slots, matrix: Array) -> Shaped[Array
     return kernels.masked(real, jnp.tensordot(kernels.masked(real, x), matrix, axes=1))
 
 
+@operation
 def matmul(self: Ragged, matrix: Any) -> Ragged:
     """Contracts the last feature axis with a vector, a matrix, or one matrix per row.
 
@@ -97,6 +99,7 @@ def _outer_sum(
     return kernels.outer_sum(offsets, a, b).astype(dtype)
 
 
+@operation
 def outer_sum(a: Ragged, b: Ragged) -> Shaped[Array, "rows d f"]:
     """Each row's sum of the outer products of its elements: `a[i].T @ b[i]` for each row `i`.
 

@@ -18,6 +18,7 @@ from .._core.construct import from_row_ids
 from .._core.fields import fields_of, map_fields, record_like, values_of
 from .._core.levels import as_sizes, depths, elements_of, empty_padding_of, slots_of
 from .._core.offsets import to_offsets
+from .._core.operation import operation
 from .._core.per_row import check_broadcasts
 from .._kernels import Offsets, Slots
 
@@ -117,6 +118,7 @@ def _pad_level(
     return values, jax.tree.map(jnp.copy, jax.tree.broadcast(masks, values))
 
 
+@operation
 def to_padded(
     self: Ragged,
     width: int | tuple[int | None, ...] | None = None,
@@ -162,6 +164,7 @@ def _fill_padding(offsets: Offsets, x: Slots, fill: Any) -> Slots:
     return kernels.masked(kernels.valid(offsets, len(x)), x, fill)
 
 
+@operation
 def filled(self: Ragged, fill: Any) -> ArrayOrRecord:
     """The flat values, `[capacity, *features]`, with `fill` in the padding.
 
@@ -176,6 +179,7 @@ def filled(self: Ragged, fill: Any) -> ArrayOrRecord:
     return map_fields(lambda x, f: _fill_padding(offsets, x, f), self, fills)
 
 
+@operation
 def by_position(self: Ragged, width: int | None = None) -> Ragged:
     """The transpose: row `j` holds the `j`-th element of each row that has one, in row order.
 

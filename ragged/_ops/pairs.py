@@ -20,6 +20,7 @@ from .._core.inner_rows import Repeats, concretely, find_sources, rows_from, slo
 from .._core.layout import repeat_per_row, slot_positions
 from .._core.levels import as_sizes, check_depth, depths, slots_of
 from .._core.offsets import to_offsets
+from .._core.operation import operation
 from .._core.result_size import TOO_MANY, size_result
 from .._kernels import AnyArray, Offsets, SlotTree, combination_slots
 from .select import require_same_num_rows
@@ -43,6 +44,7 @@ def _combine(r: Ragged, offsets: Offsets, n: int, capacity: int) -> list[SlotTre
     return [gather(offsets, values_of(r), sources, k, repeats=n > 1) for k in range(n)]
 
 
+@operation
 def combinations(self: Ragged, n: int, *, capacity: Capacity = None) -> tuple[Ragged, ...]:
     """Each row's `itertools.combinations(row, n)`, as one `Ragged` for each of the `n` members.
 
@@ -118,6 +120,7 @@ def _nested_pairs(a: Ragged, b: Ragged, capacity: Capacity, levels: int) -> tupl
     return tuple(same_rows(a, x) for x in members)
 
 
+@operation
 def cartesian(
     a: Ragged,
     b: Ragged,

@@ -18,6 +18,7 @@ from .._core.descend import joined_offsets, map_inner, on_joined_rows, per_inner
 from .._core.fields import gather, map_fields, plain_elements, plain_values, values_of
 from .._core.inner_rows import Repeats, copy_inner_rows, find_sources
 from .._core.levels import depths, is_nested, map_parts, shared_levels, slots_of
+from .._core.operation import operation
 from .._core.per_row import for_each_row
 from .._core.table_indices import integer_values
 from .._kernels import AnyArray, Offsets, PerRow, Slots, look_up
@@ -207,6 +208,7 @@ def pick(
 def pick(
     self: Ragged, positions: ArrayLike | Sequence[int], *, fill: Any = None, axis: int | None = None
 ) -> ArrayOrRecord: ...
+@operation
 def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = None) -> Any:
     """The elements at these positions of each row. Positions do not count from the end.
 
@@ -272,6 +274,7 @@ def take_position(r: Ragged, position: Any, level: int = 1) -> Any:
 def first(self: Ragged, *, fill: Any = None, axis: Literal[1] = 1) -> ArrayOrRecord: ...
 @overload
 def first(self: Ragged, *, fill: Any = None, axis: int) -> Ragged: ...
+@operation
 def first(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
     """The first element of each row. An empty row gives `fill`, or raises without it.
 
@@ -287,6 +290,7 @@ def first(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
 def last(self: Ragged, *, fill: Any = None, axis: Literal[1] = 1) -> ArrayOrRecord: ...
 @overload
 def last(self: Ragged, *, fill: Any = None, axis: int) -> Ragged: ...
+@operation
 def last(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
     """The last element of each row. An empty row gives `fill`, or raises without it.
 

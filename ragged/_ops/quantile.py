@@ -13,6 +13,7 @@ from .._core import dtypes
 from .._core.arguments import as_array, as_numbers
 from .._core.base import ArrayOrRecord, Ragged, is_ragged
 from .._core.checks import Checks, numpy_if_concrete
+from .._core.operation import operation
 from .._kernels import AnyArray, PerRow, Slots, expand, masked, resize, wide_dtype
 from .axes import Axes, FeatureAxes, FillOptions, Groups, RowAxes, reduction
 from .reduce import with_fill
@@ -121,6 +122,7 @@ def median(self: Ragged, axis: RowAxes = 1, **options: Unpack[FillOptions]) -> A
 def median(self: Ragged, axis: FeatureAxes, **options: Unpack[FillOptions]) -> Ragged: ...
 @overload
 def median(self: Ragged, axis: Axes, **options: Unpack[FillOptions]) -> ArrayOrRecord | Ragged: ...
+@operation
 def median(
     self: Ragged,
     axis: Axes = 1,
@@ -147,6 +149,7 @@ def quantile(self: Ragged, q: Any, axis: FeatureAxes, **options: Unpack[FillOpti
 def quantile(
     self: Ragged, q: Any, axis: Axes, **options: Unpack[FillOptions]
 ) -> ArrayOrRecord | Ragged: ...
+@operation
 def quantile(
     self: Ragged,
     q: Any,

@@ -11,6 +11,7 @@ from .._core import dtypes
 from .._core.arguments import as_fills
 from .._core.base import ArrayOrRecord, Ragged
 from .._core.levels import elements_of
+from .._core.operation import operation
 from .._kernels import Op, PerRow, Slots, masked, wide_dtype
 from .axes import (
     Axes,
@@ -122,6 +123,7 @@ def count(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> Array:
 def count(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
 def count(self: Ragged, axis: Axes, **options: Unpack[Options]) -> Array | Ragged: ...
+@operation
 def count(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> Array | Ragged:
@@ -150,6 +152,7 @@ def sum(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOrR
 def sum(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
 def sum(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+@operation
 def sum(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
@@ -177,6 +180,7 @@ def prod(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOr
 def prod(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
 def prod(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+@operation
 def prod(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
@@ -194,6 +198,7 @@ def any(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOrR
 def any(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
 def any(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+@operation
 def any(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
@@ -211,6 +216,7 @@ def all(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> ArrayOrR
 def all(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
 def all(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+@operation
 def all(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
@@ -228,6 +234,7 @@ def max(self: Ragged, axis: RowAxes = 1, **options: Unpack[_InitialOptions]) -> 
 def max(self: Ragged, axis: FeatureAxes, **options: Unpack[_InitialOptions]) -> Ragged: ...
 @overload
 def max(self: Ragged, axis: Axes, **options: Unpack[_InitialOptions]) -> ArrayOrRecord | Ragged: ...
+@operation
 def max(
     self: Ragged,
     axis: Axes = 1,
@@ -253,6 +260,7 @@ def min(self: Ragged, axis: RowAxes = 1, **options: Unpack[_InitialOptions]) -> 
 def min(self: Ragged, axis: FeatureAxes, **options: Unpack[_InitialOptions]) -> Ragged: ...
 @overload
 def min(self: Ragged, axis: Axes, **options: Unpack[_InitialOptions]) -> ArrayOrRecord | Ragged: ...
+@operation
 def min(
     self: Ragged,
     axis: Axes = 1,
@@ -278,6 +286,7 @@ def argmax(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> Array
 def argmax(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
 @overload
 def argmax(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+@operation
 def argmax(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
@@ -295,6 +304,7 @@ def argmin(self: Ragged, axis: RowAxis = 1, **options: Unpack[Options]) -> Array
 def argmin(self: Ragged, axis: FeatureAxis, **options: Unpack[Options]) -> Ragged: ...
 @overload
 def argmin(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+@operation
 def argmin(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
@@ -312,6 +322,7 @@ def mean(self: Ragged, axis: RowAxes = 1, **options: Unpack[FillOptions]) -> Arr
 def mean(self: Ragged, axis: FeatureAxes, **options: Unpack[FillOptions]) -> Ragged: ...
 @overload
 def mean(self: Ragged, axis: Axes, **options: Unpack[FillOptions]) -> ArrayOrRecord | Ragged: ...
+@operation
 def mean(
     self: Ragged,
     axis: Axes = 1,
@@ -337,6 +348,7 @@ def var(self: Ragged, axis: FeatureAxes, **options: Unpack[_VarianceOptions]) ->
 def var(
     self: Ragged, axis: Axes, **options: Unpack[_VarianceOptions]
 ) -> ArrayOrRecord | Ragged: ...
+@operation
 def var(
     self: Ragged,
     axis: Axes = 1,
@@ -363,6 +375,7 @@ def std(self: Ragged, axis: FeatureAxes, **options: Unpack[_VarianceOptions]) ->
 def std(
     self: Ragged, axis: Axes, **options: Unpack[_VarianceOptions]
 ) -> ArrayOrRecord | Ragged: ...
+@operation
 def std(
     self: Ragged,
     axis: Axes = 1,
@@ -387,6 +400,7 @@ def logsumexp(self: Ragged, axis: RowAxes = 1, **options: Unpack[Options]) -> Ar
 def logsumexp(self: Ragged, axis: FeatureAxes, **options: Unpack[Options]) -> Ragged: ...
 @overload
 def logsumexp(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord | Ragged: ...
+@operation
 def logsumexp(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:

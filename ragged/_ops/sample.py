@@ -9,6 +9,7 @@ from .. import _kernels as kernels
 from .._core import dtypes
 from .._core.base import Ragged
 from .._core.fields import plain_values
+from .._core.operation import operation
 from .._kernels import Offsets, Slots, masked
 
 
@@ -24,6 +25,7 @@ def _draw(offsets: Offsets, logits: Slots, key: PRNGKeyArray) -> Int[Array, "row
     return masked(top > 0, first - kernels.expand(offsets[:-1], first.ndim), -1).astype(int)
 
 
+@operation
 def categorical(self: Ragged, key: PRNGKeyArray) -> Int[Array, "rows *features"]:
     """One position a row, drawn with the probabilities `self.softmax()`.
 

@@ -12,6 +12,7 @@ from .._core.base import Ragged, offsets_of
 from .._core.checks import Checks
 from .._core.fields import fields_of, map_fields
 from .._core.levels import is_nested
+from .._core.operation import operation
 from .._kernels import Offsets, Op, Slots, masked
 from .axes import as_where, normalise_axis
 from .nested_axes import along_innermost
@@ -59,6 +60,7 @@ def _scan(
     return checks.guard_rows(r, map_fields(lambda x: _scan_field(offsets, x, flags, *options), r))
 
 
+@operation
 def cumsum(
     self: Ragged,
     axis: int = 1,
@@ -88,6 +90,7 @@ def cumsum(
     return _scan(self, "sum", axis, reverse, exclusive, where)
 
 
+@operation
 def cumprod(
     self: Ragged,
     axis: int = 1,
@@ -114,6 +117,7 @@ def cumprod(
     return _scan(self, "prod", axis, reverse, exclusive, where)
 
 
+@operation
 def cummax(
     self: Ragged,
     axis: int = 1,
@@ -140,6 +144,7 @@ def cummax(
     return _scan(self, "max", axis, reverse, exclusive, where)
 
 
+@operation
 def cummin(
     self: Ragged,
     axis: int = 1,
@@ -166,6 +171,7 @@ def cummin(
     return _scan(self, "min", axis, reverse, exclusive, where)
 
 
+@operation
 def cumlogsumexp(
     self: Ragged,
     axis: int = 1,
@@ -217,6 +223,7 @@ def _softmax(r: Ragged, axis: int, where: Ragged | None, log: bool) -> Ragged:
     return checks.guard_rows(r, values)
 
 
+@operation
 def softmax(self: Ragged, axis: int = 1, *, where: Ragged | None = None) -> Ragged:
     """`exp(row) / sum(exp(row))` for each row, without overflow.
 
@@ -229,6 +236,7 @@ def softmax(self: Ragged, axis: int = 1, *, where: Ragged | None = None) -> Ragg
     return _softmax(self, axis, where, log=False)
 
 
+@operation
 def log_softmax(self: Ragged, axis: int = 1, *, where: Ragged | None = None) -> Ragged:
     """The logarithm of `softmax`, accurate where that underflows.
 

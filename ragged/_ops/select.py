@@ -20,6 +20,7 @@ from .._core.fields import FEW_READS, copy_runs, gather, num_slots, plain_elemen
 from .._core.inner_rows import Repeats, concretely, move_rows, rows_from
 from .._core.levels import as_sizes, depths, is_nested, shared_levels, slots_of
 from .._core.offsets import to_offsets
+from .._core.operation import operation
 from .._core.result_size import size_result
 from .._kernels import AnyArray, Offsets, SlotTree, kept_slots
 from .nested_axes import as_level
@@ -81,6 +82,7 @@ def _as_row_indices(rows: AnyArray, num_rows: int) -> Int32[AnyArray, " chosen"]
     return np.flatnonzero(np.asarray(rows)).astype(np.int32)
 
 
+@operation
 def take_rows(self: Ragged, rows: Any, *, capacity: Capacity = None) -> Ragged:
     """The rows at these indices, which may repeat. Negative ones count from the end.
 
@@ -144,6 +146,7 @@ def _flip(offsets: Offsets, values: SlotTree) -> SlotTree:
     return copy_runs(offsets, values, offsets[1:] - 1, num_slots(values), step=-1)
 
 
+@operation
 def flip(self: Ragged, axis: int = 1) -> Ragged:
     """Each row in reverse. Of nested rows, `axis` may be any ragged axis.
 
@@ -165,6 +168,7 @@ def compact(
     return gather(kept, values, sources), kept
 
 
+@operation
 def filter(self: Ragged, keep: Ragged) -> Ragged:
     """The elements where `keep`, a boolean `Ragged` with the same rows, is true.
 

@@ -21,6 +21,7 @@ from .._core.fields import (
 from .._core.inner_rows import concretely, move_rows, rows_from
 from .._core.levels import elements_of, is_nested, shared_levels, slots_of
 from .._core.offsets import to_offsets
+from .._core.operation import operation
 from .._kernels import Offsets, Slots, SlotTree
 from .select import compact
 
@@ -65,6 +66,7 @@ _sort_values = jax.jit(kernels.sort, static_argnums=2)
 _order = jax.jit(kernels.order, static_argnums=2)
 
 
+@operation
 def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False) -> Ragged:
     """Sort each row. Ties keep their order and NaN comes last, in both directions.
 
@@ -97,6 +99,7 @@ def _positions(offsets: Offsets, keys: Slots, descending: bool) -> Slots:
     return kernels.order(offsets, keys, descending, positions=True).astype(int)
 
 
+@operation
 def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = False) -> Ragged:
     """The position in its row that each element of `sort(by, descending)` comes from.
 
@@ -124,6 +127,7 @@ def _largest(
     return copy_runs(kept, kernels.sort(offsets, keys, True), starts, capacity)
 
 
+@operation
 def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
     """The first `k` elements of each row of `sort(by, descending=True)`, or all of a shorter row.
 
@@ -162,6 +166,7 @@ def _unique(offsets: Offsets, x: Slots) -> tuple[Slots, Offsets]:
     return compact(offsets, x, new)
 
 
+@operation
 def unique(self: Ragged) -> Ragged:
     """The distinct elements of each row, sorted. All NaNs count as one. The capacity stays.
 

@@ -4,11 +4,13 @@ from typing import Any
 
 from .._core.base import ArrayOrRecord
 from .._core.checks import Checks
+from .._core.operation import operation
 from .._core.user_function import require_function
 from .._ops.associative import Operation
 from .grouping import Ids, Mode, as_segments, by_segment
 
 
+@operation
 def segment_sum(
     data: Any,
     segment_ids: Ids,
@@ -39,6 +41,7 @@ def segment_sum(
     )
 
 
+@operation
 def segment_prod(
     data: Any,
     segment_ids: Ids,
@@ -69,6 +72,7 @@ def segment_prod(
     )
 
 
+@operation
 def segment_max(
     data: Any,
     segment_ids: Ids,
@@ -99,6 +103,7 @@ def segment_max(
     )
 
 
+@operation
 def segment_min(
     data: Any,
     segment_ids: Ids,
@@ -129,6 +134,7 @@ def segment_min(
     )
 
 
+@operation
 def segment_mean(
     data: Any,
     segment_ids: Ids,
@@ -159,6 +165,7 @@ def segment_mean(
     )
 
 
+@operation
 def segment_logsumexp(
     data: Any,
     segment_ids: Ids,
@@ -189,6 +196,7 @@ def segment_logsumexp(
     )
 
 
+@operation
 def segment_softmax(
     data: Any,
     segment_ids: Ids,
@@ -219,6 +227,7 @@ def segment_softmax(
     )
 
 
+@operation
 def segment_reduce(
     op: Operation,
     identity: Any,

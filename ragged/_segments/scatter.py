@@ -13,6 +13,7 @@ from jaxtyping import Array, Int32, PyTree
 from .. import _kernels as kernels
 from .._core.arguments import as_integers, as_numbers, as_size, as_values, on_device
 from .._core.base import NO_ROW, ArrayOrRecord, build
+from .._core.operation import operation
 from .._core.user_function import fills_like, item_type, require_function, require_same_type
 from .._kernels import AnyArray, Slots, SlotTree, look_up
 from .._ops.associative import Operation
@@ -123,6 +124,7 @@ def _write(operand: Array, places: Int32[Array, " size"], results: Slots, axes: 
     )
 
 
+@operation
 def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> ArrayOrRecord:
     """As `operand.at[indices].add(updates)`, with any associative `op` in place of addition.
 

@@ -24,6 +24,7 @@ from .._core.host_data import (
     to_numpy,
 )
 from .._core.offsets import to_offsets
+from .._core.operation import operation
 from .._core.table_indices import outside_range
 from .._kernels import AnyArray, Indices, Offsets, is_traced
 from .._ragged import Ragged
@@ -156,6 +157,7 @@ def _for_device(column: Any, name: str) -> Array:
     return on_device(dense_ranks(ranks_of(column, name).ranks))
 
 
+@operation
 def group_by(keys: Any, *, num_rows: int | None = None, sort_by: Any = None) -> tuple[Ragged, Any]:
     """Find the places in a table that share each key, as one row per group.
 

@@ -23,6 +23,7 @@ from .._core.host_data import (
     to_numpy,
 )
 from .._core.levels import is_nested
+from .._core.operation import operation
 from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import AnyArray, Offsets, Table
@@ -56,6 +57,7 @@ def _read_column(column: Any, name: str) -> AnyArray:
     return as_array(np.zeros(0) if is_blank else column, name, times=True)
 
 
+@operation
 def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
     """`table[indices]` for a `Ragged` of indices: a column read into rows, or an embedding lookup.
 

@@ -13,6 +13,7 @@ from .._core.arguments import as_fills, as_size, on_device
 from .._core.base import ArrayOrRecord, Ragged, is_ragged, is_record, require_ragged
 from .._core.checks import Checks
 from .._core.host_data import is_frame
+from .._core.operation import operation
 from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import AnyArray, Offsets, Slots, is_traced
@@ -71,6 +72,7 @@ def _place(x: Slots, sources: Int32[Array, " size"], fill: Array | None) -> Shap
     return out if fill is None else kernels.masked(sources >= 0, out, fill)
 
 
+@operation
 def ungroup(
     r: Ragged, order: Ragged, *, size: int | None = None, fill: Any = None
 ) -> ArrayOrRecord:

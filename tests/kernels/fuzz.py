@@ -324,7 +324,7 @@ KERNELS = {
         ),
     ),
     "check": (
-        lambda offsets, bad: check.runtime_check(bad, offsets[:3], "{0} {1} {2} {7}"),
+        lambda offsets, bad: check.runtime_check(bad, offsets[:3], ("{0} {1} {2} {7}",)),
         _of(["bool"], lambda c, d: np.full(c.batch, c.variant % 2, bool)),
     ),
 }

@@ -1,20 +1,28 @@
 """Failing at run time, through a call to the host."""
 
-import jax
+from collections.abc import Callable, Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Int32
+from jaxtyping import Array, Bool, Int32
+
+
+def report(
+    bad: Bool[np.ndarray, " *batch"],
+    numbers: Int32[np.ndarray, "*batch count"],
+    *,
+    messages: Sequence[str],
+) -> None:
+    """Raises the earliest message of any bad member. A member's first number says which it has."""
+    found = min(numbers[bad], key=lambda x: x[0])
+    raise ValueError(messages[found[0]].format(*found))
 
 
 def check(
-    bad: Bool[Array, " *batch"], numbers: Int32[Array, "*batch count"], *, message: str
-) -> Bool[Array, " *batch"]:
-    def fail(bad: ArrayLike, numbers: ArrayLike) -> None:
-        raise ValueError(message.format(*np.asarray(numbers)[np.asarray(bad)][0]))
-
-    def call_host() -> Array:
-        return jax.pure_callback(fail, jax.ShapeDtypeStruct(bad.shape, bool), bad, numbers)
-
-    # The host is called only to fail, so a passing check does not wait for it.
-    return lax.cond(jnp.any(bad), call_host, lambda: ~bad)
+    fail: Callable[[Array, Array], Array],
+    bad: Bool[Array, " *batch"],
+    numbers: Int32[Array, "*batch count"],
+) -> Bool[Array, ""]:
+    # A GPU waits for the host to choose the branch, but a passing check calls no Python.
+    return lax.cond(jnp.any(bad), fail, lambda *_: jnp.array(True), bad, numbers)

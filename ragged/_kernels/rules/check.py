@@ -1,86 +1,169 @@
-"""The run-time check. It has no rows and no derivative, so it is a bare primitive."""
+"""The run-time check. It has no rows and no derivative, so it is a bare primitive.
 
+One check may have several messages. The compiled CPU handler takes them one by one. Everywhere else
+they share one branch, because a GPU waits for the host at each branch.
+"""
+
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Bool, Int32
 
-from .. import config, partition, primitives, surroundings
+from .. import config, partition, primitives, surroundings, target
 from ..cpu.loader import Handler
 from ..portable import check as portable
 
+_HANDLER = Handler("ragged_check", ["message"])
+
+
+@dataclasses.dataclass
+class CheckGroup:
+    """The checks of one operation. Only at its end is it known whether there are several.
+
+    If so, it sets `joined` and adds a joint check of all their conditions. Lowering then keeps
+    either that one or the others.
+    """
+
+    joined: bool = False
+
+    def __hash__(self) -> int:  # It is a parameter in a trace, so its hash must not change.
+        return 0
+
 
 def runtime_check(
-    bad: Bool[Array, ""], numbers: Int32[Array, " count"], message: str, exportable: bool = False
+    bad: Bool[Array, ""],
+    numbers: Int32[Array, " count"],
+    messages: tuple[str, ...],
+    *,
+    exportable: bool = False,
+    group: CheckGroup | None = None,
+    is_joint: bool = False,
 ) -> Bool[Array, ""]:
-    """True, or a run-time error with `message.format(*numbers)` if `bad`.
+    """True, or a run-time error with `messages[numbers[0]].format(*numbers)` if `bad`.
 
     The check runs only if something depends on its result. `jax.export` cannot hold a check, so
     it leaves out one that is `exportable`, and refuses any other.
     """
-    backend = config.requested_backend()
-    return run_check(bad, numbers, message=message, exportable=exportable, backend=backend)
+    params = dict(exportable=exportable, group=group, is_joint=is_joint)
+    return run_check(bad, numbers, messages=messages, backend=config.requested_backend(), **params)
 
 
 def is_check(eqn: JaxprEqn) -> bool:
-    return eqn.primitive is _joint_check_p
+    return eqn.primitive is _check_p
 
 
 def run_check(
     bad: Bool[Array, " *batch"], numbers: Int32[Array, "*batch count"], **params: Any
 ) -> Bool[Array, " *batch"]:
     """The check with the operands and the parameters that it has in a trace."""
-    return primitives.bind(_joint_check_p, bad, numbers, **params)[0]
+    return primitives.bind(_check_p, bad, numbers, **params)[0]
 
 
-def _result_types(bad: Any, numbers: Any, **params: Any) -> list[Any]:
+def _like_bad(bad: Any, numbers: Any, **params: Any) -> list[Any]:
     return [bad.update(weak_type=False)]
 
 
-def _lower_portable(ctx: Any, *operands: Any, message: str) -> Any:
-    if primitives.is_exporting(ctx):
+def _one_by_one(
+    together: Callable[..., Array] | None, messages: tuple[str, ...], bad: Array, numbers: Array
+) -> Array:
+    def call_handler(message: str, *arrays: Array) -> Array:
+        return _handler_p.bind(*arrays, message=message)[0]
+
+    ok: Any = True
+    for i, message in enumerate(messages):
+        check = functools.partial(call_handler, message)
+        # Of several members, one with the earliest message is reported.
+        operands = bad & (numbers[..., 0] == i) & ok if len(messages) > 1 else bad, numbers
+        ok = together(check, *operands) if together else check(*operands)
+    return ok
+
+
+def _in_one_branch(
+    together: Callable[..., Array] | None, messages: tuple[str, ...], bad: Array, numbers: Array
+) -> Array:
+    fail = functools.partial(_host_p.bind, messages=messages)
+    return (together or portable.check)(lambda *xs: fail(*xs)[0], bad, numbers)
+
+
+def _lower_check(
+    on_cpu: bool,
+    ctx: Any,
+    /,
+    *operands: Any,
+    messages: tuple[str, ...],
+    backend: config.Backend,
+    exportable: bool,
+    group: CheckGroup | None,
+    is_joint: bool,
+) -> Any:
+    shape, exporting = ctx.avals_out[0].shape, primitives.is_exporting(ctx)
+    if exporting and not (exportable or is_joint):
         raise ValueError(
             "This function checks traced data at run time, which jax.export cannot serialise.\n"
-            "Export it inside `with ragged.options(checks=False):`. The check reads: " + message
+            "Export it inside `with ragged.options(checks=False):`. The check reads: " + messages[0]
         )
-    return primitives.lower_function(
-        lambda *arrays: [portable.check(*arrays, message=message)], ctx, *operands
-    )
+    native = on_cpu and not (exporting or target.on_accelerator()) and _HANDLER.can_run({}, backend)
+    # The handler waits for nothing, and a joint check would cost it a pass over the result.
+    if exporting or (is_joint if native else group is not None and group.joined):
+        return primitives.lower_function(lambda *_: [jnp.ones(shape, bool)], ctx, *operands)
 
-
-def _lower_joint(ctx: Any, *operands: Any, exportable: bool, **params: Any) -> Any:
-    """The check, such that all devices fail together."""
-    if exportable and primitives.is_exporting(ctx):
-        return primitives.lower_function(lambda bad, _: [bad | True], ctx, *operands)
-
-    def check_alone(*arrays: Any) -> Array:
-        return _check_p.bind(*arrays, **params)[0]
-
-    check = check_alone
     axes, devices = surroundings.axes_in_step(ctx), partition.automatic_devices(ctx)
-    if axes or devices > 1:
-        check = functools.partial(partition.fail_together, check_alone, axes, devices)
+    together = functools.partial(partition.fail_together, axes, devices)
+    check = functools.partial(
+        _one_by_one if native else _in_one_branch,
+        together if axes or devices > 1 else None,
+        messages,
+    )
     pinned = surroundings.is_in_while_loop()
 
     def run(bad: Array, numbers: Array) -> list[Array]:
         # XLA would move a check out of a loop that may never run, but not one that has read a
         # random number.
-        return [check(bad & (lax.rng_uniform(0.0, 1.0, ()) < 2) if pinned else bad, numbers)]
+        bad = bad & (lax.rng_uniform(0.0, 1.0, ()) < 2) if pinned else bad
+        return [jnp.broadcast_to(check(bad, numbers), shape)]
 
     return primitives.lower_function(run, ctx, *operands)
 
 
-# Neither is cacheable: on a TPU each host callback needs a channel of its own, and whether
-# the devices can fail together depends on the place in the program.
-_check_p = primitives.new_primitive("check", _result_types, shared=[False, False])
-primitives.def_lowerings(
-    _check_p,
-    ["bad", "numbers"],
-    _lower_portable,
-    tuned=dict(cpu=Handler("ragged_check", ["message"])),
-    cacheable=False,
-)
-_joint_check_p = primitives.new_primitive("joint_check", _result_types, shared=[False, False])
-primitives.def_lowering(_joint_check_p, _lower_joint, cacheable=False)
+def _lower_host(ctx: Any, *operands: Any, messages: tuple[str, ...]) -> Any:
+    """Not through `jax.pure_callback`, which needs a CPU device. `JAX_PLATFORMS=cuda` has none."""
+    report = functools.partial(portable.report, messages=messages)
+    return primitives.lower_host_call(report, ctx, *operands)
+
+
+def _lower_pure_callback(ctx: Any, *operands: Any, messages: tuple[str, ...]) -> Any:
+    """A TPU's call to the host must say which devices take part, and only JAX can write that."""
+
+    def report(*arrays: Any) -> None:
+        portable.report(*map(np.asarray, arrays), messages=messages)
+
+    result = jax.ShapeDtypeStruct((), bool)
+    return primitives.lower_function(
+        lambda *arrays: [jax.pure_callback(report, result, *arrays)], ctx, *operands
+    )
+
+
+def _new(name: str, result_types: Callable[..., Any]) -> Any:
+    return primitives.new_primitive(name, result_types, shared=[False, False])
+
+
+# These two are bound only while a check is lowered.
+_handler_p = _new("handler_check", _like_bad)
+_host_p = _new("host_check", lambda bad, numbers, **_: [jax.typeof(np.True_)])
+_check_p = _new("check", _like_bad)
+
+# None is cacheable: on a TPU each host callback needs a channel of its own, and whether the
+# devices can fail together depends on the place in the program.
+_register = functools.partial(primitives.def_lowering, cacheable=False)
+_register(_handler_p, functools.partial(partition.lower_call, _HANDLER.symbol))
+_register(_host_p, _lower_host)
+_register(_host_p, _lower_pure_callback, platform="tpu")
+_register(_check_p, functools.partial(_lower_check, False))
+_register(_check_p, functools.partial(_lower_check, True), platform="cpu")

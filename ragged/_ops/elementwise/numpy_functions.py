@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..._core.base import Ragged, is_ragged
+from ..._core.operation import operation
 from .operands import apply, like_elements
 from .operators import clip, combine, where
 
@@ -46,6 +47,7 @@ def _refuse_options(name: str, **options: Any) -> None:
         )
 
 
+@operation
 def _array_ufunc(
     self: Ragged, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any
 ) -> Any:
@@ -186,6 +188,7 @@ _FUNCTIONS: dict[str, Callable[..., Ragged]] = {
 }
 
 
+@operation
 def array_function(
     self: Ragged,
     function: Callable[..., Any],

@@ -17,6 +17,7 @@ from ..._core.compare import Split, split_on_host
 from ..._core.descend import innermost, outer_levels, with_elements
 from ..._core.fields import plain_elements, values_of
 from ..._core.levels import elements_of, shared_levels
+from ..._core.operation import operation
 from .nested import OPERATION
 from .operands import COMPARISONS, Exactly, apply, like_elements
 
@@ -98,6 +99,7 @@ def combine(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 
 def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
+    @operation
     def method(self: Ragged) -> Ragged:
         return apply(function, self)
 
@@ -107,6 +109,7 @@ def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
 def binary(
     function: Callable[[Any, Any], Any], *, reflected: bool = False
 ) -> Callable[[Ragged, Any], Ragged]:
+    @operation
     def method(self: Ragged, other: Any) -> Any:
         if function in (operator.eq, operator.ne) and (other is None or isinstance(other, str)):
             return NotImplemented
@@ -149,6 +152,7 @@ def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
     return with_elements(chosen[0], structure.unflatten(map(elements_of, chosen)), Checks())
 
 
+@operation
 def where(condition: Any, x: Any, y: Any) -> Ragged:
     """`x` where `condition` holds and `y` elsewhere. They line up as an operator's operands do.
 
@@ -165,6 +169,7 @@ def where(condition: Any, x: Any, y: Any) -> Ragged:
     return apply(jnp.where, condition, like_elements(x, y), like_elements(y, x), can_wrap=True)
 
 
+@operation
 def clip(self: Ragged, min: Any = None, max: Any = None) -> Ragged:
     """Each element, raised to `min` and then lowered to `max`. NaN stays NaN.
 

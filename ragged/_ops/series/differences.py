@@ -21,6 +21,7 @@ from ..._core.convert import convert
 from ..._core.fields import map_fields, values_of
 from ..._core.layout import slot_positions
 from ..._core.offsets import one_shorter
+from ..._core.operation import operation
 from ..._core.per_row import for_each_row
 from ..._core.user_function import fills_like
 from ..._kernels import Offsets, Slots, masked
@@ -44,6 +45,7 @@ def _diff_after(offsets: Offsets, x: Slots, prepend: Shaped[Array, "..."]) -> Sl
     return x != earlier if x.dtype == bool else x - earlier
 
 
+@operation
 def diff(self: Ragged, *, prepend: Any = None) -> Ragged:
     """Each element less the one before it, as `np.diff`. The capacity stays.
 
@@ -114,6 +116,7 @@ def _as_scalar(x: Any, name: str) -> Any:
     return x
 
 
+@operation
 def unwrap(
     self: Ragged, period: ArrayLike = 2 * math.pi, *, discont: ArrayLike | None = None
 ) -> Ragged:

@@ -14,6 +14,7 @@ from ..._core.base import Ragged, is_ragged, is_record, offsets_of, same_rows
 from ..._core.checks import Checks
 from ..._core.fields import map_fields, plain_values, values_of
 from ..._core.host_data import PYTHON_SCALARS
+from ..._core.operation import operation
 from ..._kernels import Offsets, Slots
 
 
@@ -30,6 +31,7 @@ def _decays(r: Ragged, decay: Any) -> list[Any]:
     return for_each_field(decay, values_of(r), "decay")
 
 
+@operation
 def discounted_cumsum(self: Ragged, decay: Any, *, reverse: bool = False) -> Ragged:
     """The running sum `y[i] = x[i] + decay[i] * y[i - 1]` along each row, from `y[0] = x[0]`.
 

@@ -16,6 +16,7 @@ from ..._core.base import ArrayOrRecord, Ragged, is_ragged, offsets_of, require_
 from ..._core.checks import Checks
 from ..._core.compare import Split, float_for, split
 from ..._core.fields import num_slots, plain_values, values_of
+from ..._core.operation import operation
 from ..._kernels import AnyArray, Offsets, expand, look_up, masked
 from ..bins import as_sought, check_edges, search, sought_per_row
 from ..select import require_same_num_rows
@@ -106,6 +107,7 @@ def _as_places(x: Any, dtype: Any) -> AnyArray | Split:
 def interp(x: Ragged, xp: Ragged, fp: Ragged) -> Ragged: ...
 @overload
 def interp(x: ArrayLike | Sequence[Any], xp: Ragged, fp: Ragged) -> ArrayOrRecord: ...
+@operation
 def interp(x: Any, xp: Ragged, fp: Ragged) -> Any:
     """Interpolate linearly between the points of each row, as `np.interp` does.
 

@@ -13,6 +13,7 @@ from ..._core.arguments import as_integers
 from ..._core.base import INT32_MAX, Ragged, offsets_of, same_rows
 from ..._core.checks import Checks
 from ..._core.fields import fields_of, map_fields
+from ..._core.operation import operation
 from ..._kernels import AnyArray, Offsets, Slots
 from ..axes import as_where
 from .fills import fills_for, put_fill
@@ -32,6 +33,7 @@ def _shift(offsets: Offsets, x: Slots, n: Int32[Array, ""], fill: Array, constan
     return put_fill(offsets, kernels.shift(offsets, x, n), moved, fill)
 
 
+@operation
 def shift(self: Ragged, n: Any = 1, *, fill: Any = jnp.nan) -> Ragged:
     """Each element becomes the one `n` places before it in its row, as in pandas.
 
@@ -77,6 +79,7 @@ def _fill_forward(
     return put_fill(offsets, kernels.fill_forward(offsets, x, keep, 0, reverse), found, fill)
 
 
+@operation
 def fill_forward(
     self: Ragged, *, where: Ragged | None = None, fill: Any = jnp.nan, reverse: bool = False
 ) -> Ragged:

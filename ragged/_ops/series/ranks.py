@@ -8,11 +8,13 @@ from ... import _kernels as kernels
 from ..._core import dtypes
 from ..._core.base import Ragged, offsets_of, same_rows
 from ..._core.fields import fields_of, map_fields
+from ..._core.operation import operation
 from ..._kernels import RankMethod
 
 _rank = jax.jit(kernels.rank, static_argnums=(2, 3))
 
 
+@operation
 def rank(self: Ragged, method: RankMethod = "average", *, descending: bool = False) -> Ragged:
     """The rank of each element in its row, from 1, as `scipy.stats.rankdata` gives it.
 

@@ -15,6 +15,7 @@ from ..._core.arguments import as_size
 from ..._core.base import INT32_MAX, Ragged, is_record, offsets_of, same_rows
 from ..._core.checks import Checks
 from ..._core.fields import fields_of, map_fields, values_of
+from ..._core.operation import operation
 from ..._kernels import Offsets, Slots, WindowOp, masked
 from ..axes import as_where
 from .fills import fills_for, is_nan, put_fill
@@ -128,30 +129,37 @@ class Rolling(eqx.Module):
             lambda x, fill: _variance(root, w, x, fill, ddof), dtypes.of_var, fill, needs_fill
         )
 
+    @operation
     def sum(self, *, fill: Any = jnp.nan) -> Ragged:
         """The sum of each window, or `fill` if it has fewer than `min_count` elements."""
         return self._reduce("sum", dtypes.of_sum, fill)
 
+    @operation
     def mean(self, *, fill: Any = jnp.nan) -> Ragged:
         """The mean of each window, or `fill` if it is empty or has fewer than `min_count`."""
         return self._reduce("mean", dtypes.of_mean, fill)
 
+    @operation
     def max(self, *, fill: Any = jnp.nan) -> Ragged:
         """The largest of each window, or `fill` as for `sum`. Ties share the gradient equally."""
         return self._reduce("max", dtypes.of_max, fill)
 
+    @operation
     def min(self, *, fill: Any = jnp.nan) -> Ragged:
         """The smallest of each window, or `fill` as for `sum`. Ties share the gradient equally."""
         return self._reduce("min", dtypes.of_max, fill)
 
+    @operation
     def var(self, *, ddof: Any = 0, fill: Any = jnp.nan) -> Ragged:
         """The variance of each window, or `fill` as for `mean` and for `ddof` elements or fewer."""
         return self._variance(False, ddof, fill)
 
+    @operation
     def std(self, *, ddof: Any = 0, fill: Any = jnp.nan) -> Ragged:
         """The square root of `var`. A constant window has gradient 0."""
         return self._variance(True, ddof, fill)
 
+    @operation
     def count(self, *, fill: Any = jnp.nan) -> Ragged:
         """The number of elements in each window, or `fill` if that is below `min_count`.
 
@@ -171,6 +179,7 @@ class Rolling(eqx.Module):
         return same_rows(rows, _count(w, like, fill))
 
 
+@operation
 def rolling(
     self: Ragged,
     window: Any,

@@ -1,0 +1,85 @@
+"""Turning conditions on traced data into one run-time check."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Int, Int32
+
+from .._kernels import by_platform, find, masked, masked_tree, runtime_check, take
+
+# From this many flags on, a CPU's search kernel is quicker than XLA's minimum.
+_MANY = 1024
+# Up to this many, plain arithmetic saves a GPU the launch of a reduction.
+_FEW = 4
+
+
+class Condition(NamedTuple):
+    """A failure, if any of `bad` is true.
+
+    In the message, `{1}` is the first bad place, and `numbers` follow from `{2}` on.
+    """
+
+    bad: Bool[Array, "..."]
+    numbers: list[Any]
+    message: str
+
+
+def _by_minimum(bad: Bool[Array, " places"]) -> Int32[Array, ""]:
+    """The first true place, or `len(bad)` if there is none."""
+    places = jnp.where(bad, jnp.arange(len(bad), dtype=jnp.int32), len(bad))
+    return functools.reduce(jnp.minimum, places) if len(bad) <= _FEW else jnp.min(places)
+
+
+def _by_search(bad: Bool[Array, " places"]) -> Int32[Array, ""]:
+    if len(bad) < _MANY:
+        return _by_minimum(bad)
+    return find(jnp.array([0, len(bad)], jnp.int32), bad, jnp.ones(1, bool))[0]
+
+
+def _in_one_pass(flags: list[Bool[Array, " _"]]) -> list[Int32[Array, ""]]:
+    """As `_by_minimum` for each, up to the first that has a true place. It saves launches."""
+    *starts, total = itertools.accumulate(map(len, flags), initial=0)
+    if total >= 2**31:
+        return list(map(_by_minimum, flags))
+    first = _by_minimum(jnp.concatenate(flags))
+    return [first - start for start in starts]
+
+
+@jax.jit
+def _summarise(
+    ok: Bool[ArrayLike, ""], flags: list[Bool[Array, "..."]], numbers: list[list[Int[Array, "..."]]]
+) -> tuple[Bool[Array, ""], Int32[Array, " count"]]:
+    """Whether any condition holds. Then the first one that does, its place and its numbers."""
+    flags = [x.ravel() for x in flags]
+    places = by_platform(
+        cpu=lambda: list(map(_by_search, flags)), accelerator=lambda: _in_one_pass(flags)
+    )
+    failed, row, width = False, [], max(map(len, numbers))
+    for i, (bad, first, own) in reversed(list(enumerate(zip(flags, places, numbers, strict=True)))):
+        # The select gives a shared number the sharding of `first`, as an explicit mesh demands.
+        found = [take(masked(bad, x), first) if x.ndim else masked(first == first, x) for x in own]
+        found = [jnp.full_like(first, i), first, *found, *[first] * (width - len(own))]
+        holds = first < len(bad)
+        found = [x.astype(jnp.int32) for x in found]
+        failed, row = failed | holds, masked_tree(holds, found, row) if row else found
+    # Depending on the earlier checks runs them first, so the root cause is the one reported.
+    return failed & ok, jnp.stack(row)
+
+
+def require_none(
+    ok: Bool[ArrayLike, ""], conditions: Sequence[Condition], **options: Any
+) -> Bool[Array, ""]:
+    """True, or a run-time error for the first condition that holds. It runs after `ok` is known."""
+    flags, numbers, messages = zip(*conditions, strict=True)
+    # Not jitted: if a branch shared the function, devices could not fail together.
+    return runtime_check(*_summarise(ok, list(flags), list(numbers)), messages, **options)
+
+
+@jax.jit
+def guarded(ok: Bool[Array, ""], leaves: list[Array]) -> list[Array]:
+    """Copies that depend on a check, which would otherwise be dead code."""
+    return [masked(ok, x) for x in leaves]
