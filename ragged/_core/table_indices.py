@@ -42,8 +42,10 @@ def _traced_range(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Int
     indices = as_int32(offsets, indices)
 
     def in_one_reduction() -> Any:  # Two would take more launches.
-        # The barrier in `valid` would cost a launch, and XLA folds nothing through this mask.
-        real = jnp.arange(len(indices), dtype=jnp.int32) < offsets[-1]
+        # Each slot reads the last offset for itself. XLA would spend a launch on `offsets[-1]`.
+        slots = jnp.arange(len(indices), dtype=jnp.int32)
+        last = kernels.mapped_like(jnp.maximum(slots, len(offsets) - 1), offsets)
+        real = slots < kernels.take(offsets, last)
         ends = np.int32(2**31 - 1), np.int32(-(2**31))
         both = tuple(kernels.masked(real, indices, end) for end in ends)
         return lax.reduce(both, ends, lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])), [0])
