@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Integer, Shaped
 
 from .. import _kernels as kernels
 from .._core import dtypes, layout
@@ -37,7 +37,7 @@ def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: _Weight
 
 @jax.jit
 def _sum_field(
-    offsets: Offsets, indices: Int[Array, " capacity"], table: Table, weights: _Weights | None
+    offsets: Offsets, indices: Integer[Array, " capacity"], table: Table, weights: _Weights | None
 ) -> _Sums:
     dtype = dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
     wide, indices = kernels.wide_dtype(dtype), as_int32(offsets, indices)
