@@ -87,7 +87,7 @@ def by_plan(
     results, before, skip = [], 0, functools.partial(zeros_like_result, function)
     for bucket, mask in buckets:
         if is_traced(busy) and len(mask):
-            results.append(branch.run_if(busy > before, function, bucket, mask))
+            results.append(branch.skip_unless(busy > before, function, bucket, mask))
         else:
             results.append((function if len(mask) and busy > before else skip)(bucket, mask))
         before += len(mask)

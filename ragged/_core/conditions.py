@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -58,16 +59,21 @@ def _summarise(
     places = by_platform(
         cpu=lambda: list(map(_by_search, flags)), accelerator=lambda: _in_one_pass(flags)
     )
-    failed, row, width = False, [], max(map(len, numbers))
-    for i, (bad, first, own) in reversed(list(enumerate(zip(flags, places, numbers, strict=True)))):
+    width = max(map(len, numbers))
+
+    def describe(i: int) -> list[Array]:
+        bad, first, own = flags[i], places[i], numbers[i]
         # The select gives a shared number the sharding of `first`, as an explicit mesh demands.
-        found = [take(masked(bad, x), first) if x.ndim else masked(first == first, x) for x in own]
-        found = [jnp.full_like(first, i), first, *found, *[first] * (width - len(own))]
-        holds = first < len(bad)
-        found = [x.astype(jnp.int32) for x in found]
-        failed, row = failed | holds, masked_tree(holds, found, row) if row else found
+        found = [take(masked(bad, x), first) if x.ndim else masked(holds[i], x) for x in own]
+        row = [jnp.full_like(first, i), first, *found, *[first] * (width - len(own))]
+        return [x.astype(jnp.int32) for x in row]
+
+    holds = [first < len(bad) for first, bad in zip(places, flags, strict=True)]
+    row = describe(len(flags) - 1)
+    for i in reversed(range(len(flags) - 1)):
+        row = masked_tree(holds[i], describe(i), row)
     # Depending on the earlier checks runs them first, so the root cause is the one reported.
-    return failed & ok, jnp.stack(row)
+    return functools.reduce(operator.or_, holds) & ok, jnp.stack(row)
 
 
 def require_none(
@@ -75,8 +81,9 @@ def require_none(
 ) -> Bool[Array, ""]:
     """True, or a run-time error for the first condition that holds. It runs after `ok` is known."""
     flags, numbers, messages = zip(*conditions, strict=True)
+    failed, reported = _summarise(ok, list(flags), list(numbers))
     # Not jitted: if a branch shared the function, devices could not fail together.
-    return runtime_check(*_summarise(ok, list(flags), list(numbers)), messages, **options)
+    return runtime_check(failed, reported, messages, **options)
 
 
 @jax.jit

@@ -4,6 +4,7 @@
 it can hold a `psum` or a check that only some devices reach.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from .deferred_checks import defer_checks
 from .harmless import is_harmless
 from .partition import on_one_device, vary, varying_axes
 from .primitives import linear_stop_gradient
+from .target import by_platform
 from .traces import Traced, trace
 
 Function = Callable[..., PyTree]
@@ -61,27 +63,42 @@ def cond(
     return masked_tree(jnp.asarray(taken), out, varied(skip, varying_axes(taken))(*operands))
 
 
-def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """`f(*operands)`, which is unspecified unless `needed`. The caller then masks the result.
-
-    A harmless `f` runs in any case, and only its gradient is dropped. A branch would make a GPU
-    wait for the host. XLA also fuses nothing across one, and stores every intermediate of `f` for
-    the gradient, which takes several times as long.
-    """
-    traced, operands = _trace_for(needed, f, operands)
-    if traced is None:
-        return f(*operands)
-    if not is_harmless(traced.jaxpr):
-        return _branch(needed, traced, operands)
+def _in_any_case(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
+    """`f(*operands)`, for a harmless `f`. Unless `needed`, what it closes over gets no gradient."""
 
     def gate(x: Any) -> Any:
         return masked(needed, x, linear_stop_gradient(x)) if may_have_gradient(x) else x
 
     if on_one_device([needed]):
-        consts, operands = borrow(needed, traced.consts, gate=True), borrow(needed, operands)
+        consts, operands = borrow(needed, f.consts, gate=True), borrow(needed, operands)
     else:
-        consts = list(map(gate, traced.consts))
-    return traced._replace(consts=consts)(*operands)
+        consts = list(map(gate, f.consts))
+    return f._replace(consts=consts)(*operands)
+
+
+def skip_unless(needed: Bool[ArrayLike, ""], f: Function, *operands: Any) -> PyTree[Array]:
+    """`f(*operands)`, which is skipped unless `needed`. The caller then masks the result.
+
+    An accelerator runs a harmless `f` in any case, because it would wait for the host to skip it.
+    """
+    traced, operands = _trace_for(needed, f, operands)
+    if traced is None:
+        return f(*operands)
+    skip = functools.partial(_branch, needed, traced, operands)
+    run = functools.partial(_in_any_case, needed, traced, operands)
+    return by_platform(cpu=skip, accelerator=run) if is_harmless(traced.jaxpr) else skip()
+
+
+def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
+    """As `skip_unless`, but a CPU too runs a harmless `f` in any case.
+
+    XLA fuses nothing across a branch, and stores every intermediate of `f` for the gradient. That
+    takes several times as long.
+    """
+    traced, operands = _trace_for(needed, f, operands)
+    if traced is None:
+        return f(*operands)
+    return (_in_any_case if is_harmless(traced.jaxpr) else _branch)(needed, traced, operands)
 
 
 def run_if_any(offsets: Offsets, f: Function, *operands: Any) -> PyTree[Array]:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend import backend as backends
 from jax.interpreters import mlir
 from jax.sharding import PartitionSpec as P
 
@@ -334,7 +335,8 @@ def test_a_function_that_loops_keeps_its_guard():
 
 # These need concrete data, or compute nothing.
 NEVER_CHECK = {
-    *["axes", "backend", "batches", "options", "plan_buckets", "shard", "unstack", "whole", "to_list"],
+    *("axes", "backend", "batches", "options", "plan_buckets", "shard", "unstack", "whole"),
+    "to_list",
     *(f"{way}_{form}" for way in ("from", "to") for form in ("arrow", "awkward", "csr")),
 }
 
@@ -418,24 +420,25 @@ def test_joining_leaves_the_rows_as_they_were():
     assert waits(call, ROWS, 1) == 1
 
 
-def test_a_failing_check_needs_no_cpu_device(monkeypatch):
-    """As with `JAX_PLATFORMS=cuda`. Here the CPU stands in for the GPU, and denies its name."""
-    from jax._src import xla_bridge
+@pytest.fixture
+def no_cpu_backend():
+    """As with `JAX_PLATFORMS=cuda`. The CPU stands in for the GPU, under another name."""
 
-    def run(f, n):
-        compiled, get_backend = jax.jit(f).lower(n).compile(), xla_bridge.get_backend
+    def rename(old, new):
+        known[new] = known.pop(old)
+        backends.get_backend.cache_clear()
+        jax.local_devices.cache_clear()
 
-        def without_cpu(platform=None):
-            if platform == "cpu":
-                raise RuntimeError("Unknown backend cpu")
-            return get_backend(platform)
+    known = backends.backends()
+    rename("cpu", "stand-in")
+    with ragged.options(backend="portable"):
+        yield
+    rename("stand-in", "cpu")
 
-        with monkeypatch.context() as patch:
-            patch.setattr(xla_bridge, "get_backend", without_cpu)
-            jax.block_until_ready(compiled(n))
 
-    n, errors = np.int32([4, -1]), (jax.errors.JaxRuntimeError, ValueError)
-    with pytest.raises(errors, match="failed to find a local CPU"):
-        run(lambda n: jax.pure_callback(np.negative, n, n), n)
-    with ragged.options(backend="portable"), pytest.raises(errors, match="row 1 has length -1"):
-        run(from_lengths, n)
+@pytest.mark.parametrize("wrap", [jax.vmap, on_two_devices])
+def test_a_failing_check_needs_no_cpu_device(wrap, request):
+    f, n = wrap(from_lengths), np.int32([[1, 2], [4, -1]])
+    request.getfixturevalue("no_cpu_backend")
+    raises_at_run_time("find a local CPU", lambda n: jax.pure_callback(np.negative, n, n), n)
+    raises_at_run_time("row 1 has length -1", f, n)

@@ -16,7 +16,7 @@ def report(
 ) -> None:
     """Raises the earliest message of any bad member. A member's first number says which it has."""
     found = min(numbers[bad], key=lambda x: x[0])
-    raise ValueError(messages[found[0]].format(*found))
+    raise ValueError(messages[int(found[0])].format(*found))
 
 
 def check(
