@@ -4,6 +4,8 @@ Operations trace the function inside loops and branches, and a value from such a
 it. Under `jax.vmap` it could, if it did not depend on the mapped arguments. So each step that does
 not depend on the arguments runs twice: inside, for the result, and where the operation was called,
 for the function to keep. The compiler drops the copy that nothing uses.
+
+The mirror also notices a step that might hang or raise, which must wait for the earlier checks.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,16 +17,17 @@ from jax.extend.core import Primitive, set_current_trace, take_current_trace
 
 from .._kernels import is_traced
 from .._kernels.harmless import is_harmless_call
+from .operation import Call, current_call
 
 
 class _Mirror(jax.core.Trace):
     """Hands each step to the `inner` trace, and repeats it in the `outer` one if it can."""
 
-    def __init__(self, outer: Any, inner: Any, arguments: Sequence[Any]) -> None:
+    def __init__(self, outer: Any, inner: Any, arguments: Sequence[Any], call: Call | None) -> None:
         super().__init__()
         self.requires_low = False  # That is for the two traces to say.
         self._outer: Any = outer
-        self._inner = inner
+        self._inner, self._call = inner, call
         # Both are keyed by ids, and hold their keys' objects so that no id is used again.
         self._inner_only = {id(x): x for x in arguments if is_traced(x)}
         self._twins: dict[int, tuple[Any, Any]] = {}
@@ -47,7 +50,13 @@ class _Mirror(jax.core.Trace):
         self._twins.update((id(a), (a, b)) for a, b in pairs)
         return copy
 
+    def _may_be_risky(self) -> None:
+        if self._call:
+            self._call.keep_checks()
+
     def process_primitive(self, primitive: Primitive, operands: Any, params: Any, /) -> Any:
+        if self._call and self._call.earlier and not is_harmless_call(primitive, params):
+            self._may_be_risky()
         with set_current_trace(self._inner):
             out = primitive.bind(*map(self._inside, operands), **params)
         inner_only = any(id(x) in self._inner_only for x in operands)
@@ -64,12 +73,15 @@ class _Mirror(jax.core.Trace):
     # These take Python functions, which may close over inner values.
 
     def process_call(self, *args: Any, **params: Any) -> Any:
+        self._may_be_risky()
         return self._keep_inside(self._inner.process_call(*args, **params))
 
     def process_custom_jvp_call(self, *args: Any, **params: Any) -> Any:
+        self._may_be_risky()
         return self._keep_inside(self._inner.process_custom_jvp_call(*args, **params))
 
     def process_custom_vjp_call(self, *args: Any, **params: Any) -> Any:
+        self._may_be_risky()
         return self._keep_inside(self._inner.process_custom_vjp_call(*args, **params))
 
     def __getattr__(self, name: str) -> Any:
@@ -84,6 +96,7 @@ def mirrored(f: Callable[..., Any]) -> Callable[..., Any]:
     That holds for the first call only. A function that made new parameters for each width would be
     a mistake, which JAX then reports as a leaked tracer.
     """
+    call = current_call()
     with take_current_trace() as outer:
         done = jax.debug_key_reuse.value  # It would count each use of a key twice.
 
@@ -92,7 +105,7 @@ def mirrored(f: Callable[..., Any]) -> Callable[..., Any]:
         if done:
             return f(*args)
         with take_current_trace() as inner:
-            mirror = _Mirror(outer, inner, jax.tree.leaves(args))
+            mirror = _Mirror(outer, inner, jax.tree.leaves(args), call)
         with set_current_trace(mirror):
             out = f(*args)
         done = True

@@ -30,6 +30,10 @@ class Call:
     # For each check, the result of the checks that must run before it, or True.
     earlier: list[Any] = dataclasses.field(default_factory=list)
 
+    def keep_checks(self) -> None:
+        """Leaves the checks so far where they are. A joint check would run only at the end."""
+        self.group, self.earlier = CheckGroup(), []
+
 
 _call = contextvars.ContextVar[Call | None]("call", default=None)
 

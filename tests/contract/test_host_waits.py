@@ -412,6 +412,24 @@ def test_joined_checks_keep_the_check_of_an_operand(backend):
     raises_at_run_time("same offsets", call, r, other, 1)
 
 
+def test_a_risky_function_never_sees_an_argument_that_fails_its_check(backend):
+    seen = []
+
+    def note(carry):
+        seen.append(carry)
+        return carry
+
+    def last(r, init):
+        def step(carry, x):
+            return jax.pure_callback(note, x, carry + x, vmap_method="sequential"), None
+
+        return r.scan_rows(step, init, plan=ragged.BucketPlan([2], [2]))[0]
+
+    raises_at_run_time("300.*int8", last, ROWS["b"], 300)
+    assert not seen
+    assert jax.jit(last)(ROWS["b"], 3).tolist() == [4, 5] and seen
+
+
 def test_joining_leaves_the_rows_as_they_were():
     def call(r, fill):
         assert ROWS.shift(fill=fill).offsets is ROWS.offsets
