@@ -9,7 +9,7 @@ from jax import lax
 
 from .._kernels import checks_enabled, hide_constant, is_traced
 from .base import Ragged, is_ragged, parts_of, same_rows
-from .conditions import Condition, guarded, require_none
+from .conditions import Condition, both, guarded, require_none
 from .copies import note_copy
 from .operation import current_call
 
@@ -43,6 +43,7 @@ class Checks:
     def __init__(self, *, exportable: bool = False) -> None:
         self._ok: Any = True
         self._pending: list[Condition] = []
+        self._earlier: Any = True  # The result of the checks that run before the pending ones.
         self._exportable = exportable
 
     def fail_if(self, bad: Any, error: type[Exception], message: str, **numbers: Any) -> None:
@@ -61,14 +62,16 @@ class Checks:
             fields = {k: f"{{{i}}}" for i, k in enumerate(["index", *arrays], start=1)}
             condition = Condition(bad, list(arrays.values()), message.format(**(numbers | fields)))
             self._pending.append(condition)
+            self._earlier, self._ok = both(self._earlier, self._ok), True
             if call := current_call():
                 call.conditions.append(condition)
 
     def _run_pending(self) -> None:
         if call := current_call():
-            call.earlier.append(self._ok)
+            call.earlier.append(self._earlier)
         options = dict(exportable=self._exportable, group=call and call.group)
-        self._ok, self._pending = require_none(self._ok, self._pending, **options), []
+        self._ok = both(self._ok, require_none(self._earlier, self._pending, **options))
+        self._pending, self._earlier = [], True
 
     def inherit(self, offsets: Any) -> None:
         """Also fails if the checks that guard these offsets do."""

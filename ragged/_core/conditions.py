@@ -56,6 +56,9 @@ def _summarise(
 ) -> tuple[Bool[Array, ""], Int32[Array, " count"]]:
     """Whether any condition holds. Then the first one that does, its place and its numbers."""
     flags = [x.ravel() for x in flags]
+    if len(flags) > 1:  # An explicit mesh demands that a `vmap` maps all of them, or none.
+        never = functools.reduce(operator.or_, [x[0] & False for x in flags])
+        flags = [x | never for x in flags]
     places = by_platform(
         cpu=lambda: list(map(_by_search, flags)), accelerator=lambda: _in_one_pass(flags)
     )
@@ -63,9 +66,9 @@ def _summarise(
 
     def describe(i: int) -> list[Array]:
         bad, first, own = flags[i], places[i], numbers[i]
+        row = [jnp.int32(i), first, *own, *[first] * (width - len(own))]
         # The select gives a shared number the sharding of `first`, as an explicit mesh demands.
-        found = [take(masked(bad, x), first) if x.ndim else masked(holds[i], x) for x in own]
-        row = [jnp.full_like(first, i), first, *found, *[first] * (width - len(own))]
+        row = [take(masked(bad, x), first) if x.ndim else masked(holds[i], x) for x in row]
         return [x.astype(jnp.int32) for x in row]
 
     holds = [first < len(bad) for first, bad in zip(places, flags, strict=True)]
@@ -74,6 +77,11 @@ def _summarise(
         row = masked_tree(holds[i], describe(i), row)
     # Depending on the earlier checks runs them first, so the root cause is the one reported.
     return functools.reduce(operator.or_, holds) & ok, jnp.stack(row)
+
+
+def both(a: Any, b: Any) -> Any:
+    """`a & b`, which adds nothing to the trace if either is simply True."""
+    return b if a is True else a if b is True else a & b
 
 
 def require_none(

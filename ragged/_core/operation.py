@@ -6,7 +6,6 @@ An operation may convert its arguments and call other operations, each with chec
 import contextvars
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,7 +13,7 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 
 from .._kernels import CheckGroup, is_staging, is_traced
-from .conditions import Condition, guarded, require_none
+from .conditions import Condition, both, guarded, require_none
 from .copies import note_copy, original
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -51,7 +50,7 @@ def _join_checks(call: Call, operands: Any, result: Any) -> Any:
     given = set(map(id, jax.tree.leaves(operands)))
     made = {id(x): x for x in leaves if is_traced(x) and id(x) not in given}
     call.group.joined = True
-    ok = require_none(functools.reduce(operator.and_, call.earlier), call.conditions, is_joint=True)
+    ok = require_none(functools.reduce(both, call.earlier), call.conditions, is_joint=True)
     copies = dict(zip(made, guarded(ok, list(made.values())), strict=True))
     for key, x in made.items():
         if original(x) is not x:
