@@ -370,6 +370,15 @@ def test_each_joined_check_fires_with_its_numbers(backend, bad, match):
     raises_at_run_time(match, jax.vmap(padded), np.stack([GOOD, bad]))
 
 
+def test_members_on_an_explicit_mesh_may_share_some_conditions(backend):
+    def run(offsets, fill):
+        return jax.vmap(lambda x: Ragged(ROWS.values, x).to_padded(2, fill=fill)[0]["b"])(offsets)
+
+    with jax.set_mesh(jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Explicit,))):
+        offsets = jax.device_put(np.int32([[0, 1, 3], [0, 0, 3]]), P("d"))
+        raises_at_run_time("width=3", run, offsets, 5)
+
+
 def from_lengths(n):
     return Ragged.from_lengths(np.ones(3, np.float32), n).sum()
 
