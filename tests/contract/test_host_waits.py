@@ -134,14 +134,14 @@ def checked_calls(monkeypatch):
 CHOOSES_WIDTHS = "transform_rows with max_length"
 
 
-@each_way(OPERATIONS, share=5)
+@each_way(OPERATIONS, share=12)
 def test_each_operation_waits_only_for_its_checks(name, way, checked_calls):
     r = padded_with_nan([[1, 2], []], capacity=2000)
     found = waits(TRANSFORMS[way](lambda r: OPERATIONS[name].ours(r)), r)
     assert found == MANY if name == CHOOSES_WIDTHS else found <= checked_calls()
 
 
-@each_way(nested.OPERATIONS, share=8)
+@each_way(nested.OPERATIONS, share=16)
 @pytest.mark.parametrize("levels", [2, pytest.param(3, marks=pytest.mark.sweep)])
 def test_each_nested_operation_waits_only_for_its_checks(name, way, levels, checked_calls):
     r = nested_with_nan([[2, 0, 1], [3, 0, 1, 2], [1] * 6][:levels], 20)
@@ -193,7 +193,8 @@ def operands():
         real=lambda: jnp.float32(1),
         weak=lambda: jnp.asarray(1),
     )
-    return {name + suffix: make() for name, make in makers.items() for suffix in ("", "2", "3")}
+    types = {name: jax.eval_shape(make) for name, make in makers.items()}
+    return {name + suffix: x for name, x in types.items() for suffix in ("", "2", "3")}
 
 
 PLAN = ragged.BucketPlan([2, 4, 8], [1, 1, 1])
@@ -312,7 +313,7 @@ def as_function(code):
     return lambda names: eval(compiled, scope | names), used
 
 
-@each_way(CALLS, share=2)
+@each_way(CALLS, share=5)
 def test_a_call_waits_once_for_all_its_checks(name, way):
     f, names = as_function(name)
     with jax.numpy_dtype_promotion("standard"):
@@ -342,7 +343,7 @@ NEVER_CHECK = {
 
 
 def test_every_public_function_joins_its_checks():
-    owners = ragged, ops, Ragged, type(operands()["r"].rolling(1))
+    owners = ragged, ops, Ragged, type(ROWS.rolling(1))
     found = [(name, getattr(x, name)) for x in owners for name in vars(x) if name[0] != "_"]
     sources = [(name, inspect.getsource(f)) for name, f in found if inspect.isroutine(f)]
     assert {name for name, text in sources if "@operation" not in text} == NEVER_CHECK
@@ -370,13 +371,14 @@ def test_each_joined_check_fires_with_its_numbers(backend, bad, match):
     raises_at_run_time(match, jax.vmap(padded), np.stack([GOOD, bad]))
 
 
+@pytest.mark.slow
 def test_members_on_an_explicit_mesh_may_share_some_conditions(backend):
-    def run(offsets, fill):
-        return jax.vmap(lambda x: Ragged(ROWS.values, x).to_padded(2, fill=fill)[0]["b"])(offsets)
+    def run(stack, fill):
+        return jax.vmap(lambda r: r.to_padded(2, fill=fill)[0]["b"])(stack)
 
+    stack = ragged.stack([ROWS, Ragged(ROWS.values, [0, 0, 3])])
     with jax.set_mesh(jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Explicit,))):
-        offsets = jax.device_put(np.int32([[0, 1, 3], [0, 0, 3]]), P("d"))
-        raises_at_run_time("width=3", run, offsets, 5)
+        raises_at_run_time("width=3", run, jax.device_put(stack, P("d")), 5)
 
 
 def from_lengths(n):
@@ -402,6 +404,7 @@ def test_the_first_bad_place_is_found_among_many(backend):
     raises_at_run_time("row 4500 has length -7", from_lengths, n)
 
 
+@pytest.mark.slow
 def test_joined_checks_reach_the_gradient(backend):
     def total(x, n, k):
         return Ragged(Ragged(x, [0, 1, 3]), n).top_k(k, by=Ragged(Ragged(x, [0, 1, 3]), [0, 1, 2]))
@@ -421,6 +424,7 @@ def test_joined_checks_keep_the_check_of_an_operand(backend):
     raises_at_run_time("same offsets", call, r, other, 1)
 
 
+@pytest.mark.slow
 def test_a_risky_function_never_sees_an_argument_that_fails_its_check(backend):
     seen = []
 
