@@ -440,6 +440,8 @@ def test_a_risky_function_never_sees_an_argument_that_fails_its_check(backend):
 
     raises_at_run_time("300.*int8", last, ROWS["b"], 300)
     assert not seen
+    # XLA may choose that order by chance. Here the check of init stays apart from that of the plan.
+    assert waits(last, ROWS["b"], 3) == 3  # The third is the guard around the step.
     assert jax.jit(last)(ROWS["b"], 3).tolist() == [4, 5] and seen
 
 
