@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Int32, Integer, Shaped
 
 from .. import _kernels as kernels
@@ -39,21 +38,7 @@ def as_int32(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Indices:
 
 @jax.jit
 def _traced_range(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Int32[Array, " 2"]:
-    indices = as_int32(offsets, indices)
-
-    def in_one_reduction() -> Any:  # Two would take more launches.
-        # Each slot reads the last offset for itself. XLA would spend a launch on `offsets[-1]`.
-        slots = jnp.arange(len(indices), dtype=jnp.int32)
-        last = kernels.mapped_like(jnp.maximum(slots, len(offsets) - 1), offsets)
-        real = slots < kernels.take(offsets, last)
-        ends = np.int32(2**31 - 1), np.int32(-(2**31))
-        both = tuple(kernels.masked(real, indices, end) for end in ends)
-        return lax.reduce(both, ends, lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])), [0])
-
-    def in_kernel() -> Any:
-        return tuple(kernels.index_range(offsets, indices))
-
-    return jnp.stack(kernels.by_platform(cpu=in_kernel, accelerator=in_one_reduction))
+    return jnp.stack(kernels.index_range(offsets, as_int32(offsets, indices)))
 
 
 def outside_range(

@@ -134,11 +134,16 @@ def checked_calls(monkeypatch):
 CHOOSES_WIDTHS = "transform_rows with max_length"
 
 
+def waits_in_a_loop(name):
+    # Attention takes as many steps as the lengths need. A static number would be quadratic.
+    return name == CHOOSES_WIDTHS or "attention" in name
+
+
 @each_way(OPERATIONS, share=12)
 def test_each_operation_waits_only_for_its_checks(name, way, checked_calls):
     r = padded_with_nan([[1, 2], []], capacity=2000)
     found = waits(TRANSFORMS[way](lambda r: OPERATIONS[name].ours(r)), r)
-    assert found == MANY if name == CHOOSES_WIDTHS else found <= checked_calls()
+    assert found == MANY if waits_in_a_loop(name) else found <= checked_calls()
 
 
 @each_way(nested.OPERATIONS, share=16)
@@ -274,7 +279,6 @@ CHECKED = """
     ragged.gather_sum(x, places, r)
     ragged.gather_sum(x, deep_places, deep)
     ragged.outer_sum(vectors, vectors2)
-    ragged.attention(vectors, vectors2, vectors3, max_length=4)
     ragged.group_by(ids, num_rows=3, sort_by=x)
     ragged.take(dict(a=small, b=small2), places, fill=fill)
     ragged.take(x, deep_places)

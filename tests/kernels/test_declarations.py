@@ -140,7 +140,7 @@ class OnGpu:
     symbol, attributes = "on_gpu", ["factor"]
 
     def can_run(self, dtypes, backend):
-        return dtypes["x"] == "float32"
+        return backend == "native" and dtypes["x"] == "float32"
 
 
 def mixed(offsets, x, y, *, factor):

@@ -186,6 +186,8 @@ def temporary_bytes(f, *args):
 
 
 def test_no_derivative_holds_the_gathered_array(backend):
+    if backend == "accelerator" and jax.default_backend() == "cpu":
+        pytest.skip("It relies on a GPU's fusion. `make counts` checks that.")
     table, indices, weights = problem([1000] * 100, (128,))
     first = jax.grad(lambda p, indices: jnp.sin(weighted(indices)(*p)).sum())
     second = jax.grad(lambda *args: sum(jnp.sin(x).sum() for x in first(*args)))

@@ -8,6 +8,7 @@ import functools
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
@@ -15,7 +16,7 @@ from ..arrays import Offsets, Operand, PerRow, Slots, ceil_div, expand, masked, 
 from ..target import on_accelerator
 from .by_id import scatter_in_runs
 from .reduce import reduce, row_ids
-from .shifted_scan import Monoid, shifted_scan
+from .shifted_scan import WIDE, Monoid, shifted_scan
 
 Indices = Int32[Operand, " capacity"]
 Weights = Shaped[Operand, " _"]
@@ -80,7 +81,7 @@ def _sum_by_blocks(offsets: Offsets, indices: Indices, table: Table, weights: We
     starts = jnp.full(count, -1, jnp.int32).at[jnp.where(opens < closes, opens, count)]
     starts = starts.set(first, mode="drop", unique_indices=True, wrap_negative_indices=False)
     tails = add_up(jnp.arange(count, dtype=jnp.int32), starts, jnp.full(1, capacity, jnp.int32))
-    before = take(shifted_scan(Monoid(lax.add, 0), tails, starts >= 0), closes - 1)
+    before = take(shifted_scan(Monoid(lax.add, 0), tails, starts >= 0, WIDE), closes - 1)
     return masked(opens < closes, before) + add_up(closes, first, last)
 
 
@@ -117,6 +118,13 @@ def scatter_sum(
 
 
 def index_range(offsets: Offsets, indices: Indices) -> tuple[Int32[Array, ""], Int32[Array, ""]]:
-    real, limits = valid(offsets, len(indices)), jnp.iinfo(jnp.int32)
-    lowest = indices.min(where=real, initial=limits.max)
-    return lowest, indices.max(where=real, initial=limits.min)
+    real, limits = valid(offsets, len(indices)), (np.int32(2**31 - 1), np.int32(-(2**31)))
+    if not on_accelerator():
+        return indices.min(where=real, initial=limits[0]), indices.max(
+            where=real, initial=limits[1]
+        )
+    # One reduction for both, in which each slot reads the last offset. Each saves a launch.
+    slots = jnp.arange(len(indices), dtype=jnp.int32)
+    real = slots < take(offsets, jnp.maximum(slots, len(offsets) - 1))
+    both = tuple(masked(real, indices, limit) for limit in limits)
+    return lax.reduce(both, limits, lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])), [0])

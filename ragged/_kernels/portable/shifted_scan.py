@@ -20,7 +20,7 @@ Starts = Bool[Array, "capacity ..."]  # Whether a row starts at each slot.
 
 # A fused step computes its inputs again, so each slot costs as much as its block is wide. Narrow
 # blocks keep that low for the elements, and wide ones save launches for the much fewer totals.
-_NARROW, _WIDE = 8, 32
+_NARROW, WIDE = 8, 32
 
 
 class Monoid(NamedTuple):
@@ -56,7 +56,7 @@ def _scan_blocks(
     the end of the previous block.
     """
     shape = jax.tree.leaves(xs)[0].shape
-    width = shape[0] if shape[0] <= _WIDE else width
+    width = shape[0] if shape[0] <= WIDE else width
     blocks = ceil_div(shape[0], width)
     # Flags with the shape of the values can be computed in the same launch.
     xs, complete = jax.tree.map(
@@ -68,7 +68,7 @@ def _scan_blocks(
         complete |= _delay(complete, False, steps, 1)
     if blocks == 1:
         return xs, complete, None
-    totals = shifted_scan(op, jax.tree.map(lambda x: x[:, -1], xs), complete[:, -1], _WIDE)
+    totals = shifted_scan(op, jax.tree.map(lambda x: x[:, -1], xs), complete[:, -1], WIDE)
     return xs, complete, _delay(totals, op.identity, 1, 0)
 
 

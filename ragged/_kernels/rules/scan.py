@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, Int32
 
-from ..arrays import Offsets, Op, Slots, cast, masked, valid, wide_dtype
+from ..arrays import Offsets, Op, Slots, cast, masked, running_totals, valid, wide_dtype
 from ..cpu.loader import Handler, is_number
 from ..kernel import OFFSETS, SLOTS, Kernel, Result, Unknown
 from ..portable import scan as portable
+from ..target import by_platform
 from .recurrence import recurrence
 
 
@@ -25,9 +26,11 @@ def scan(
 
 @jax.jit
 def lengths_to_offsets(lengths: Int[Array, " rows"]) -> Int32[Array, " rows+1"]:
-    # On a CPU, the scan kernel is many times as fast as jnp.cumsum.
-    one_row = jnp.array([0, len(lengths) + 1], jnp.int32)
-    return scan(one_row, jnp.pad(lengths.astype("int32"), (1, 0)))
+    def by_kernel() -> Array:  # On a CPU, this is many times as fast as jnp.cumsum.
+        one_row = jnp.array([0, len(lengths) + 1], jnp.int32)
+        return scan(one_row, jnp.pad(lengths.astype("int32"), (1, 0)))
+
+    return by_platform(cpu=by_kernel, accelerator=lambda: running_totals(lengths))
 
 
 def _relative_weights(x: Slots, peak_before: Slots) -> tuple[Slots, Slots]:
