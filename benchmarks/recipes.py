@@ -62,6 +62,12 @@ def ids_by_cumsum(offsets: Offsets, size: int) -> Ids:
     return jnp.cumsum(jnp.zeros(size, jnp.int32).at[offsets[1:]].add(1, mode="drop"))
 
 
+def cumsum_by_difference(x: Values, ids: Ids, rows: int) -> Values:
+    """Quick, but each row inherits the rounding errors of all the rows before it."""
+    totals = segment_sum(x, ids, rows)
+    return jnp.cumsum(x) - (jnp.cumsum(totals) - totals)[ids]
+
+
 def flagged_scan(x: Values, starts: Starts) -> Values:
     def step(total: Array, element: tuple[Array, Array]) -> tuple[Array, Array]:
         value, start = element

@@ -19,7 +19,7 @@ from .. import recipes
 from ..data import lengths_with_mean
 from ..models import Logit, padded_logit
 from ..peers import by_numba
-from ..timing import Race, Result, agree_in_norm, compile_ms, compiled, temporary_megabytes
+from ..timing import Call, Race, Result, agree_in_norm, compile_ms, compiled, temporary_megabytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +36,23 @@ class Model:
     by_mask: Callable[..., Array]  # Takes a mask after the elements, or None for equal rows.
     loop: str  # The name of its hand-fused form in loops.py.
     per_row: tuple[Array, ...] = ()
+
+    def call(self, loss: Callable[..., Array], *inputs: Any) -> Call:
+        return compiled(jax.value_and_grad(loss), self.parameters, *inputs, *self.per_row)
+
+    def plain_peers(self) -> dict[str, Call]:
+        r = self.elements
+        peers = {"padded": self.call(self.by_mask, *r.to_padded(fill=1))}
+        # Segment ops copy a row's parameters for each element, which may not fit in memory.
+        if r.capacity * sum(x.nbytes // len(x) for x in jax.tree.leaves(self.parameters)) < 2.5e9:
+            peers["segment ops"] = self.call(self.by_ids, r.values, r.row_ids)
+        return peers
+
+    def on_equal_rows(self) -> tuple[Ragged, Call]:
+        """The same elements in rows of equal length, and the dense form on those."""
+        r = self.elements
+        equal = Ragged.from_lengths(r.values, np.full(len(r), r.capacity // len(r)))
+        return equal, self.call(self.by_mask, equal.to_padded()[0], None)
 
 
 def _where(mask: Array | None, x: Array, fill: float = 0) -> Array:
@@ -159,25 +176,18 @@ def _agree_but_for_drift(ours: Any, theirs: Any) -> None:
 
 
 def _race(race: Race, model: Model) -> Iterator[Result]:
-    def call(loss: Callable[..., Array], *inputs: Any) -> Any:
-        return compiled(jax.value_and_grad(loss), model.parameters, *inputs, *per_row)
-
     if not race.includes(model.name, model.data):
         return
-    r, rows, per_row = model.elements, len(model.elements), model.per_row
-    ours = call(model.ours, r)
-    plain = {"padded": call(model.by_mask, *r.to_padded(fill=1))}
-    # Segment ops copy a row's parameters for each element, which may not fit in memory.
-    if r.capacity * sum(x.nbytes // len(x) for x in jax.tree.leaves(model.parameters)) < 2.5e9:
-        plain["segment ops"] = call(model.by_ids, r.values, r.row_ids)
-    loops = by_numba(model.loop, model.parameters, r.values, r.offsets, *per_row[:1])
+    r, plain = model.elements, model.plain_peers()
+    ours = model.call(model.ours, r)
+    loops = by_numba(model.loop, model.parameters, r.values, r.offsets, *model.per_row[:1])
     race.compare(model.name, model.data, ours, loops, agree_in_norm)
     race.compare(model.name, model.data, ours, plain, _agree_but_for_drift)
 
     # Other rows give another answer, so the dense form is compared with ours on its own rows.
-    equal = Ragged.from_lengths(r.values, np.full(rows, r.capacity // rows))
-    dense = {"equal rows": call(model.by_mask, equal.to_padded()[0], None)}
-    race.compare(model.name, model.data, call(model.ours, equal), dense, _agree_but_for_drift)
+    equal, call = model.on_equal_rows()
+    dense = {"equal rows": call}
+    race.compare(model.name, model.data, model.call(model.ours, equal), dense, _agree_but_for_drift)
 
     times = race.milliseconds({"ragged": ours} | plain | dense | loops)
     for peers, goal in zip((plain, dense, loops), (*model.goals, None), strict=True):
