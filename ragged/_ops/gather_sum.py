@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Integer, Shaped
 
 from .. import _kernels as kernels
 from .._core import dtypes, layout
@@ -15,6 +15,7 @@ from .._core.checks import Checks
 from .._core.descend import aligned_level, count_levels, joined_below, outer_levels, with_elements
 from .._core.fields import num_slots, plain_values
 from .._core.levels import is_nested
+from .._core.operation import operation
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import Indices, Offsets, Table
 
@@ -36,7 +37,7 @@ def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: _Weight
 
 @jax.jit
 def _sum_field(
-    offsets: Offsets, indices: Int[Array, " capacity"], table: Table, weights: _Weights | None
+    offsets: Offsets, indices: Integer[Array, " capacity"], table: Table, weights: _Weights | None
 ) -> _Sums:
     dtype = dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
     wide, indices = kernels.wide_dtype(dtype), as_int32(offsets, indices)
@@ -74,6 +75,7 @@ def _sum_inner_rows(table: Any, indices: Ragged, weights: Ragged | None) -> Any:
     )
 
 
+@operation
 def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> ArrayOrRecord:
     """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
 
