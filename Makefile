@@ -10,10 +10,12 @@ ROUNDS ?= 20
 SHARE ?=
 # For `make cuda`: the cards to compile for, as in 80;90. The driver compiles for any other.
 ARCHITECTURES ?= 90
+# For `make gpu`: 1 tries its steps on the CPU.
+REHEARSE ?=
 # For `make installs`: a Python, 3.12 or later, on which to try the newest JAX.
 NEWEST ?=
 
-.PHONY: demo test sweep sanitize cuda installs bench docs lint clean
+.PHONY: demo test sweep sanitize cuda counts gpu installs bench docs lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/histograms.py
@@ -34,6 +36,13 @@ cuda: $(VENV)/.nvcc
 	  -B build/cuda -DPython_EXECUTABLE=$(abspath $(BIN))/python -DRAGGED_WERROR=ON \
 	  -DRAGGED_CUDA_ARCHITECTURES="$(ARCHITECTURES)"
 	$(BIN)/python -m cmake --build build/cuda --parallel $(shell getconf _NPROCESSORS_ONLN)
+
+counts: $(VENV)/.plugin
+	PYTHONPATH=$(VENV)/plugin JAX_PLATFORMS=cpu $(BIN)/python tools/gpu_counts.py $(if $(CI),--budgeted)
+
+# It installs nothing, because a machine with a GPU may have no network. Run `make cuda` first.
+gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) tools/gpu.py $(if $(REHEARSE),--rehearse)
 
 installs:
 	$(PYTHON) tools/check_installs.py $(if $(NEWEST),--newest $(NEWEST))
@@ -71,4 +80,11 @@ $(VENV)/.tools: $(VENV)/.installed
 # In a folder of its own, so that it replaces no package that JAX's CUDA plugin uses.
 $(VENV)/.nvcc: $(VENV)/.tools
 	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target $(VENV)/nvcc --group cuda
+	touch $@
+
+# JAX's compiler for NVIDIA GPUs. It has a folder of its own, or JAX would look for a GPU each time.
+$(VENV)/.plugin: $(VENV)/.tools
+	version=$$($(BIN)/python -c "import jax; print(jax.__version__)") && \
+	  $(BIN)/python -m pip install --quiet --no-compile --no-deps --upgrade --target $(VENV)/plugin \
+	  jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version
 	touch $@

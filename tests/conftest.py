@@ -14,11 +14,16 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
-# Every call in the package is checked against its annotations, shapes included.
+# Every call in the package is checked against its annotations, shapes included. `make gpu` leaves
+# that out, to save time and so that a machine with a GPU needs fewer packages.
 _CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
-with jaxtyping.install_import_hook("ragged", _CHECKER):
+with jaxtyping.install_import_hook(
+    "ragged", None if os.environ.get("RAGGED_UNCHECKED") else _CHECKER
+):
     import ragged
     from ragged._kernels import target
+
+    from .cuda.emulation import cuda_backend
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -114,9 +119,9 @@ def skip_outside_ci(reason):
 
 def use_backend(name):
     """`accelerator` is the portable backend, in the forms that a GPU or a TPU gets."""
-    forms = target.accelerator_forms if name == "accelerator" else contextlib.nullcontext
+    forms = dict(accelerator=target.accelerator_forms, cuda=cuda_backend)
     wanted = "portable" if name == "accelerator" else name
-    with ragged.options(backend=wanted), forms():
+    with forms.get(name, contextlib.nullcontext)(), ragged.options(backend=wanted):
         try:
             found = ragged.backend()
         except RuntimeError as error:

@@ -178,16 +178,15 @@ def def_lowerings(
             return _call_with_scratch(form, ctx, *operands, **attributes)
         return partition.lower_call(form.symbol, ctx, *operands, **attributes)
 
-    def for_accelerator(form: TunedForm | None, /, *args: Any, **params: Any) -> Any:
-        with target.accelerator_forms():
-            return lower(form, *args, **params)
+    def for_accelerator(platform: str | None, /, *args: Any, **params: Any) -> Any:
+        with target.accelerator_forms("tpu" if platform == "tpu" else "gpu"):
+            return lower(tuned.get(platform or ""), *args, **params)
 
     def for_cpu(*args: Any, **params: Any) -> Any:
         return lower(tuned.get("cuda" if target.on_accelerator() else "cpu"), *args, **params)
 
-    for platform in {None, "cpu", *tuned}:
-        form = tuned.get(platform or "")
-        rule = for_cpu if platform == "cpu" else functools.partial(for_accelerator, form)
+    for platform in {None, "cpu", "tpu", *tuned}:
+        rule = for_cpu if platform == "cpu" else functools.partial(for_accelerator, platform)
         def_lowering(primitive, rule, platform=platform, cacheable=cacheable)
 
 

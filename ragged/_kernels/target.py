@@ -12,17 +12,21 @@ import jax
 from jax import lax
 
 _Result = TypeVar("_Result")
-_accelerator = jax.make_user_context(False)
+_device = jax.make_user_context("cpu")
 
 
 def on_accelerator() -> bool:
     """Only a kernel's portable form may ask, because it is traced once the platform is known."""
-    return _accelerator.value
+    return _device.value != "cpu"
 
 
-def accelerator_forms() -> contextlib.AbstractContextManager[Any]:
-    """Inside this block, even a CPU runs what a GPU would."""
-    return _accelerator(True)
+def on_gpu() -> bool:
+    return _device.value == "gpu"
+
+
+def accelerator_forms(device: str = "gpu") -> contextlib.AbstractContextManager[Any]:
+    """Inside this block, even a CPU runs what a "gpu" or a "tpu" would."""
+    return _device(device)
 
 
 def by_platform(*, cpu: Callable[[], _Result], accelerator: Callable[[], _Result]) -> _Result:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ragged
 from ragged import Ragged
+from ragged._kernels import target
 
 from ..harness import assert_rows, padded_with_nan, rows_of
 from ..operations.core import REDUCTIONS, log_softmax
@@ -52,8 +53,12 @@ def test_softmax_beside_special_rows(backend):
     assert_allclose(np.concatenate(found), np.concatenate(expected), rtol=2e-6)
 
 
-@pytest.mark.parametrize("lengths", [LENGTHS, [*[0] * 500, 300, 1, 2]], ids=["long", "sparse"])
-def test_gather_sum_and_its_gradient(backend, lengths):
+@pytest.mark.parametrize(
+    ("lengths", "device"),
+    [(LENGTHS, "gpu"), ([*[0] * 500, 300, 1, 2], "gpu"), ([*LENGTHS, 170_000], "tpu")],
+    ids=["long", "sparse", "in chunks"],
+)
+def test_gather_sum_and_its_gradient(backend, lengths, device):
     rng, weights = np.random.default_rng(1), draw(lengths)
     table, factors = (rng.normal(1, 0.1, (n, 3)).astype("f4") for n in (9, len(lengths)))
     table[8] = np.nan  # Only the padding reads it.
@@ -62,9 +67,11 @@ def test_gather_sum_and_its_gradient(backend, lengths):
     matrix = np.zeros((len(lengths), 8))
     for row, (places, terms) in enumerate(zip(rows_of(indices), rows_of(weights), strict=True)):
         np.add.at(matrix[row], places, terms)
-    out, pull = jax.vjp(lambda table: ragged.gather_sum(table, indices, weights), table)
+    with target.accelerator_forms(device):
+        out, pull = jax.vjp(lambda table: ragged.gather_sum(table, indices, weights), table)
+        (slope,) = pull(factors)
     assert_allclose(out, matrix @ table[:8], rtol=1e-6)
-    assert_allclose(pull(factors)[0], [*(matrix.T @ factors), [0] * 3], rtol=2e-6)
+    assert_allclose(slope, [*(matrix.T @ factors), [0] * 3], rtol=2e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "uint32", "bool"])
@@ -86,6 +93,6 @@ def test_these_are_the_forms_that_an_accelerator_gets(backend):
         return sorted(re.findall(r"stablehlo\.\w+", text))
 
     here = steps("cpu")
-    with ragged._kernels.target._accelerator(False):
+    with target.accelerator_forms("cpu"):
         assert steps("cuda") == steps("tpu") == here != steps("cpu")
     assert "stablehlo.while" not in here

@@ -1,7 +1,7 @@
 """`gather_sum` and its two transposes.
 
-On a CPU they take the slots a chunk at a time, so that only a small part of the gathered array
-exists at once. On a GPU, XLA fuses the gather into the sum. Empty weights stand for ones.
+They take the slots a chunk at a time, so that only a small part of the gathered array exists
+at once. A GPU needs no chunks: XLA fuses the gather into the sum. Empty weights stand for ones.
 """
 
 import functools
@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
 from ..arrays import Offsets, Operand, PerRow, Slots, ceil_div, expand, masked, resize, take, valid
-from ..target import on_accelerator
+from ..target import on_accelerator, on_gpu
 from .by_id import scatter_in_runs
 from .reduce import reduce, row_ids
 from .shifted_scan import WIDE, Monoid, shifted_scan
@@ -28,7 +28,7 @@ _PIECE = 32
 
 
 def _num_chunks(capacity: int, features: tuple[int, ...]) -> int:
-    if on_accelerator():
+    if on_gpu():
         return 1
     # With one chunk a feature, a chunk is already no larger than the indices.
     width = math.prod(features)
@@ -87,7 +87,7 @@ def _sum_by_blocks(offsets: Offsets, indices: Indices, table: Table, weights: We
 
 def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weights) -> PerRow:
     capacity, rows = len(indices), len(offsets) - 1
-    if on_accelerator() and table.ndim > 1:
+    if on_gpu() and table.ndim > 1:
         return _sum_by_blocks(offsets, indices, table, weights)
     if _num_chunks(capacity, table.shape[1:]) == 1:
         return reduce(offsets, _terms(table, indices, weights), op="sum")
