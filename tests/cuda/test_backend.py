@@ -81,8 +81,7 @@ def test_the_other_handlers_are_called(cuda):
     assert handlers(lowered(lambda x: rows(x).sum(where=rows(x) > 0))) == {"cuda_reduce_where"}
     found = handlers(lowered(lambda x: rows(x).map(jnp.add, x[:3]).values))
     assert found == {"cuda_broadcast_over_padding"}
-    found = handlers(lowered(lambda n: Ragged.from_lengths(jnp.ones(6), n).offsets, "int32"))
-    assert found == {"cuda_scan"}
+    assert handlers(lowered(CALLS["cumsum"][0], "int32")) == {"cuda_scan"}
 
 
 @pytest.mark.parametrize("name", ["sum", "logsumexp", "cumsum", "softmax", "log_softmax"])
