@@ -49,6 +49,7 @@ nav:
   - select.md
   - sort.md
   - data.md
+  - gpu.md
   - contract.md
   - surprises.md
   - migrating.md

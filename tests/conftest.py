@@ -70,9 +70,8 @@ def _share(config):
     meets the same tests, and each change meets others.
     """
     k, _, n = config.getoption("--share").rpartition("/")
-    sources = sorted(
-        p for p in Path(ragged.__file__).parent.rglob("*") if p.suffix in (".py", ".cc", ".h")
-    )
+    suffixes = (".py", ".cc", ".h", ".cu", ".cuh")
+    sources = sorted(p for p in Path(ragged.__file__).parent.rglob("*") if p.suffix in suffixes)
     return int(k or zlib.crc32(b"".join(map(Path.read_bytes, sources)))) % int(n), int(n)
 
 

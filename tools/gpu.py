@@ -47,9 +47,10 @@ class Step(NamedTuple):
 def steps(rehearse: bool) -> list[Step]:
     workers = min(12, os.cpu_count() or 1)
     pytest = ["-m", "pytest", "-q", "--tb=short", "-n", str(workers), "--dist=worksteal"]
+    pytest += ["-W", "ignore:ragged's compiled CPU kernels"]  # This machine needs none.
     # These cases split the work among CPU devices.
     harness = [*pytest, *_HARNESS, "-k", "not shard_map" + " and softmax" * rehearse]
-    harness += [] if rehearse else ["--share=0/16"]
+    harness += [] if rehearse else ["--share=0/32"]
     kernels = [*pytest, "tests/cuda/test_kernels.py", *(["-k", "sum"] if rehearse else ["--sweep"])]
     return [
         Step("The harness on the portable backend", [*harness, "--backend=accelerator"], 130),
@@ -85,7 +86,7 @@ def run(arguments: list[str], seconds: float | None, **settings: str) -> tuple[i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="run a little of each, on the CPU")
-    parser.add_argument("--report", type=Path, default=ROOT / "build" / "gpu.md")
+    parser.add_argument("--report", type=Path, default=ROOT / "build/gpu_report.md")
     args, deadline = parser.parse_args(), time.monotonic() + SECONDS
 
     if args.rehearse:

@@ -1,4 +1,4 @@
-"""The tools behind `make counts` and `make gpu`. Neither test needs a GPU."""
+"""The tools behind `make counts` and `make gpu`. No test here needs a GPU."""
 
 import dataclasses
 import os
@@ -50,9 +50,9 @@ def make_gpu(report, *options):
 
 
 def test_with_no_gpu_it_says_so_and_fails(tmp_path):
-    done = make_gpu(tmp_path / "report.md")
+    done = make_gpu(tmp_path / "report")
     assert done.returncode == 1 and "JAX finds no NVIDIA GPU" in done.stderr
-    assert not (tmp_path / "report.md").exists()
+    assert not (tmp_path / "report").exists()
 
 
 def test_a_step_that_runs_out_of_time_keeps_its_output():

@@ -140,5 +140,6 @@ def test_cited_files_exist():
         for cited in re.findall(citation, path.read_text())
         if not any(name.endswith(f"/{cited}") for name in names) and path != Path(__file__)
     }
-    # Headers of the system and of XLA, and a file that a test writes.
-    assert missing == {"immintrin.h", "sys/mman.h", "ucontext.h", "xla/ffi/api/ffi.h", "user.py"}
+    headers = {"immintrin.h", "sys/mman.h", "ucontext.h", "xla/ffi/api/ffi.h"}
+    written = {"user.py", "build/gpu_report.md"}  # By a test, and by `make gpu`.
+    assert missing == headers | written
