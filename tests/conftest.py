@@ -90,7 +90,18 @@ def _backend_of(item):
     return item.callspec.params.get("backend") if hasattr(item, "callspec") else None
 
 
+# Most tests have few elements. These reach every level of a GPU's scans, and its fusion.
+_FOR_A_REAL_GPU = {
+    "test_rows_of_every_size",
+    "test_many_short_and_empty_rows",
+    "test_rows_of_every_size_match_scipy",
+    "test_no_derivative_holds_the_gathered_array",
+}
+
+
 def _in_every_share(item):
+    if item.config.getoption("--backend") and item.originalname in _FOR_A_REAL_GPU:
+        return True
     # An accelerator's forms never meet the CPU's optimisations, and are slow to compile with them.
     return _is_marked(item, "optimised", "slow") and _backend_of(item) != "accelerator"
 

@@ -4,6 +4,7 @@ It builds and downloads nothing. Run `make cuda` first.
 """
 
 import argparse
+import contextlib
 import os
 import signal
 import subprocess
@@ -13,22 +14,35 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = 525  # With the time to start and to stop, that is under 9 minutes.
+SECONDS, _SECONDS_TO_STOP = 520, 8  # Together they are under 9 minutes.
 
 _PROBE = """
 import jax, ragged
 try:
     card = jax.devices("cuda")[0].device_kind
-except RuntimeError as error:
+except (RuntimeError, AssertionError) as error:
     raise SystemExit(
-        f"JAX finds no NVIDIA GPU: {error}\\nRun this on a machine with one, with JAX's CUDA "
+        f"JAX finds no NVIDIA GPU: {error!r}\\nRun this on a machine with one, with JAX's CUDA "
         "plugin installed. To try the steps on the CPU, run `make gpu REHEARSE=1`."
     )
 with ragged.options(backend="cuda"):
     ragged.backend()  # It raises if the kernels are missing.
 print(f"{card}; JAX {jax.__version__}")
 """
+# A failed check must keep its message, even where JAX has no CPU device.
+_FAILED_CHECK = """
+import jax, jax.numpy as jnp, ragged
+total = jax.jit(lambda n: ragged.Ragged.from_lengths(jnp.ones(3), n).sum())
+assert total(jnp.array([1, 2])).tolist() == [1, 2]
+try:
+    total(jnp.array([4, -1])).tolist()
+except Exception as error:
+    assert "row 1 has length -1" in str(error), error
+else:
+    raise SystemExit("The check did not fail.")
+"""
 _HARNESS = [
+    "tests/contract/test_errors.py",
     "tests/contract/test_operations.py",
     "tests/contract/test_accuracy.py",
     "tests/kernels/test_sizes.py",
@@ -42,6 +56,7 @@ class Step(NamedTuple):
     title: str
     arguments: list[str]
     most_seconds: float
+    settings: dict[str, str]
 
 
 def steps(rehearse: bool) -> list[Step]:
@@ -52,11 +67,18 @@ def steps(rehearse: bool) -> list[Step]:
     harness = [*pytest, *_HARNESS, "-k", "not shard_map" + " and softmax" * rehearse]
     harness += [] if rehearse else ["--share=0/32"]
     kernels = [*pytest, "tests/cuda/test_kernels.py", *(["-k", "sum"] if rehearse else ["--sweep"])]
+    alone = dict(JAX_PLATFORMS="cpu" if rehearse else "cuda", RAGGED_BACKEND="portable")
     return [
-        Step("The harness on the portable backend", [*harness, "--backend=accelerator"], 130),
-        Step("The CUDA kernels against loops over rows", kernels, 70),
-        Step("The harness on the CUDA backend", [*harness, "--backend=cuda"], 110),
-        Step("Speed", ["-m", "benchmarks.gpu", *["--rehearse"] * rehearse], SECONDS),
+        Step("A failed check, with one platform", ["-c", _FAILED_CHECK], 30, alone),
+        Step(
+            "The harness on the portable backend",
+            [*harness, "--backend=accelerator"],
+            140,
+            _FOR_TESTS,
+        ),
+        Step("The CUDA kernels against loops over rows", kernels, 60, _FOR_TESTS),
+        Step("The harness on the CUDA backend", [*harness, "--backend=cuda"], 110, _FOR_TESTS),
+        Step("Speed", ["-m", "benchmarks.gpu", *["--rehearse"] * rehearse], SECONDS, {}),
     ]
 
 
@@ -76,7 +98,11 @@ def run(arguments: list[str], seconds: float | None, **settings: str) -> tuple[i
         try:
             output = process.communicate(timeout=seconds)[0]
         except (subprocess.TimeoutExpired, KeyboardInterrupt) as stop:
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(process.pid, signal.SIGINT)  # On this, pytest prints the failures so far.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=_SECONDS_TO_STOP)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             if isinstance(stop, KeyboardInterrupt):
                 raise
             return None, process.communicate()[0]
@@ -111,13 +137,10 @@ def main() -> None:
         for step in steps(args.rehearse):
             start = time.monotonic()
             seconds = None if args.rehearse else min(step.most_seconds, deadline - start)
-            is_test = "pytest" in step.arguments
-            code, output = run(
-                step.arguments, seconds, **settings, **(_FOR_TESTS if is_test else {})
-            )
+            code, output = run(step.arguments, seconds, **(settings | step.settings))
             outcome = {0: "passed", None: "ran out of time"}.get(code, "failed")
             write(f"\n## {step.title}: {outcome}, after {time.monotonic() - start:.0f} s")
-            write(f"\n```text\n{output}```" if is_test else output)
+            write(output if step.title == "Speed" else f"\n```text\n{output}```")
             failed += [f"{step.title}: {outcome}."] * (code != 0)
     print(f"\nThe report is in {args.report}.")
     if failed:

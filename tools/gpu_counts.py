@@ -74,6 +74,7 @@ BUDGETS = {
     "filter": _at_most(20),
     # Only XLA's fusion keeps the gathered array out of memory, which a CPU cannot test.
     "gather_sum": _at_most(20, waits=1, megabytes=_GATHERED_MEGABYTES // 8),
+    "gather_sum, rows of 3": dict(loops=0, waits=1, megabytes=_GATHERED_MEGABYTES // 4),
     "gather_sum, gradient": dict(loops=0, waits=1, megabytes=_GATHERED_MEGABYTES // 8),
 }
 
@@ -167,13 +168,14 @@ def cases() -> dict[str, Case]:
 
     x, ids = array((SLOTS,), "float32"), array((SLOTS,), "int32")
     r, tokens = rows(x), rows(array((32_768, 8, 64), "float32"), 256)
+    table = array((100_000, 64), "float32")
     differentiable = {
         "sum": Case(Ragged.sum, (r,)),
         "logsumexp": Case(Ragged.logsumexp, (r,)),
         "softmax": Case(lambda r: r.softmax().values, (r,)),
         "cumsum": Case(lambda r: r.cumsum().values, (r,)),
         "filter": Case(lambda r: r[r > 0], (r,)),
-        "gather_sum": Case(ragged.gather_sum, (array((100_000, 64), "float32"), rows(ids))),
+        "gather_sum": Case(ragged.gather_sum, (table, rows(ids))),
         "sort": Case(lambda r: r.sort().values, (r,)),
         "attention": Case(lambda q: ragged.attention(q, q, q).values, (tokens,)),
     }
@@ -181,6 +183,7 @@ def cases() -> dict[str, Case]:
         "jax.ops.segment_sum": Case(lambda x, i: jax.ops.segment_sum(x, i, ROWS, True), (x, ids)),
         "from_lengths": Case(Ragged.from_lengths, (x, array((ROWS,), "int32"))),
         **differentiable,
+        "gather_sum, rows of 3": Case(ragged.gather_sum, (table, rows(ids, SLOTS // 3))),
         **{f"{name}, gradient": _with_gradient(case) for name, case in differentiable.items()},
     }
 

@@ -6,6 +6,7 @@ An operation may convert its arguments and call other operations, each with chec
 import contextvars
 import dataclasses
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -17,6 +18,7 @@ from .conditions import Condition, both, guarded, require_none
 from .copies import note_copy, original
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_LAZY = (types.GeneratorType, map)
 
 
 @dataclasses.dataclass
@@ -65,6 +67,8 @@ def operation(function: _Function) -> _Function:
     def run(*args: Any, **kwargs: Any) -> Any:
         if current_call() is not None:
             return function(*args, **kwargs)
+        # A generator runs the user's own code, whose checks are not part of this call.
+        args = tuple(list(x) if isinstance(x, _LAZY) else x for x in args)
         token = _call.set(call := Call(get_opaque_trace_state()))
         try:
             result = function(*args, **kwargs)

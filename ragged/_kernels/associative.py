@@ -69,7 +69,7 @@ def _with_real_pair(
         return run(extend, xs, starts, width)
 
     needed = ~starts[second]
-    return masked_tree(needed, branch.run_if(needed, combine_rows, xs), trivial(xs))
+    return masked_tree(needed, branch.skip_unless(needed, combine_rows, xs), trivial(xs))
 
 
 def scan(combine: Combine, offsets: Offsets, xs: SlotTree, reverse: bool) -> SlotTree:

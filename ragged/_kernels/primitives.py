@@ -132,6 +132,12 @@ def is_exporting(ctx: Any) -> bool:
     return ctx.module_context.lowering_parameters.for_export
 
 
+def only_platform(ctx: Any) -> str | None:
+    """The platform that a rule lowers for, or None in an export for several."""
+    first, *others = ctx.platforms or ctx.module_context.platforms
+    return None if others else first
+
+
 def_lowering = mlir.register_lowering
 
 
@@ -178,15 +184,18 @@ def def_lowerings(
             return _call_with_scratch(form, ctx, *operands, **attributes)
         return partition.lower_call(form.symbol, ctx, *operands, **attributes)
 
-    def for_accelerator(platform: str | None, /, *args: Any, **params: Any) -> Any:
-        with target.accelerator_forms("tpu" if platform == "tpu" else "gpu"):
-            return lower(tuned.get(platform or ""), *args, **params)
+    def lower_for(platform: str | None, ctx: Any, /, *operands: Any, **params: Any) -> Any:
+        platform = platform or only_platform(ctx)
+        if platform == "cpu":
+            form = tuned.get("cuda" if target.on_accelerator() else "cpu")
+            return lower(form, ctx, *operands, **params)
+        # A TPU's forms rely on no fusion, so they also serve several platforms at once.
+        with target.accelerator_forms("gpu" if platform in ("cuda", "rocm") else "tpu"):
+            return lower(tuned.get(platform or ""), ctx, *operands, **params)
 
-    def for_cpu(*args: Any, **params: Any) -> Any:
-        return lower(tuned.get("cuda" if target.on_accelerator() else "cpu"), *args, **params)
-
-    for platform in {None, "cpu", "tpu", *tuned}:
-        rule = for_cpu if platform == "cpu" else functools.partial(for_accelerator, platform)
+    # In an export for several platforms, JAX can choose among rules only if they are cacheable.
+    for platform in (None, "cpu", "cuda") if cacheable else (None,):
+        rule = functools.partial(lower_for, platform)
         def_lowering(primitive, rule, platform=platform, cacheable=cacheable)
 
 

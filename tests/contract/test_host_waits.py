@@ -479,3 +479,31 @@ def test_a_failing_check_needs_no_cpu_device(wrap, request):
     request.getfixturevalue("no_cpu_backend")
     raises_at_run_time("find a local CPU", lambda n: jax.pure_callback(np.negative, n, n), n)
     raises_at_run_time("row 1 has length -1", f, n)
+
+
+def test_a_joint_check_leaves_shared_results_shared(backend):
+    r, fills = Ragged.from_rows([[1, 2], [3]], dtype="int16"), jnp.arange(2, dtype="int32")
+    filled = jax.vmap(
+        lambda r, keep, fill: r.fill_forward(where=keep, fill=fill),
+        (None, None, 0),
+        Ragged.axes(0, None),
+    )
+    assert jax.jit(filled)(r, r > 1, fills).values.tolist() == [[0, 2, 3], [1, 2, 3]]
+    padded = jax.shard_map(
+        lambda r, fill: r.to_padded(2, fill=fill[0]),
+        mesh=mesh(),
+        in_specs=(P(), P("d")),
+        out_specs=(P("d"), P()),
+    )
+    assert jax.jit(padded)(r, fills)[1].tolist() == [[True, True], [True, False]]
+    raises_at_run_time("70000", lambda *xs: filled(*xs).values, r, r > 1, 70000 * fills)
+    raises_at_run_time("70000", lambda *xs: padded(*xs)[0], r, 70000 * fills)
+
+
+def test_a_generator_keeps_its_own_checks(backend):
+    def first_part(x, lengths):
+        parts = []
+        ragged.concat(parts.append(Ragged.from_lengths(x, n)) or parts[-1] for n in lengths)
+        return parts[0].sum()
+
+    raises_at_run_time("negative", first_part, jnp.ones(3), np.int32([[4, -1], [1, 2]]))

@@ -17,10 +17,12 @@ import ragged
 from ragged import Ragged
 from ragged._kernels.cpu import fingerprint
 
-from ..harness import ROOT, padded_with_nan
+from ..harness import ROOT, assert_rows, padded_with_nan, rows_of
 from ..nested import operations as nested
 from ..nested.rows import nested_with_nan
-from ..operations import OPERATIONS, on_backends
+from ..operations import OPERATIONS, cases, on_backends
+
+PLATFORMS = [("cpu", "cuda", "tpu"), ("cuda", "rocm")]
 
 
 def python(code, **env):
@@ -164,6 +166,28 @@ def test_every_operation_lowers_for_accelerators(platform, calls, monkeypatch):
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     # The checks call the host. Nothing else leaves plain XLA.
     assert set(re.findall(r"custom_call @\w+|stablehlo\.send", text)) == calls
+
+
+@pytest.mark.parametrize(("name", "platforms"), cases(*zip(PLATFORMS)))
+@pytest.mark.sweep
+def test_every_operation_exports_for_several_platforms(name, platforms):
+    r = padded_with_nan([[1, 2], [], [3]])
+    with ragged.options(checks=False):
+        exported = jax.export.export(jax.jit(OPERATIONS[name].ours), platforms=platforms)(r)
+    if "cpu" in platforms:
+        assert_rows(exported.call(r), [OPERATIONS[name].on_row(x) for x in rows_of(r)])
+
+
+@pytest.mark.parametrize("platforms", PLATFORMS)
+def test_shortcuts_and_checks_export_for_several_platforms(platforms):
+    def f(r, fill):
+        return r.map(jnp.abs).sum(where=r.with_values(r.values > 1)), r.filled(fill)
+
+    arguments = Ragged.from_rows([[1, 2], [3]], dtype="int8", capacity=4), jnp.int32(7)
+    exported = jax.export.export(jax.jit(f), platforms=platforms)(*arguments)
+    assert exported.platforms == platforms
+    if "cpu" in platforms:
+        assert [x.tolist() for x in exported.call(*arguments)] == [[2, 3], [1, 2, 3, 7]]
 
 
 def test_exporting_a_check_names_the_option():

@@ -57,7 +57,8 @@ def test_with_no_gpu_it_says_so_and_fails(tmp_path):
 
 def test_a_step_that_runs_out_of_time_keeps_its_output():
     code = "import subprocess; print('so far'); subprocess.run(['sleep', '600'])"
-    assert gpu.run(["-c", code], seconds=3) == (None, "so far\n")
+    outcome, output = gpu.run(["-c", code], seconds=3)
+    assert outcome is None and output.startswith("so far\n") and "KeyboardInterrupt" in output
 
 
 def test_each_step_names_files_that_exist():

@@ -98,7 +98,7 @@ def _register_all() -> str | None:
         )
     try:
         platform = _start_platform()
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:  # JAX asserts if it has no platform at all.
         return (
             f"JAX has no NVIDIA GPU ({error}).\n"
             "Install JAX's CUDA plugin on a machine with one, and let JAX_PLATFORMS allow it"

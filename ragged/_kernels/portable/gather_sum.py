@@ -25,6 +25,7 @@ Table = Shaped[Operand, "entries *features"]
 _CHUNK_SCALARS = 2**18
 _MAX_CHUNKS = 64
 _PIECE = 32
+_LEAST_BLOCK = 8  # Each block has a total, and with narrower ones those would fill the memory.
 
 
 def _num_chunks(capacity: int, features: tuple[int, ...]) -> int:
@@ -63,10 +64,10 @@ def _transfer(
 
 def _sum_by_blocks(offsets: Offsets, indices: Indices, table: Table, weights: Weights) -> PerRow:
     """With no scatter of floats. A row sums the block in which it ends, and takes the rest from a
-    scan of the blocks' ends. It reads that whole block, so a block is no wider than the mean row.
+    scan of the blocks' ends. It reads that whole block, so a block is about as wide as a row.
     """
     capacity, first, last = len(indices), offsets[:-1], offsets[1:] - 1
-    width = min(max(1, capacity // len(first)), _PIECE)
+    width = min(max(_LEAST_BLOCK, capacity // len(first)), _PIECE)
     count = max(1, ceil_div(capacity, width))
 
     def add_up(blocks: Array, low: Array, high: Array) -> Array:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -52,7 +53,10 @@ def runtime_check(
     it leaves out one that is `exportable`, and refuses any other.
     """
     params = dict(exportable=exportable, group=group, is_joint=is_joint)
-    return run_check(bad, numbers, messages=messages, backend=config.requested_backend(), **params)
+    ok = run_check(bad, numbers, messages=messages, backend=config.requested_backend(), **params)
+    # A joint check guards results that it says nothing about. They must not become mapped by a
+    # `vmap`, or vary in a `shard_map`, so it gives one True for all members and devices.
+    return _for_all_p.bind(ok)[0] if is_joint else ok
 
 
 def is_check(eqn: JaxprEqn) -> bool:
@@ -93,7 +97,6 @@ def _in_one_branch(
 
 
 def _lower_check(
-    on_cpu: bool,
     ctx: Any,
     /,
     *operands: Any,
@@ -109,7 +112,8 @@ def _lower_check(
             "This function checks traced data at run time, which jax.export cannot serialise.\n"
             "Export it inside `with ragged.options(checks=False):`. The check reads: " + messages[0]
         )
-    native = on_cpu and not (exporting or target.on_accelerator()) and _HANDLER.can_run({}, backend)
+    on_cpu = primitives.only_platform(ctx) == "cpu" and not target.on_accelerator()
+    native = on_cpu and not exporting and _HANDLER.can_run({}, backend)
     # The handler waits for nothing, and a joint check would cost it a pass over the result.
     if exporting or (is_joint if native else group is not None and group.joined):
         return primitives.lower_function(lambda *_: [jnp.ones(shape, bool)], ctx, *operands)
@@ -165,5 +169,11 @@ _register = functools.partial(primitives.def_lowering, cacheable=False)
 _register(_handler_p, functools.partial(partition.lower_call, _HANDLER.symbol))
 _register(_host_p, _lower_host)
 _register(_host_p, _lower_pure_callback, platform="tpu")
-_register(_check_p, functools.partial(_lower_check, False))
-_register(_check_p, functools.partial(_lower_check, True), platform="cpu")
+_register(_check_p, _lower_check)
+
+_for_all_p = primitives.new_plain_primitive(
+    "for_all",
+    lambda ok: [jax.core.ShapedArray((), ok.dtype, sharding=ok.sharding)],
+    lambda ok: [ok],
+    lambda axis, operands, dims: (_for_all_p.bind(operands[0].all()), [None]),
+)
