@@ -14,6 +14,8 @@ ARCHITECTURES ?= 90
 REHEARSE ?=
 # For `make installs`: a Python, 3.12 or later, on which to try the newest JAX.
 NEWEST ?=
+# Packages are installed without bytecode. If none were saved, each new process would compile JAX.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test sweep sanitize cuda counts gpu installs bench docs lint clean
 
