@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,16 @@ def run_script(script, *args, cwd):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def python(code, **env):
+    """The words that this code prints, in a new process."""
+    environment = {k: v for k, v in os.environ.items() if k != "RAGGED_BACKEND"} | env
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
 
 
 def padded_with_nan(rows, capacity=None, dtype=np.float32):

@@ -15,8 +15,7 @@ from ragged import Ragged
 from ragged._kernels.cuda import loader
 
 from ..conftest import skip_outside_ci
-from ..harness import ROOT
-from ..kernels.test_backends import python
+from ..harness import ROOT, python
 from ..kernels.test_declarations import DECLARED
 from .emulation import cuda_available, emulated_library, has_gpu
 

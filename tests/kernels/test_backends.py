@@ -1,6 +1,5 @@
 """Choosing a backend, and lowering for others' platforms."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -17,21 +16,12 @@ import ragged
 from ragged import Ragged
 from ragged._kernels.cpu import fingerprint
 
-from ..harness import ROOT, assert_rows, padded_with_nan, rows_of
+from ..harness import ROOT, assert_rows, padded_with_nan, python, rows_of
 from ..nested import operations as nested
 from ..nested.rows import nested_with_nan
 from ..operations import OPERATIONS, cases, on_backends
 
 PLATFORMS = [("cpu", "cuda", "tpu"), ("cuda", "rocm")]
-
-
-def python(code, **env):
-    environment = {k: v for k, v in os.environ.items() if k != "RAGGED_BACKEND"} | env
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 def test_options_are_part_of_the_cache_key(native):
