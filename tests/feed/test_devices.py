@@ -121,7 +121,7 @@ def test_row_operations_move_no_data(names, way, kind, backend):
         f = f if way == "jit" else jax.shard_map(f, in_specs=P("d"), out_specs=P("d"))
         outs, reduced = run_locally(f, stack)
     # Whether a check has failed, and whether any member's loop needs another step.
-    loops = names in (["searchsorted"], ["histogram"], ["attention"])
+    loops = names in (["searchsorted"], ["histogram"], ["interp"], ["attention"])
     assert reduced <= {"s32[]", *["pred[]"] * loops}
     for name, out in zip(names, outs, strict=True):
         found = ragged.unstack(out) if isinstance(out, Ragged) else np.asarray(out)

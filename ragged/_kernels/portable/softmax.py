@@ -34,7 +34,7 @@ def _peaks_and_totals(offsets: Offsets, x: Slots) -> tuple[Int32[Array, " _"], P
     # All three come from scans with the same flags, so XLA gives them the same launches.
     marks = mark_starts(offsets, jnp.arange(1, rows + 2, dtype=jnp.int32), len(x))
     ids = shifted_scan(Monoid(lax.max, 0), marks, marks > 0) - 1
-    runs = x, jnp.ones_like(x)
+    runs = x, (~jnp.isnan(x)).astype(x.dtype)  # XLA would fold plain ones into a large constant.
     return ids, *reduce_rows(Monoid(_merge, (-jnp.inf, 0)), offsets, runs, marks > 0)
 
 
