@@ -22,7 +22,7 @@ from ragged import Ragged
 
 from . import recipes
 from .data import SHAPES, draw_lengths
-from .peers import with_gradient
+from .peers import on_backend, with_gradient
 from .suites import whole_models
 from .timing import Race, compiled
 
@@ -45,15 +45,6 @@ def _lengths(shape: str, size: int) -> Int[np.ndarray, " rows"]:
     if shape == "mostly empty":  # One row in a thousand has elements.
         return np.pad(draw_lengths("long", size)[:, None], [(0, 0), (999, 0)]).ravel()
     return np.tile(draw_lengths(shape, size // 16), 16)  # Drawing them all would take seconds.
-
-
-def _on(backend: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def run(*arguments: Any) -> Any:
-        with ragged.options(backend=backend):
-            out = function(*arguments)
-        return out.values if isinstance(out, Ragged) else out
-
-    return run
 
 
 @jax.jit
@@ -123,7 +114,7 @@ def _contenders(
     name: str, recipe: Callable[..., Any], r: Ragged, ids: Array, wrap: Any = lambda f: f
 ) -> dict[str, Any]:
     rows, (fill, dense) = len(r), recipes.PADDED[name]
-    calls = {x: compiled(_on(x, wrap(getattr(Ragged, name))), r) for x in BACKENDS}
+    calls = {x: compiled(on_backend(x, wrap(getattr(Ragged, name))), r) for x in BACKENDS}
     calls["segment ops"] = compiled(wrap(lambda x, i: recipe(x, i, rows)), r.values, ids)
     if rows * int(np.diff(r.offsets).max()) <= _PADDED_SLOTS:
         calls["padded"] = compiled(wrap(dense), r.to_padded(fill=fill)[0], None)
@@ -146,7 +137,7 @@ def bandwidth(race: Race, shape: str) -> Iterator[str]:
 
 def whole_model(race: Race, make: Callable[..., whole_models.Model]) -> Iterator[str]:
     model = make(Race(scale=10 * race.scale), np.random.default_rng(0))
-    calls = {x: model.call(_on(x, model.ours), model.elements) for x in BACKENDS}
+    calls = {x: model.call(on_backend(x, model.ours), model.elements) for x in BACKENDS}
     calls |= model.plain_peers() | {"dense": model.on_equal_rows()[1]}
     yield _line(model.name, model.data, *_measure(race, calls, ["segment ops", "padded"]))
 
@@ -171,7 +162,9 @@ def _lookups(race: Race, shape: str) -> dict[str, dict[str, Any]]:
         return recipes.segment_sum(table[indices], ids, rows)
 
     def calls(wrap: Callable[..., Any]) -> dict[str, Any]:
-        ours = {x: compiled(_on(x, wrap(ragged.gather_sum)), table, indices) for x in BACKENDS}
+        ours = {
+            x: compiled(on_backend(x, wrap(ragged.gather_sum)), table, indices) for x in BACKENDS
+        }
         return ours | {"segment ops": compiled(wrap(by_ids), table, indices.values, ids)}
 
     def slope(f: Callable[..., Array]) -> Callable[..., Array]:

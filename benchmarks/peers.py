@@ -16,13 +16,17 @@ from . import recipes
 from .timing import Call, Converted, compiled
 
 
-def ours(operation: Callable[[Ragged], Any], r: Ragged, backend: Any = None) -> Call:
-    def run(r: Ragged) -> Any:
+def on_backend(backend: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
         with ragged.options(backend=backend):
-            out = operation(r)
+            out = function(*arguments)
         return out.values if isinstance(out, Ragged) else out
 
-    return compiled(run, r)
+    return run
+
+
+def ours(operation: Callable[[Ragged], Any], r: Ragged, backend: Any = None) -> Call:
+    return compiled(on_backend(backend, operation), r)
 
 
 def by_ids(recipe: Callable[..., Any], r: Ragged, *extra: Any) -> dict[str, Call]:
