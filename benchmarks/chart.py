@@ -1,27 +1,22 @@
-"""Draws the ratios of the whole models, at their first size."""
+"""Draws the headline ratios of the whole models."""
 
-import itertools
-import re
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-from .timing import Result
+from .manual import Headline
 
 
-def draw(results: list[Result], title: str, path: str) -> None:
-    models: dict[str, list[Result]] = {}
-    for plain, dense in itertools.pairwise(results):
-        if dense.peer == "equal rows" and plain.peer in ("padded", "segment ops"):
-            size = re.search(r"\d+ dimensions", plain.data)
-            models.setdefault(plain.operation + (f",\n{size[0]}" if size else ""), [plain, dense])
+def draw(models: Headline, path: Path) -> None:
     figure, ax = plt.subplots(figsize=(9, 3.6), layout="constrained")
     for i, peer in enumerate(["the faster of segment ops and padding", "equal rows"]):
         heights = [pair[i].ratio for pair in models.values()]
-        bars = ax.bar(np.arange(len(models)) + 0.4 * (i - 0.5), heights, 0.4, label=peer)
-        ax.bar_label(bars, fmt="{:.2g}", fontsize=8)
+        ax.bar(np.arange(len(models)) + 0.4 * (i - 0.5), heights, 0.4, label=peer)
     ax.axhline(1, color="black", linewidth=0.8)
-    ax.set_xticks(range(len(models)), list(models))
-    ax.set(ylabel="times as fast as the peer", title=title)
-    ax.legend(title="peer", frameon=False)
+    ax.set_xticks(range(len(models)), [name.replace(", ", ",\n") for name in models])
+    ax.set(ylabel="times as fast", title="Value and gradient of whole models")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.legend(title="against", frameon=False)
     figure.savefig(path, dpi=100)
+    plt.close(figure)

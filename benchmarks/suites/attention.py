@@ -1,4 +1,13 @@
-"""Value and gradient of attention, in float32."""
+"""Value and gradient of attention, in float32.
+
+The lengths of the unequal rows are log-normal, with a median of 35. PyTorch loops over the rows
+with `scaled_dot_product_attention`. The JAX peers use `jax.nn.dot_product_attention`, and
+`transform_rows` has the best plan of 8 or of 16 buckets for these very lengths. The padded peers
+take 16 rows at a time, so that their scores fit in memory.
+
+Our time includes the loss, whose squares and gradient XLA writes out as whole arrays. The encoder
+has two layers. At 12 heads it has only 64 rows, whose longest is shorter, so padding costs less.
+"""
 
 import functools
 from collections.abc import Callable, Iterator

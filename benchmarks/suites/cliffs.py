@@ -1,4 +1,7 @@
-"""Awkward layouts, other dtypes and other reductions: 4 million scalars, hist unless stated."""
+"""Unusual rows, other dtypes and other reductions.
+
+There are 4 million numbers. Unless a line says otherwise, the rows have the shape hist.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,8 @@
-"""Data in: 4 million float32 in rows of 1 to 100, and memory over a Parquet file."""
+"""Loading data.
+
+The conversions take 4 million float32 in rows of 1 to 100. The last line compares the peak memory
+of reading a whole Parquet file in batches with that of reading a tenth of it.
+"""
 
 import multiprocessing
 import re

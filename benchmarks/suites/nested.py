@@ -1,7 +1,12 @@
 """Rows of rows, on a million events of about 3 jets.
 
-Data named "3 x 15" has about 3 jets per event and 15 particles per jet. In query 7, the second
-number is the leptons per event, each of which every jet meets before the cuts.
+"3 x 15" means about 3 jets per event and 15 particles per jet. In query 7, the second number is
+the leptons per event, and each jet is paired with each lepton before the cuts.
+
+Each cut on jets or particles keeps about half of them. Awkward alone moves only indices. "Packed"
+adds `ak.to_packed`, which moves the particles, as we do. Query 7 has room for the pairs that pass
+its cuts, and a tenth more. Its second line has room for all pairs, which needs no measuring but
+leaves more padding.
 """
 
 import functools

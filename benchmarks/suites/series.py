@@ -1,4 +1,8 @@
-"""Windows, lags and ranks of 4 million float32, beside Polars and pandas."""
+"""Windows, lags and ranks of 4 million float32, beside Polars and pandas.
+
+The window holds 10 elements. Each peer gets its rows sorted and grouped beforehand. Polars runs
+both `over` and `list.eval`. For `discounted_cumsum`, the peers compute an exponential mean.
+"""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,7 @@
-"""Tables: grouping 4 million shuffled keys."""
+"""Grouping 4 million shuffled keys.
+
+The peer is `df.groupby("key").indices`. It always gets a pandas column, made beforehand.
+"""
 
 from collections.abc import Iterator
 from typing import Any

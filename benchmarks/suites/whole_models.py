@@ -1,7 +1,9 @@
 """Value and gradient of whole models, in float32.
 
-Each model is written three times: with `ragged`, with segment ops, and for a rectangle. The last
-serves as the padded peer when it gets a mask, and as the dense peer on rows of equal length.
+Each model is written three times: with `ragged`, with segment ops, and for a rectangular array.
+The last form is the padded peer when it gets a mask, and the peer "equal rows" when it does not.
+At their first size, the races of the models against these peers are in
+[Performance](performance.md), and are left out here.
 """
 
 import dataclasses
