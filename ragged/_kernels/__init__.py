@@ -40,6 +40,7 @@ from .portable.reduce import identity
 from .portable.sort import RankMethod
 from .portable.tiles import num_tiles
 from .primitives import linear_stop_gradient
+from .provenance import INLINE_EARLY
 from .rules.attention import attention
 from .rules.by_id import sum_by_id, take_by_id
 from .rules.check import CheckGroup, runtime_check
@@ -69,6 +70,7 @@ from .wrapped import out_of_range_ok
 
 __all__ = [
     "HALVES",
+    "INLINE_EARLY",
     "AnyArray",
     "CheckGroup",
     "Indices",

@@ -6,7 +6,12 @@ plain JAX would be fused with its neighbours, and so save a pass over memory.
 
 from typing import Any
 
+import jax
 from jax.extend.mlir import ir
+
+# For `jax.jit(inline=...)`. A kernel sees where its operands come from only if the jitted function
+# around it is inlined while it is traced. In recent versions of JAX, `True` inlines it later.
+INLINE_EARLY: Any = getattr(getattr(jax, "Inline", None), "JAX_EARLY", True)
 
 # Each gives one value throughout, if its operands hold one value throughout.
 _ELEMENTWISE = ("add", "broadcast_in_dim", "convert", "divide", "multiply", "negate", "reshape")

@@ -113,7 +113,7 @@ def _merge(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 # Inline, so that a kernel can see where its operands come from.
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=kernels.INLINE_EARLY)
 def _run(
     worker: Worker,
     axes: tuple[int, ...],

@@ -199,7 +199,7 @@ def cumlogsumexp(
 
 
 # Inline, so that `map` can see that the gradient has zeros in the padding.
-@functools.partial(jax.jit, static_argnums=3, inline=True)
+@functools.partial(jax.jit, static_argnums=3, inline=kernels.INLINE_EARLY)
 def _softmax_field(offsets: Offsets, x: Slots, where: Array | None, log: bool) -> Slots:
     x = kernels.cast(offsets, x, dtypes.of_logsumexp(x.dtype))
     if where is None:
