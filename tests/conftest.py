@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import sys
 import zlib
 from pathlib import Path
 
@@ -15,10 +16,12 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Every call in the package is checked against its annotations, shapes included. `make gpu` leaves
-# that out, to save time and so that a machine with a GPU needs fewer packages.
+# that out, to save time and so that a machine with a GPU needs fewer packages. jaxtyping 0.3.11
+# cannot hook into the imports of Python 3.15.
+CHECKS_TYPES = not os.environ.get("RAGGED_UNCHECKED") and sys.version_info < (3, 15)
 _CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
-with jaxtyping.install_import_hook(
-    "ragged", None if os.environ.get("RAGGED_UNCHECKED") else _CHECKER
+with (
+    jaxtyping.install_import_hook("ragged", _CHECKER) if CHECKS_TYPES else contextlib.nullcontext()
 ):
     import ragged
     from ragged._kernels import target
@@ -163,6 +166,15 @@ def unchecked_types():
     jaxtyping.config.update("jaxtyping_disable", True)
     yield
     jaxtyping.config.update("jaxtyping_disable", False)
+
+
+@pytest.fixture
+def nnx():
+    try:
+        from flax import nnx
+    except ImportError as error:  # It uses private parts of JAX, so a new JAX can break it.
+        skip_outside_ci(f"Flax does not work with this JAX: {error}")
+    return nnx
 
 
 @pytest.fixture

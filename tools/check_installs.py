@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
 import venv
 import zipfile
@@ -26,7 +27,7 @@ with warnings.catch_warnings(record=True) as caught:
     assert r.sum().tolist() == [3, 0, 4] and r.cumsum().to_list() == [[1, 3], [], [4]]
 assert ragged.backend() == sys.argv[1], ragged.backend()
 assert len(caught) == (sys.argv[1] == "portable"), [str(w.message) for w in caught]
-print("JAX", jax.__version__, "on Python", sys.version.split()[0], "with", ragged.backend())
+print(*(w.message for w in caught), "JAX", jax.__version__, "on Python", sys.version.split()[0], "with", ragged.backend())
 """
 
 
@@ -51,7 +52,9 @@ class Environment:
     def check(self, way: str, source: str | Path, backend: str, **variables: str) -> None:
         print(f"== {way}", flush=True)
         self.pip("uninstall", "--yes", PROJECT["project"]["name"])
+        start = time.perf_counter()
         self.pip("install", "--no-cache-dir", source, **variables)
+        print(f"Installed in {time.perf_counter() - start:.0f} s.", flush=True)
         run(self.python, "-c", USE, backend, cwd=self.folder)
 
     def test(self, checkout: Path) -> None:
@@ -84,10 +87,17 @@ def main() -> None:
 
         oldest.check("no compiler", checkout, "portable", CC="false", CXX="false")
         oldest.check("sdist", sdist, "native")
-        oldest.check("git URL", f"git+{checkout.as_uri()}", "native")
+        oldest.check("git URL", url := f"git+{checkout.as_uri()}", "native")
         environments = [oldest]
         if args.newest:
-            environments.append(Environment(work / "newest", args.newest, ["--upgrade", "jax"]))
+            newest = Environment(work / "newest", args.newest, ["--upgrade", "jax"])
+            environments.append(newest)
+            newest.check("git URL", url, "native")
+            # This build takes the headers of the newest jaxlib, which the oldest one refuses.
+            newest.pip("wheel", "--no-deps", "--no-cache-dir", checkout)
+            (too_new,) = newest.folder.glob("*.whl")
+            newest.check("wheel for the newest JAX", too_new, "native")
+            oldest.check("wheel for the newest JAX", too_new, "portable")
         for environment in environments:
             environment.check("wheel", wheel, "native")
             if not args.no_tests:

@@ -7,8 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 
 Takes = Callable[[Any], bool]
+
+# Without these flags, pip may keep what is installed, or reuse a wheel that it built before.
+REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir ."
 
 
 class Handler:
@@ -37,7 +41,7 @@ def find(name: str) -> Path | None:
 
 
 def load(path: Path, fingerprint: str) -> ctypes.CDLL:
-    """A stale library could read its arguments in another way, and give wrong results."""
+    """Refuses a library built from other sources, which could misread its arguments."""
     library = ctypes.CDLL(str(path))
     built_from = getattr(library, "ragged_fingerprint", None)
     if built_from is not None:
@@ -48,8 +52,16 @@ def load(path: Path, fingerprint: str) -> ctypes.CDLL:
 
 
 def register(symbol: str, handler: Any, platform: str) -> None:
-    """Start the platform's backend first. Before that, JAX queues handlers, and a refused one
-    would stop the backend from ever starting.
+    """Lets XLA call a handler. Raises OSError if the handler's headers are too old or too new.
+
+    Start the platform's backend first. Until then JAX only queues handlers, and one that XLA later
+    refused would stop the backend from ever starting.
     """
-    jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(handler), platform=platform)
+    try:
+        jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(handler), platform=platform)
+    except jax.errors.JaxRuntimeError as error:
+        raise OSError(
+            f"they were built for another version of jaxlib, and jaxlib {jaxlib.__version__} "
+            f"refuses them ({error})"
+        ) from error
     jax.ffi.register_ffi_target_as_batch_partitionable(symbol)

@@ -70,7 +70,7 @@ try:
     with ragged.options(backend="native"):
         r.sum()
 except RuntimeError as error:
-    print(*({cause!r} in x and "Reinstall ragged" in x for x in (message, str(error))))
+    print(*({cause!r} in x and "--force-reinstall" in x for x in (message, str(error))))
 """
     assert python(code, JAX_PLATFORMS="cpu") == [*"33133", "portable", "True", "True"]
 
@@ -98,6 +98,21 @@ def test_a_library_built_from_other_sources_says_to_reinstall(native, tmp_path):
     with (copy / "rows.h").open("a") as file:
         file.write("// A change.\n")
     assert_falls_back(point_at_copy, "built for another version")
+
+
+@pytest.mark.parametrize("minor", [0, 999], ids=["too old", "too new"])
+@pytest.mark.slow
+def test_kernels_built_on_headers_that_xla_refuses_say_how_to_rebuild(minor, tmp_path):
+    headers = shutil.copytree(Path(jax.ffi.include_dir(), "xla/ffi"), tmp_path / "xla/ffi")
+    (c_api,) = headers.glob("api/c_api.*")
+    text, count = re.subn(r"(?<=#define XLA_FFI_API_MINOR )\d+", str(minor), c_api.read_text())
+    assert count == 1
+    c_api.write_text(text)
+    sources, library = Path(fingerprint.__file__).with_name("csrc"), tmp_path / "kernels.so"
+    command = ["c++", "-std=c++17", "-shared", "-fPIC", "-isystem", tmp_path, "-o", library]
+    command.append(f'-DRAGGED_FINGERPRINT="{fingerprint.of_sources()}"')
+    subprocess.run([*command, sources / "library.cc", sources / "check.cc"], check=True)
+    assert_falls_back(f"loader._find = lambda name: {str(library)!r}", "another version of jaxlib")
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
-from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ragged
@@ -138,7 +137,7 @@ def test_a_linen_model_trains_through_map(points):
     assert len(np.unique(dropped, axis=0)) > 5
 
 
-def test_an_nnx_model_trains_through_map(points):
+def test_an_nnx_model_trains_through_map(points, nnx):
     rngs = nnx.Rngs(0)
     model = nnx.Sequential(nnx.Linear(3, 8, rngs=rngs), nnx.LayerNorm(8, rngs=rngs), nnx.gelu)
     ours = nnx.jit(nnx.grad(lambda model, r: (r.map(model) ** 2).sum(axis=None)))(model, points)

@@ -14,6 +14,7 @@ import pytest
 
 import ragged
 
+from ..conftest import CHECKS_TYPES
 from ..harness import ROOT
 
 
@@ -80,6 +81,7 @@ def test_type_hints_can_be_read():
     assert len(hints) > 120
 
 
+@pytest.mark.skipif(not CHECKS_TYPES, reason="This run does not check annotations.")
 def test_the_suite_checks_annotations():
     with pytest.raises(jaxtyping.TypeCheckError, match="parameter 'axis'"):
         ragged.Ragged([], [0]).cumsum("1")

@@ -31,7 +31,7 @@ def is_number(dtype: Any) -> bool:
 
 
 def is_whole_bytes(dtype: Any) -> bool:
-    """For kernels that only copy. XLA packs the types below one byte."""
+    """For kernels that only copy. They cannot read types such as int4, which XLA packs."""
     return dtype.itemsize > 1 or dtype in (bool, np.int8, np.uint8)
 
 
@@ -81,7 +81,7 @@ def _register(symbol: str) -> bool:
 
 @functools.cache
 def _register_all() -> str | None:
-    """Returns the reason, if it fails."""
+    """Registers every handler. Returns None, or else why the kernels cannot be used."""
     try:
         for symbol in _declared:
             _register(symbol)
@@ -104,7 +104,8 @@ def is_in_use(backend: str) -> bool:
             return True
         problem = (
             f"ragged's compiled CPU kernels are unavailable: {failure}.\n"
-            "Reinstall ragged with a C++17 compiler (GCC or Clang) on the PATH"
+            "Reinstall ragged with a C++17 compiler (GCC or Clang) on the PATH, by running "
+            f"`{libraries.REINSTALL}` in a clone"
         )
         if backend == "native":
             raise RuntimeError(f"{problem}, or use backend='auto' or 'portable'.")

@@ -81,30 +81,28 @@ def _library() -> ctypes.CDLL:
 
 
 def _start_platform() -> str:
-    """Gives XLA's name for it. JAX would accept "cuda" too, and then register nothing."""
+    """Returns XLA's name for the platform. JAX accepts "cuda" too, but then registers nothing."""
     jax.devices("cuda")
     return "CUDA"
 
 
 @functools.cache
 def _register_all() -> str | None:
-    """Returns the cause and the fix, if it fails."""
+    """Registers every handler. Returns None, or else the cause of the failure and its fix."""
     try:
-        library = _library()
+        library, platform = _library(), _start_platform()
+        for symbol in sorted(_declared):
+            libraries.register(symbol, getattr(library, symbol), platform)
     except OSError as error:
         return (
-            f"{error}.\nReinstall ragged with RAGGED_CUDA=1 in the environment and pip's "
-            "--no-cache-dir (in a checkout, run `make cuda`)"
+            f"{error}.\nReinstall ragged with RAGGED_CUDA=1 in the environment, by running "
+            f"`{libraries.REINSTALL}` in a clone (or run `make cuda` there)"
         )
-    try:
-        platform = _start_platform()
     except (RuntimeError, AssertionError) as error:  # JAX asserts if it has no platform at all.
         return (
             f"JAX has no NVIDIA GPU ({error}).\n"
             "Install JAX's CUDA plugin on a machine with one, and let JAX_PLATFORMS allow it"
         )
-    for symbol in sorted(_declared):
-        libraries.register(symbol, getattr(library, symbol), platform)
     return None
 
 

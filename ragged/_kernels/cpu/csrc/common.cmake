@@ -1,13 +1,38 @@
 # What the builds of the CPU kernels and of the CUDA kernels share.
 
-# Locate XLA's headers without importing jaxlib.
 find_package(Python REQUIRED COMPONENTS Interpreter)
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c
-          "import importlib.util as u; print(u.find_spec('jaxlib').submodule_search_locations[0])"
-  OUTPUT_VARIABLE JAXLIB_DIR
-  OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(Threads REQUIRED)
+
+set(FIND_JAXLIB [[
+from importlib.metadata import distribution
+jaxlib = distribution("jaxlib")
+print(jaxlib.version, jaxlib.locate_file("jaxlib"))
+]])
+
+# Sets `name`_VERSION and `name`_DIR for the jaxlib that Python finds. They are empty if it has none.
+function(find_jaxlib name)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" ${ARGN} -c "${FIND_JAXLIB}"
+    OUTPUT_VARIABLE found
+    OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  string(REGEX MATCH "^([^ ]+) (.+)$" found "${found}")
+  set(${name}_VERSION "${CMAKE_MATCH_1}" PARENT_SCOPE)
+  set(${name}_DIR "${CMAKE_MATCH_2}" PARENT_SCOPE)
+endfunction()
+
+# XLA accepts kernels built on older headers for only about a year. So the user's own jaxlib comes
+# first, if it is newer than the one that was installed for the build. pip hides the user's packages
+# from a build through PYTHONPATH, which -E ignores.
+find_jaxlib(JAXLIB)
+find_jaxlib(USERS_JAXLIB -E)
+if(USERS_JAXLIB_VERSION VERSION_GREATER JAXLIB_VERSION)
+  set(JAXLIB_VERSION "${USERS_JAXLIB_VERSION}")
+  set(JAXLIB_DIR "${USERS_JAXLIB_DIR}")
+endif()
+if(NOT JAXLIB_DIR)
+  message(FATAL_ERROR "The kernels need XLA's headers. Install jaxlib for ${Python_EXECUTABLE}.")
+endif()
+message(STATUS "Using the headers of jaxlib ${JAXLIB_VERSION}")
 
 # The loader refuses a library whose fingerprint is not that of the sources beside it. This compiles
 # it into `source`, and computes it again when that or any of the other files changes.
