@@ -36,23 +36,33 @@ plugins:
 
 nav:
   - index.md
-  - layout.md
-  - operations.md
-  - records.md
-  - nested.md
-  - tables.md
-  - series.md
-  - transforms.md
-  - capacities.md
-  - rows.md
-  - sequences.md
-  - select.md
-  - sort.md
-  - data.md
-  - gpu.md
-  - contract.md
-  - surprises.md
-  - migrating.md
-  - reference.md
+  - install.md
+  - tutorial.md
+  - Guide:
+      - choosing.md
+      - layout.md
+      - tables.md
+      - operations.md
+      - select.md
+      - sort.md
+      - series.md
+      - records.md
+      - nested.md
+      - rows.md
+      - sequences.md
+      - transforms.md
+      - capacities.md
+      - data.md
+      - batches.md
+      - devices.md
+      - saving.md
+      - gpu.md
+      - migrating.md
+  - sharp-edges.md
+  - recipes.md
+  - gallery.md
   - performance.md
+  - benchmarks.md
+  - contract.md
+  - reference.md
   - architecture.md
