@@ -28,14 +28,14 @@ template <class T>
 void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
   const int64_t width = layout.width;
   const LongRows long_rows =
-      for_each_batch(pool, layout, out, 1, [=](const Batch& batch) RAGGED_ONCE {
-        if (batch.slots() == 0) return;
+      for_each_chunk(pool, layout, out, 1, [=](const Chunk& chunk) RAGGED_ONCE {
+        if (chunk.slots() == 0) return;
         if constexpr (sizeof(T) >= 4) {
-          if (width == 1 && is_roomy<T>(batch)) {
-            return TinyRows<T>{batch}.spread(per_row + batch.index, out + batch.slot);
+          if (width == 1 && is_roomy<T>(chunk)) {
+            return TinyRows<T>{chunk}.spread(per_row + chunk.index, out + chunk.slot);
           }
         }
-        for (int64_t i = 0; i < batch.count; ++i) fill(batch.row(i), width, per_row, out);
+        for (int64_t i = 0; i < chunk.count; ++i) fill(chunk.row(i), width, per_row, out);
       });
   long_rows.for_each_piece(pool, [=](const LongRows::Piece& piece) {
     fill({piece.whole.index, piece.part.slot, piece.part.size}, width, per_row, out);
@@ -46,7 +46,7 @@ void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
 template <class T>
 void pad_with_first(const Layout& layout, T* out) {
   const int64_t width = layout.width;
-  for (const int64_t total : totals_of(layout)) {
+  for (const int64_t total : element_counts(layout)) {
     if (total > 0) fill({0, total, layout.capacity - total}, width, out, out);
     out += layout.capacity * width;
   }

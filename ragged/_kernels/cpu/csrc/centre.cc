@@ -23,26 +23,26 @@ struct Centre {
   }
 
   RAGGED_INLINE void of_tiny(TinyRows<T> rows) const {
-    const int64_t first = rows.batch.slot;
+    const int64_t first = rows.chunk.slot;
     const Centre own{shares + first, y + first, out + first};
     typename TinyRows<T>::PerRow sums;
     typename TinyRows<T>::Slots repeated;
     rows.template fold<Sum<T>>(sums, [=](int64_t) { return own.terms(); });
-    store(repeated + rows.batch.slots(), Vec<T>{});
+    store(repeated + rows.chunk.slots(), Vec<T>{});
     rows.spread(sums, repeated);
     rows.write_slots(own.out, [&](auto at) { return own.result(at, at(repeated)); });
   }
 
   void run(Pool& pool, const Layout& layout) const {
     for_each_task(pool, layout, out, [*this, width = layout.width](RowReader rows) {
-      for (Batch batch; rows.rows_left() > 0;) {
-        rows.next(batch);
-        if (batch.slots() == 0) continue;
-        if (TinyRows<T>::suits(batch, width)) {
-          of_tiny({batch});
+      for (Chunk chunk; rows.rows_left() > 0;) {
+        rows.next(chunk);
+        if (chunk.slots() == 0) continue;
+        if (TinyRows<T>::suits(chunk, width)) {
+          of_tiny({chunk});
           continue;
         }
-        for_each_span<T>(batch, width, [&](auto span, int64_t) {
+        for_each_span<T>(chunk, width, [&](auto span, int64_t) {
           const Vec<T> sum = fold<Sum<T>>(span, terms());
           span.write(out, [&](auto at) { return result(at, sum); });
         });
@@ -51,7 +51,7 @@ struct Centre {
   }
 };
 
-ffi::Error Run(Pool pool, Offsets offsets, Buffer shares, Buffer y, Output out, bool transposed) {
+ffi::Error CentreRows(Pool pool, Offsets offsets, Buffer shares, Buffer y, Output out, bool transposed) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, y, {shares, *out});
     prefer_huge_pages(*out);
@@ -68,7 +68,7 @@ ffi::Error Run(Pool pool, Offsets offsets, Buffer shares, Buffer y, Output out, 
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_centre, Run,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ragged_centre, CentreRows,
                               bind_rows().Arg<Buffer>().Ret<Buffer>().Attr<bool>("transposed"));
 
 #pragma GCC visibility pop

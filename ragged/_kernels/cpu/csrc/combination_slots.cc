@@ -37,7 +37,7 @@ void write_combinations(Slot start, Slot end, int64_t n, int64_t count, Slot* ou
 
 // A row with up to this many combinations copies them from a table, and so has no branch to
 // mispredict. It writes this many regardless, and the rows after it overwrite the excess.
-constexpr int64_t kShort = 16;
+constexpr int64_t kBlock = 16;
 
 // The output is [*batch, n, capacity].
 ffi::Error CombinationSlots(Pool pool, Offsets offsets, Buffer bounds, Output out) {
@@ -50,9 +50,9 @@ ffi::Error CombinationSlots(Pool pool, Offsets offsets, Buffer bounds, Output ou
     require(bounds.element_count() == layout.offsets.size() * (num_rows + 1), "shape");
     prefer_huge_pages(*out);
 
-    std::vector<Slot> tables((kShort + 1) * n * kShort);  // [count, n, kShort]
-    for (int64_t length = n, count = 1; count <= kShort; count = count * length / (length - n)) {
-      write_combinations(0, length++, n, count, &tables[count * n * kShort], kShort);
+    std::vector<Slot> tables((kBlock + 1) * n * kBlock);  // [count, n, kBlock]
+    for (int64_t length = n, count = 1; count <= kBlock; count = count * length / (length - n)) {
+      write_combinations(0, length++, n, count, &tables[count * n * kBlock], kBlock);
     }
     const Slot *table = tables.data(), *all_bounds = data<const Slot>(bounds);
     Slot* slots = data<Slot>(*out);
@@ -64,20 +64,20 @@ ffi::Error CombinationSlots(Pool pool, Offsets offsets, Buffer bounds, Output ou
         const Row row = rows.next();
         const Slot* bound = all_bounds + row.index + member;
         Slot* to = slots + row.slot + member * (n - 1) * capacity;
-        if (row.size > kShort || room < kShort) {
+        if (row.size > kBlock || room < kBlock) {
           write_combinations(bound[0], bound[1], n, row.size, to, capacity);
           continue;
         }
         for (int64_t k = 0; k < n; ++k) {
-          Slot block[kShort];
-          for (int64_t i = 0; i < kShort; ++i) {
-            block[i] = bound[0] + table[(row.size * n + k) * kShort + i];
+          Slot block[kBlock];
+          for (int64_t i = 0; i < kBlock; ++i) {
+            block[i] = bound[0] + table[(row.size * n + k) * kBlock + i];
           }
           std::memcpy(to + k * capacity, block, sizeof block);
         }
       }
     });
-    for (const int64_t total : totals_of(layout)) {
+    for (const int64_t total : element_counts(layout)) {
       for (int64_t k = 0; k < n; ++k, slots += capacity) {
         std::fill(slots + total, slots + capacity, 0);
       }

@@ -17,14 +17,14 @@ void copy_inside(const char* x, int64_t available, int64_t from, char* to, int64
   if (inside < size) std::memset(to + inside, 0, size - inside);
 }
 
-// `starts` and `out` begin at the batch's first row and first slot.
+// `starts` and `out` begin at the chunk's first row and first slot.
 template <int64_t kBlock>
-void copy_batch(const Batch& batch, int64_t bytes, const char* x, int64_t available,
+void copy_chunk(const Chunk& chunk, int64_t bytes, const char* x, int64_t available,
                 const int32_t* starts, char* out) {
   // The last place from which a whole block can be read, or none if it cannot be written.
-  const int64_t last = batch.room * bytes < kBlock ? -1 : available - kBlock;
-  for (int64_t i = 0, count = batch.count, at = 0; i < count; ++i) {
-    const int64_t from = starts[i] * bytes, size = batch.bounds[i + 1] * bytes - at;
+  const int64_t last = chunk.room * bytes < kBlock ? -1 : available - kBlock;
+  for (int64_t i = 0, count = chunk.count, at = 0; i < count; ++i) {
+    const int64_t from = starts[i] * bytes, size = chunk.bounds[i + 1] * bytes - at;
     if (size <= kBlock && 0 <= from && from <= last) {
       std::memcpy(out + at, x + from, kBlock);
     } else {
@@ -34,7 +34,7 @@ void copy_batch(const Batch& batch, int64_t bytes, const char* x, int64_t availa
   }
 }
 
-// The members of the batch may share `x`.
+// The members of the chunk may share `x`.
 ffi::Error CopyRuns(Pool pool, Offsets offsets, Buffer starts, Buffer x, Output out) {
   return guarded([&] {
     Layout layout = layout_of(offsets, *out, {});
@@ -51,11 +51,11 @@ ffi::Error CopyRuns(Pool pool, Offsets offsets, Buffer starts, Buffer x, Output 
     const int32_t* firsts = data<const int32_t>(starts);
     char* slots = data<char>(*out);
     layout.grain = layout.grain_slots(), layout.width = bytes;
-    const LongRows long_rows = for_each_batch(pool, layout, slots, 1, [=](const Batch& batch) {
-      if (batch.slots() == 0) return;
-      const bool tiny = batch.slots() * bytes <= batch.count * 16;
-      (tiny ? copy_batch<32> : copy_batch<64>)(batch, bytes, members[batch.index / rows], available,
-                                               firsts + batch.index, slots + batch.slot * bytes);
+    const LongRows long_rows = for_each_chunk(pool, layout, slots, 1, [=](const Chunk& chunk) {
+      if (chunk.slots() == 0) return;
+      const bool tiny = chunk.slots() * bytes <= chunk.count * 16;
+      (tiny ? copy_chunk<32> : copy_chunk<64>)(chunk, bytes, members[chunk.index / rows], available,
+                                               firsts + chunk.index, slots + chunk.slot * bytes);
     });
     long_rows.for_each_piece(pool, [=](const LongRows::Piece& piece) {
       const int64_t from = firsts[piece.whole.index] + piece.part.slot - piece.whole.slot;

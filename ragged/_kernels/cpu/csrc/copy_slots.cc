@@ -11,7 +11,7 @@ using Slot = uint32_t;
 
 // `bytes` is the size of an element: a constant where it is a common one.
 template <class Bytes>
-void gather(const Slot* sources, int64_t count, const char* x, Slot last, Bytes bytes, char* out) {
+void copy_elements(const Slot* sources, int64_t count, const char* x, Slot last, Bytes bytes, char* out) {
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
     std::memcpy(out + i * bytes, x + int64_t{std::min(sources[i], last)} * bytes, bytes);
@@ -41,7 +41,7 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
     const auto lists = member_starts(data<const Slot>(sources), listed, batch, rank);
     prefer_huge_pages(*out);
 
-    const std::vector<int64_t> totals = totals_of(layout);
+    const std::vector<int64_t> totals = element_counts(layout);
     const int64_t grain = layout.grain_slots(), pieces = (capacity + grain - 1) / grain;
     parallel_for(pool, members * pieces, out->element_count() / kGrain, [&](int64_t index) {
       const int64_t member = index / pieces, start = index % pieces * grain;
@@ -50,7 +50,7 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
       char* to = data<char>(*out) + slot * bytes;
       std::memset(to + count * bytes, 0, (slots - count) * bytes);
       auto copy = [&](auto element) {
-        gather(lists[member] + which * capacity + start, count, elements[member], size - 1, element,
+        copy_elements(lists[member] + which * capacity + start, count, elements[member], size - 1, element,
                to);
       };
       if (bytes == 1) return copy(Constant<1>{});

@@ -204,10 +204,10 @@ ffi::Error ScatterSum(Pool pool, Buffer offsets, Buffer indices, Buffer weights,
   });
 }
 
-struct Range {
+struct MinMax {
   int32_t lowest = INT32_MAX, highest = INT32_MIN;
 
-  void add(Range other) {
+  void add(MinMax other) {
     lowest = std::min(lowest, other.lowest), highest = std::max(highest, other.highest);
   }
 };
@@ -220,11 +220,11 @@ ffi::Error IndexRange(Pool pool, Buffer offsets, Buffer indices, Output lowest, 
       require(out.element_type() == ffi::S32 && out.element_count() == in.indices.size(), "output");
     }
     const std::vector<Task> tasks = plan_tasks(in.layout(1), false);
-    std::vector<Range> parts(tasks.size()), ranges(in.indices.size());
+    std::vector<MinMax> parts(tasks.size()), ranges(in.indices.size());
     parallel_for(pool, tasks.size(), ranges.size() * in.capacity / (2 * kGrain), [&](int64_t t) {
       const Task task = tasks[t];
       const int32_t* from = in.indices[task.member];
-      Range range;
+      MinMax range;
       for (int64_t i = task.first_slot; i < task.end_slot; ++i) range.add({from[i], from[i]});
       parts[t] = range;
     });

@@ -97,7 +97,7 @@ ffi::Error KeptSlots(Pool pool, Offsets offsets, Buffer keep, Output out, Output
     require(kept->element_count() == layout.offsets.size() * (layout.num_rows + 1), "shape");
     prefer_huge_pages(*out);
     prefer_huge_pages(*kept);
-    const std::vector<int64_t> totals = totals_of(layout);
+    const std::vector<int64_t> totals = element_counts(layout);
     // Threads share the members, or the one member's slots.
     const int64_t threads = layout.capacity < 2 * kGrain ? keep.element_count() / kGrain : 1;
     parallel_for(pool, totals.size(), threads, [&](int64_t member) {

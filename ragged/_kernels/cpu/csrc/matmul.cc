@@ -13,8 +13,8 @@ namespace {
 // Multiplications in one task.
 constexpr int64_t kProducts = 16 * kGrain;
 
-// The sizes of one call, in which `a` is [*batch, capacity, d] and `b` is [*batch, capacity, f].
-// `matrices` is [*batch, rows, d, f], or [*batch, rows, f, d] if it is transposed.
+// The sizes of one call, in which `a` is [*chunk, capacity, d] and `b` is [*chunk, capacity, f].
+// `matrices` is [*chunk, rows, d, f], or [*chunk, rows, f, d] if it is transposed.
 template <class T>
 struct Shapes {
   Layout layout;
@@ -56,11 +56,11 @@ void matmul(Pool& pool, Shapes<T> in, bool transposed, T* out) {
     const Matrix<T> b = transposed ? Matrix<T>{matrix, 1, d} : Matrix<T>{matrix, f, 1};
     multiply<T>({in.elements(in.a, d, row), b, out + row.slot * f, row.size, d, f});
   };
-  auto of_batch = [&](const Batch& batch) {
-    for (int64_t i = 0; batch.slots() > 0 && i < batch.count; ++i) of_row(batch.row(i));
+  auto of_chunk = [&](const Chunk& chunk) {
+    for (int64_t i = 0; chunk.slots() > 0 && i < chunk.count; ++i) of_row(chunk.row(i));
   };
   // Each piece copies the matrix into panels, which takes as long as a few dozen slots do.
-  const LongRows long_rows = for_each_batch(pool, in.layout, out, 2, of_batch, 192);
+  const LongRows long_rows = for_each_chunk(pool, in.layout, out, 2, of_chunk, 192);
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
     of_row({piece.whole.index, piece.part.slot, piece.part.size});
   });
@@ -84,14 +84,14 @@ void outer_sum(Pool& pool, Shapes<T> in, T* out) {
     if (f == 1) return multiply<T>({b.transposed(), a, to, 1, row.size, d});
     multiply<T>({a.transposed(), b, to, d, row.size, f});
   };
-  auto of_batch = [&](const Batch& batch) {
-    T* to = out + batch.index * d * f;
-    if (batch.slots() == 0) return void(std::fill_n(to, batch.count * d * f, T{}));
-    for (int64_t i = 0; i < batch.count; ++i) of_row(batch.row(i), to + i * d * f);
+  auto of_chunk = [&](const Chunk& chunk) {
+    T* to = out + chunk.index * d * f;
+    if (chunk.slots() == 0) return void(std::fill_n(to, chunk.count * d * f, T{}));
+    for (int64_t i = 0; i < chunk.count; ++i) of_row(chunk.row(i), to + i * d * f);
   };
   // A piece is long enough that its sum takes less memory than its elements do.
   const int64_t least_piece = std::max(4 * kDepth, 2 * std::min(d, f));
-  const LongRows long_rows = for_each_batch<T>(pool, in.layout, nullptr, 1, of_batch, least_piece);
+  const LongRows long_rows = for_each_chunk<T>(pool, in.layout, nullptr, 1, of_chunk, least_piece);
   const std::unique_ptr<T[]> parts(new T[long_rows.pieces.size() * d * f]);
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
     const Row part = piece.part;

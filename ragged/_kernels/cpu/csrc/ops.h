@@ -49,13 +49,13 @@ struct Peak {
 
 // x - peak for x <= peak. It is 0 at an infinite peak too, where the difference is NaN.
 template <class V>
-RAGGED_INLINE V below(V x, V peak) {
+RAGGED_INLINE V minus_peak(V x, V peak) {
   return x == peak ? V{} : x - peak;
 }
 
 template <class V>
 RAGGED_INLINE V relative_weight(V x, V peak) {
-  return exp_nonpositive(below(x, peak));
+  return exp_nonpositive(minus_peak(x, peak));
 }
 
 template <class T>

@@ -1,4 +1,4 @@
-// Reductions: from [batch, capacity, width] to [batch, rows, width].
+// Reductions: from [chunk, capacity, width] to [chunk, rows, width].
 //
 // A row is folded with vectors, and a long one in halves, so that rounding errors stay small.
 // The end of a short row costs more than its elements do, so short rows go side by side. A very
@@ -16,7 +16,7 @@ struct Fold {
   using Operation = Op;
   using Merge = Fold<Op, ValueOf<Op>, std::nullptr_t>;
   static constexpr auto kEmpty = Op::kIdentity;
-  static constexpr bool kBuffers = false;
+  static constexpr bool kBuffersSlots = false;
   const T* centres = nullptr;
   Term term = {};
 
@@ -41,12 +41,12 @@ struct Fold {
   template <class Rows>
   RAGGED_INLINE void side_by_side(Rows rows, const T* x, ValueOf<Op>* out) const {
     typename TinyRows<ValueOf<Op>>::PerRow results;
-    const Batch& batch = rows.batch;
+    const Chunk& chunk = rows.chunk;
     rows.template fold<Op>(results, [&](int64_t i) {
-      const T centre = centres && i < batch.count ? centres[batch.index + i] : T{};
-      return terms(x, splat(centre), batch.bounds[i]);
+      const T centre = centres && i < chunk.count ? centres[chunk.index + i] : T{};
+      return terms(x, splat(centre), chunk.bounds[i]);
     });
-    std::copy_n(results, batch.count, out);
+    std::copy_n(results, chunk.count, out);
   }
 };
 
@@ -54,7 +54,7 @@ template <class T>
 struct Fold<LogSumExp<T>, T, std::nullptr_t> {
   using Merge = Fold;
   static constexpr T kEmpty = kLowest<T>;
-  static constexpr bool kIsCheap = false, kBuffers = true;
+  static constexpr bool kIsCheap = false, kBuffersSlots = true;
 
   template <class Span>
   RAGGED_INLINE Vec<T> of_span(Span span, const T* x, int64_t, int64_t) const {
@@ -114,27 +114,27 @@ template <class Reducer, class T, class U>
 void reduce(Pool& pool, const Layout& layout, Reducer reducer, WidenedInput<T> source, U* out) {
   const int64_t width = layout.width;
   const LongRows long_rows =
-      for_each_batch<T>(pool, layout, nullptr, 1, [=](Batch& batch) RAGGED_ONCE {
-        if (batch.slots() == 0) {
-          return void(std::fill_n(out + batch.index * width, batch.count * width, Reducer::kEmpty));
+      for_each_chunk<T>(pool, layout, nullptr, 1, [=](Chunk& chunk) RAGGED_ONCE {
+        if (chunk.slots() == 0) {
+          return void(std::fill_n(out + chunk.index * width, chunk.count * width, Reducer::kEmpty));
         }
-        const auto x = source.read(batch.slot * width, batch.slots() * width);
-        batch.room = x.room;
+        const auto x = source.read(chunk.slot * width, chunk.slots() * width);
+        chunk.room = x.room;
         if constexpr (Reducer::kIsCheap) {
-          if (width == 1 && batch.count >= kLanes<T> && !TinyRows<T>::suits(batch, width)) {
-            if (const EvenRows<T> rows(batch); rows.suit()) {
-              return reducer.side_by_side(rows, x.data, out + batch.index);
+          if (width == 1 && chunk.count >= kLanes<T> && !TinyRows<T>::suits(chunk, width)) {
+            if (const EvenRows<T> rows(chunk); rows.is_worthwhile()) {
+              return reducer.side_by_side(rows, x.data, out + chunk.index);
             }
           }
         }
         // Without a buffer to overflow, a few long rows among the tiny ones do no harm.
-        if (Reducer::kBuffers ? TinyRows<T>::suits(batch, width)
-                              : width == 1 && is_roomy<T>(batch) && batch.count > 1) {
-          return reducer.side_by_side(TinyRows<T>{batch}, x.data, out + batch.index);
+        if (Reducer::kBuffersSlots ? TinyRows<T>::suits(chunk, width)
+                              : width == 1 && is_roomy<T>(chunk) && chunk.count > 1) {
+          return reducer.side_by_side(TinyRows<T>{chunk}, x.data, out + chunk.index);
         }
-        const bool roomy = is_roomy<T>(batch);
-        for (int64_t i = 0; i < batch.count; ++i) {
-          reduce_row(reducer, batch.row(i), batch.row(i), width, roomy, x.data, batch.slot, out);
+        const bool roomy = is_roomy<T>(chunk);
+        for (int64_t i = 0; i < chunk.count; ++i) {
+          reduce_row(reducer, chunk.row(i), chunk.row(i), width, roomy, x.data, chunk.slot, out);
         }
       });
   std::vector<U> partial(long_rows.pieces.size() * width);

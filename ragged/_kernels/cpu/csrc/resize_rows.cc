@@ -43,9 +43,9 @@ ffi::Error ResizeRows(Pool pool, Offsets offsets, Offsets bounds, Buffer x, Outp
       while (filled < end) filled = std::copy_n(to, std::min(filled - to, end - filled), filled);
     };
     const LongRows long_rows =
-        for_each_batch(pool, layout, data<char>(*out), 1, [&](const Batch& batch) {
-          for (int64_t i = 0; batch.slots() > 0 && i < batch.count; ++i) {
-            copy(batch.row(i), batch.row(i));
+        for_each_chunk(pool, layout, data<char>(*out), 1, [&](const Chunk& chunk) {
+          for (int64_t i = 0; chunk.slots() > 0 && i < chunk.count; ++i) {
+            copy(chunk.row(i), chunk.row(i));
           }
         });
     long_rows.for_each_piece(pool,

@@ -57,20 +57,20 @@ inline std::vector<Task> plan_tasks(const Layout& layout, bool with_padding) {
 }
 
 // How many slots of each member hold an element.
-inline std::vector<int64_t> totals_of(const Layout& layout) {
-  std::vector<int64_t> totals(layout.offsets.size());
-  for (const Task& task : plan_tasks(layout, false)) totals[task.member] = task.end_slot;
-  return totals;
+inline std::vector<int64_t> element_counts(const Layout& layout) {
+  std::vector<int64_t> counts(layout.offsets.size());
+  for (const Task& task : plan_tasks(layout, false)) counts[task.member] = task.end_slot;
+  return counts;
 }
 
-// One row, with its index and first slot counted through the whole batch.
+// One row, with its index and first slot counted through the whole chunk.
 struct Row {
   int64_t index, slot, size;
 };
 
-// A few consecutive rows, whose bounds have been made safe all at once. A batch with no slots
+// A few consecutive rows, whose bounds have been made safe all at once. A chunk with no slots
 // may have any number of rows, and then no bounds.
-struct Batch {
+struct Chunk {
   static constexpr int kRows = 128;
   int64_t index, slot, count;  // The first row, the first slot and the number of rows.
   int64_t room;                // The slots that follow in the same task.
@@ -98,21 +98,21 @@ class RowReader {
     return {row_base_ + row, slot_base_ + slot, rest_.first_slot - slot};
   }
 
-  RAGGED_ONCE void next(Batch& batch) {
+  RAGGED_ONCE void next(Chunk& chunk) {
     const int32_t* ends = offsets_ + rest_.first_row + 1;
     const int32_t low = rest_.first_slot, high = rest_.end_slot;
-    int count = std::min<int64_t>(Batch::kRows, rows_left());
-    int32_t* bounds = batch.bounds;
-    batch.index = row_base_ + rest_.first_row, batch.slot = slot_base_ + low;
+    int count = std::min<int64_t>(Chunk::kRows, rows_left());
+    int32_t* bounds = chunk.bounds;
+    chunk.index = row_base_ + rest_.first_row, chunk.slot = slot_base_ + low;
     // Runs of empty rows are found by search, so that most of their offsets are never read.
     if (ends[count - 1] <= low) {
       int64_t step = count;
-      for (batch.count = count; step > 0; step /= 2) {
-        while (batch.count + step <= rows_left() && ends[batch.count + step - 1] <= low) {
-          batch.count += step;
+      for (chunk.count = count; step > 0; step /= 2) {
+        while (chunk.count + step <= rows_left() && ends[chunk.count + step - 1] <= low) {
+          chunk.count += step;
         }
       }
-      rest_.first_row += batch.count, batch.room = 0, bounds[Batch::kRows] = 0;
+      rest_.first_row += chunk.count, chunk.room = 0, bounds[Chunk::kRows] = 0;
       return;
     }
     while (count > 1 && ends[count / 2 - 1] == ends[count - 1]) count /= 2;
@@ -122,10 +122,10 @@ class RowReader {
     for (int i = 0; i < count; ++i) bounds[i + 1] = std::min(std::max(ends[i], low), high) - low;
     for (int i = 1; i < count; ++i) falls |= ends[i] < ends[i - 1];
     for (int i = 1; falls && i < count; ++i) bounds[i + 1] = std::max(bounds[i + 1], bounds[i]);
-    std::fill(bounds + count + 1, bounds + Batch::kRows + 1, bounds[count]);
-    batch.count = count;
+    std::fill(bounds + count + 1, bounds + Chunk::kRows + 1, bounds[count]);
+    chunk.count = count;
     rest_.first_row += count, rest_.first_slot += bounds[count];
-    batch.room = slots_left();
+    chunk.room = slots_left();
   }
 
   // Takes off the last row if it is longer than `limit`, or else returns an empty row.

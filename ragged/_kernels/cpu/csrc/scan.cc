@@ -41,7 +41,7 @@ RAGGED_ONCE void scan_row(Row row, int64_t width, bool exclusive, const T* x, T*
 }
 
 template <class Op, class T>
-RAGGED_ONCE void total_of(Row row, int64_t width, const T* x, T* out) {
+RAGGED_ONCE void fold_row(Row row, int64_t width, const T* x, T* out) {
   for_each_span<T>(row, width, false, [=](auto span, int64_t cell) {
     span.store_one(out + cell, span.template finish<Op>(fold_halves<Op>(span, elements(x))));
   });
@@ -52,11 +52,11 @@ void scan(Pool& pool, const Layout& layout, bool exclusive, const T* x, T* out) 
   const int64_t width = layout.width;
   const T* const none = nullptr;
   const LongRows long_rows =
-      for_each_batch(pool, layout, out, kMostPieces, [=](const Batch& batch) RAGGED_ONCE {
-        if (batch.slots() == 0) return;
-        const bool quick = width == 1 && is_roomy<T>(batch);
-        for (int64_t i = 0; i < batch.count; ++i) {
-          const Row row = batch.row(i);
+      for_each_chunk(pool, layout, out, kMostPieces, [=](const Chunk& chunk) RAGGED_ONCE {
+        if (chunk.slots() == 0) return;
+        const bool quick = width == 1 && is_roomy<T>(chunk);
+        for (int64_t i = 0; i < chunk.count; ++i) {
+          const Row row = chunk.row(i);
           if (quick) {
             scan_span<Op, kReverse, true>(ScalarSpan<T>{row.slot, row.size, true}, exclusive, x,
                                           out, none);
@@ -67,7 +67,7 @@ void scan(Pool& pool, const Layout& layout, bool exclusive, const T* x, T* out) 
       });
   std::vector<T> totals(long_rows.pieces.size() * width), carries(totals.size());
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
-    total_of<Op>(piece.part, width, x, totals.data());
+    fold_row<Op>(piece.part, width, x, totals.data());
   });
   for (const Row& row : long_rows.rows) {
     scan_row<Op, kReverse>(row, width, true, totals.data(), carries.data(), none);

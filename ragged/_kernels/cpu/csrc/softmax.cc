@@ -26,7 +26,7 @@ struct Softmax {
   // Subtracting the peak first keeps the digits that x - logsumexp would round away.
   template <class Span>
   RAGGED_INLINE void write_logs(Span span, V peak, V by) const {
-    span.write(logs, [=, x = x](auto at) { return below(at(x), peak) + by; });
+    span.write(logs, [=, x = x](auto at) { return minus_peak(at(x), peak) + by; });
   }
 
   template <class Span>
@@ -58,45 +58,45 @@ struct Softmax {
   }
 
   RAGGED_INLINE void of_tiny(TinyRows<T> rows) const {
-    const Batch& batch = rows.batch;
-    const T* from = x + batch.slot;
+    const Chunk& chunk = rows.chunk;
+    const T* from = x + chunk.slot;
     const TinyWeights<T> found(rows, from);
     typename TinyRows<T>::PerRow per_row;
     typename TinyRows<T>::Slots by;
-    store(by + batch.slots(), V{});
+    store(by + chunk.slots(), V{});
     if (shares) {
       rows.write_rows(per_row, [&](auto at) { return found.of_rows(at).scale(); });
       rows.spread(per_row, by);
-      rows.write_slots(shares + batch.slot, [&](auto at) { return at(found.weights) * at(by); });
+      rows.write_slots(shares + chunk.slot, [&](auto at) { return at(found.weights) * at(by); });
     }
     if (logs) {
       rows.write_rows(per_row, [&](auto at) { return found.of_rows(at).log_scale(); });
       rows.spread(per_row, by);
-      rows.write_slots(logs + batch.slot,
-                       [&](auto at) { return below(at(from), at(found.slot_peaks)) + at(by); });
+      rows.write_slots(logs + chunk.slot,
+                       [&](auto at) { return minus_peak(at(from), at(found.slot_peaks)) + at(by); });
     }
     if (logsumexps) {
-      rows.write_rows(logsumexps + batch.index,
+      rows.write_rows(logsumexps + chunk.index,
                       [&](auto at) { return found.of_rows(at).logsumexp(); });
     }
   }
 
   RAGGED_INLINE void of_short(EvenRows<T> even) const {
-    const Batch& batch = even.batch;
-    ShortWeights<T> found(even, x + batch.slot);
-    for (int64_t first = 0; first < batch.count; first += W) {
+    const Chunk& chunk = even.chunk;
+    ShortWeights<T> found(even, x + chunk.slot);
+    for (int64_t first = 0; first < chunk.count; first += W) {
       const Weights<T> weights = found.of_rows(first);
       const V scale = weights.scale(), log_scale = weights.log_scale();
-      const int64_t count = std::min(W, batch.count - first);
-      if (logsumexps) store_fixed(logsumexps + batch.index + first, weights.logsumexp(), count);
+      const int64_t count = std::min(W, chunk.count - first);
+      if (logsumexps) store_fixed(logsumexps + chunk.index + first, weights.logsumexp(), count);
       for (int64_t i = 0; i < count; ++i) {
-        const Row row = batch.row(first + i);
+        const Row row = chunk.row(first + i);
         const T* kept = found.kept(first, i);
         const V peak = splat(weights.peak[i]), by = splat(scale[i]), add = splat(log_scale[i]);
         // One loop for both results, because each loop's end is a mispredicted branch.
         for (int64_t at = row.slot; at < row.slot + row.size; at += W, kept += W) {
           if (shares) store(shares + at, load(kept) * by);
-          if (logs) store(logs + at, below(load(x + at), peak) + add);
+          if (logs) store(logs + at, minus_peak(load(x + at), peak) + add);
         }
       }
     }
@@ -107,24 +107,24 @@ template <class T>
 void softmax(Pool& pool, Layout layout, Softmax<T> kernel) {
   const int64_t width = layout.width;
   layout.grain = std::max<int64_t>(1, layout.grain_slots() / kExpCost);
-  auto of_batch = [=](const Batch& batch) RAGGED_ONCE {
+  auto of_chunk = [=](const Chunk& chunk) RAGGED_ONCE {
     const Softmax<T> local = kernel;  // So that its pointers need no reloading after every store.
-    if (batch.slots() == 0) {
+    if (chunk.slots() == 0) {
       T* const out = local.logsumexps;
-      if (out) std::fill_n(out + batch.index * width, batch.count * width, kLowest<T>);
+      if (out) std::fill_n(out + chunk.index * width, chunk.count * width, kLowest<T>);
       return;
     }
-    if (TinyRows<T>::suits(batch, width)) return local.of_tiny({batch});
-    if (const EvenRows<T> even(batch); ShortWeights<T>::suits(even, width)) {
+    if (TinyRows<T>::suits(chunk, width)) return local.of_tiny({chunk});
+    if (const EvenRows<T> even(chunk); ShortWeights<T>::suits(even, width)) {
       return local.of_short(even);
     }
-    for_each_span<T>(batch, width, [=](auto span, int64_t cell) { local.of_span(span, cell); });
+    for_each_span<T>(chunk, width, [=](auto span, int64_t cell) { local.of_span(span, cell); });
   };
   T* const slots = kernel.shares ? kernel.shares : kernel.logs;
-  const LongRows long_rows = for_each_batch(pool, layout, slots, kMostPieces, of_batch);
+  const LongRows long_rows = for_each_chunk(pool, layout, slots, kMostPieces, of_chunk);
   if (kernel.shares && kernel.logs) {
     T* member = kernel.logs;
-    for (const int64_t total : totals_of(layout)) {
+    for (const int64_t total : element_counts(layout)) {
       std::fill(member + total * width, member + layout.capacity * width, T{});
       member += layout.capacity * width;
     }

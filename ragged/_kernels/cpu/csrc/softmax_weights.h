@@ -24,7 +24,7 @@ struct Weights {
   }
 };
 
-// The same for each of a batch of tiny rows, with one exp for a whole vector of elements.
+// The same for each of a chunk of tiny rows, with one exp for a whole vector of elements.
 template <class T>
 struct TinyWeights {
   typename TinyRows<T>::PerRow peaks, totals;
@@ -33,7 +33,7 @@ struct TinyWeights {
   RAGGED_INLINE TinyWeights(TinyRows<T> rows, const T* x) {
     rows.template fold<Peak<T>>(peaks, [=](int64_t) { return elements(x); });
     // A walk reads up to a vector past the end. Stale bytes there could be slow subnormals.
-    for (T* slots : {slot_peaks, weights}) store(slots + rows.batch.slots(), Vec<T>{});
+    for (T* slots : {slot_peaks, weights}) store(slots + rows.chunk.slots(), Vec<T>{});
     rows.spread(peaks, slot_peaks);
     rows.write_slots(weights, [&](auto at) { return relative_weight(at(x), at(slot_peaks)); });
     rows.template fold<Sum<T>>(totals, [&](int64_t) { return elements(weights); });
@@ -45,22 +45,22 @@ struct TinyWeights {
   }
 };
 
-// The same for a batch of short rows, one vector of rows at a time.
+// The same for a chunk of short rows, one vector of rows at a time.
 template <class T>
 class ShortWeights {
  public:
   static constexpr int64_t W = kLanes<T>, kLongest = ScalarSpan<T>::kShort;
 
   static bool suits(const EvenRows<T>& even, int64_t width) {
-    return width == 1 && even.longest <= kLongest && is_roomy<T>(even.batch);
+    return width == 1 && even.longest <= kLongest && is_roomy<T>(even.chunk);
   }
 
-  RAGGED_INLINE ShortWeights(const EvenRows<T>& even, const T* x) : batch_(even.batch), x_(x) {
+  RAGGED_INLINE ShortWeights(const EvenRows<T>& even, const T* x) : chunk_(even.chunk), x_(x) {
     auto terms = [=](int64_t) { return elements(x); };
-    if (even.suit()) {
+    if (even.is_worthwhile()) {
       even.template fold<Peak<T>>(peaks_, terms);
     } else {
-      TinyRows<T>{batch_}.template fold<Peak<T>>(peaks_, terms);
+      TinyRows<T>{chunk_}.template fold<Peak<T>>(peaks_, terms);
     }
   }
 
@@ -69,7 +69,7 @@ class ShortWeights {
     Vec<T> totals[W];
     for (int64_t i = 0; i < W; ++i) {
       const Vec<T> peak = splat(peaks_[first + i]);
-      const T *from = x_ + batch_.bounds[first + i], *end = x_ + batch_.bounds[first + i + 1];
+      const T *from = x_ + chunk_.bounds[first + i], *end = x_ + chunk_.bounds[first + i + 1];
       Vec<T> total{}, weight;
       for (T* to = kept(first, i);; from += W, to += W, total += weight) {
         store(to, weight = relative_weight(load(from), peak));
@@ -81,11 +81,11 @@ class ShortWeights {
   }
 
   RAGGED_INLINE T* kept(int64_t first, int64_t i) {
-    return weights_ + (batch_.bounds[first + i] - batch_.bounds[first]);
+    return weights_ + (chunk_.bounds[first + i] - chunk_.bounds[first]);
   }
 
  private:
-  const Batch& batch_;
+  const Chunk& chunk_;
   const T* x_;
   typename TinyRows<T>::PerRow peaks_;
   T weights_[W * kLongest + W];

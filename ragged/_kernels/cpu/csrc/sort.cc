@@ -18,7 +18,7 @@ struct IntegerKeys {
 
   K encode(K bits) const { return bits ^ flip; }
   K decode(K key) const { return key ^ flip; }
-  K loses(K) const { return false; }
+  K is_lossy(K) const { return false; }
   static bool is_nan(K) { return false; }
 };
 
@@ -39,7 +39,7 @@ struct FloatKeys {
     return value < 0 ? -value | kSign : value;
   }
   // -0 shares its key with 0, and all NaNs share one.
-  K loses(K bits) const { return (bits == kSign) | ((bits & ~kSign) > kInfinity); }
+  K is_lossy(K bits) const { return (bits == kSign) | ((bits & ~kSign) > kInfinity); }
   static bool is_nan(K key) { return key == ~kSign; }
 };
 
@@ -102,7 +102,7 @@ void for_each_column(Pool& pool, const Layout& layout, Encoding encoding, const 
       K lost = 0;
       for (int64_t i = 0; i < size; ++i) {
         const K bits = x[start + i * width];
-        keys[i] = encoding.encode(bits), lost |= encoding.loses(bits);
+        keys[i] = encoding.encode(bits), lost |= encoding.is_lossy(bits);
       }
       visit(Column<K>{rows, first_slot, size, start, width, keys.get(), result.get(), !lost});
     }

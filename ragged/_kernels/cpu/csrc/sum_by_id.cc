@@ -20,7 +20,7 @@ void sum_by_id(Pool& pool, const Layout& layout, const int32_t* ids, const T* x,
                T* out) {
   using Total = TotalOf<T>;
   const int64_t width = layout.width, cells = size * width, capacity = layout.capacity;
-  const std::vector<int64_t> counts = totals_of(layout);
+  const std::vector<int64_t> counts = element_counts(layout);
   const int64_t members = counts.size(), threads = members * (capacity * width + cells) / kGrain;
   int64_t parts = 1;
   while (parts < kMostParts &&
@@ -64,7 +64,7 @@ template <class T>
 void add_by_id(Pool& pool, const Layout& layout, const int32_t* ids, const T* x, int64_t size,
                T* out) {
   const int64_t width = layout.width, capacity = layout.capacity;
-  const std::vector<int64_t> counts = totals_of(layout);
+  const std::vector<int64_t> counts = element_counts(layout);
   scatter_into(pool, out, counts.size(), size, width, capacity, [&](int64_t member, auto add) {
     for (int64_t i = member * capacity, end = i + counts[member]; i < end; ++i) {
       add(ids[i], T(1), x + i * width);

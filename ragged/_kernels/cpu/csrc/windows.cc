@@ -31,7 +31,7 @@ struct Windows {
 
 // An array with one entry per slot, or per scalar, may be left out by passing an empty one.
 template <class T>
-const T* optional(Buffer buffer, ffi::DataType type, int64_t size) {
+const T* data_or_null(Buffer buffer, ffi::DataType type, int64_t size) {
   require(buffer.element_type() == type, "dtype");
   if (buffer.element_count() == 0) return nullptr;
   require(int64_t(buffer.element_count()) == size, "shape");
@@ -40,7 +40,7 @@ const T* optional(Buffer buffer, ffi::DataType type, int64_t size) {
 
 Windows windows_of(const Layout& layout, Buffer sizes, int64_t window) {
   require(1 <= window && window <= INT32_MAX, "window");
-  return {optional<int32_t>(sizes, ffi::S32, layout.offsets.size() * layout.capacity), window};
+  return {data_or_null<int32_t>(sizes, ffi::S32, layout.offsets.size() * layout.capacity), window};
 }
 
 // `behind[k]` is the state of the k elements before the block.
@@ -91,7 +91,7 @@ ffi::Error WindowReduce(Pool pool, Offsets offsets, Buffer x, Buffer keep, Buffe
     const Layout layout = layout_of(offsets, x, {*out});
     if (x.element_count() == 0) return;
     const Windows windows = windows_of(layout, sizes, window);
-    const auto* flags = optional<uint8_t>(keep, ffi::PRED, x.element_count());
+    const auto* flags = data_or_null<uint8_t>(keep, ffi::PRED, x.element_count());
     prefer_huge_pages(*out);
     with_number(x, [&](auto zero) {
       using T = decltype(zero);
@@ -131,7 +131,7 @@ ffi::Error WindowBlocks(Pool, Offsets offsets, Buffer sizes, Output out, int64_t
         }
       }
     }
-    const std::vector<int64_t> totals = totals_of(layout);
+    const std::vector<int64_t> totals = element_counts(layout);
     for (size_t i = 0; i < totals.size(); ++i, to += room) {
       std::fill(to + counts[i], to + room, totals[i]);
     }

@@ -38,7 +38,7 @@ struct Array {
   Axes axes[kMostAxes];
 
   // How many scalars lie before a member's part.
-  RAGGED_DEVICE int64_t skip(uint32_t member) const {
+  RAGGED_DEVICE int64_t start_of(uint32_t member) const {
     int64_t scalars = 0;
     if (member == 0) return 0;  // Without a batch, no thread has to divide.
 #pragma unroll
@@ -50,14 +50,14 @@ struct Array {
 
   template <class T>
   RAGGED_DEVICE T* of(uint32_t member) const {
-    return static_cast<T*>(data) + skip(member);
+    return static_cast<T*>(data) + start_of(member);
   }
 
   // Calls `body` with a member's part. It holds `T`, or bfloat16 in place of float, or if
   // `kOrIntegers` also int32 or bool.
   template <class T, bool kOrIntegers = false, class Body>
   RAGGED_DEVICE auto with_part(uint32_t member, Body body) const {
-    const int64_t at = skip(member);
+    const int64_t at = start_of(member);
     if constexpr (std::is_same_v<T, float>) {
       if (type == Type::kBfloat16) return body(static_cast<Bfloat16*>(data) + at);
       if constexpr (kOrIntegers) {

@@ -85,20 +85,20 @@ RAGGED_DEVICE int own_lane() { return threadIdx.x % kLanes; }
 RAGGED_DEVICE int own_warp() { return threadIdx.x / kLanes; }
 RAGGED_DEVICE int own_column(int shift) { return threadIdx.x & ((1 << shift) - 1); }
 
-// Shows every warp the `value` of the threads that `speak`, one for each warp and column.
+// Shows every warp the `value` of the threads that `posts`, one for each warp and column.
 template <class T>
-RAGGED_DEVICE void tell_warps(T value, bool speak, int shift) {
+RAGGED_DEVICE void post_warp_value(T value, bool posts, int shift) {
   const auto words = bit_cast<Words<T>>(value);
   __syncthreads();
 #pragma unroll
   for (int k = 0; k < words.kCount; ++k) {
-    if (speak) warp_words[k][own_warp()][own_column(shift)] = words.at[k];
+    if (posts) warp_words[k][own_warp()][own_column(shift)] = words.at[k];
   }
   __syncthreads();  // Every warp has spoken.
 }
 
 template <class T>
-RAGGED_DEVICE T told_by(int warp, int shift) {
+RAGGED_DEVICE T posted_by(int warp, int shift) {
   Words<T> words;
 #pragma unroll
   for (int k = 0; k < words.kCount; ++k) words.at[k] = warp_words[k][warp][own_column(shift)];
@@ -112,10 +112,10 @@ RAGGED_DEVICE T fold_block(T value, int shift) {
   for (int distance = 1; distance < kLanes; distance *= 2) {
     if (distance >> shift) value = Op::combine(value, from_lane(value, own_lane() + distance));
   }
-  tell_warps(value, own_lane() < 1 << shift, shift);
-  value = told_by<T>(0, shift);
+  post_warp_value(value, own_lane() < 1 << shift, shift);
+  value = posted_by<T>(0, shift);
 #pragma unroll
-  for (int warp = 1; warp < kWarps; ++warp) value = Op::combine(value, told_by<T>(warp, shift));
+  for (int warp = 1; warp < kWarps; ++warp) value = Op::combine(value, posted_by<T>(warp, shift));
   return value;
 }
 
@@ -130,11 +130,11 @@ RAGGED_DEVICE Stretch<T> scan_block(Stretch<T> own, int shift) {
     if (own_lane() >= distance) own = join<Op>(other, own);
   }
   const Stretch<T> in_warp = from_lane(own, own_lane() - columns);
-  tell_warps(own, own_lane() >= kLanes - columns, shift);
+  post_warp_value(own, own_lane() >= kLanes - columns, shift);
   Stretch<T> warps{Op::identity(), false};
 #pragma unroll 1
   for (int warp = 0; warp < own_warp(); ++warp) {
-    warps = join<Op>(warps, told_by<Stretch<T>>(warp, shift));
+    warps = join<Op>(warps, posted_by<Stretch<T>>(warp, shift));
   }
   return own_lane() >= columns ? join<Op>(warps, in_warp) : warps;
 }

@@ -26,8 +26,8 @@ RAGGED_DEVICE Items<uint32_t> repeat(const Tile& tile, Value value) {
 // Left to itself, the compiler spills registers to fit more than four blocks on a multiprocessor.
 template <bool kNarrow, class Word>
 __global__ void __launch_bounds__(kThreads, 4)
-    broadcast_tiles(Plan any, Array per_row, bool over_padding, Array out) {
-  const Plan plan = any.known<kNarrow>();
+    broadcast_tiles(Plan general, Array per_row, bool over_padding, Array out) {
+  const Plan plan = general.specialised<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   const Word* values = per_row.of<Word>(tile.member);
   auto value = [&](int row) { return uint32_t(values[tile.cell(row)]); };
@@ -42,8 +42,8 @@ __global__ void __launch_bounds__(kThreads, 4)
 
 // The columns of a run share out the features, and then add up their parts.
 __global__ void __launch_bounds__(kThreads)
-    dot_tiles(Plan any, Lookup lookup, Array per_row, Array out) {
-  const Plan plan = any.known<false>();
+    dot_tiles(Plan general, Lookup lookup, Array per_row, Array out) {
+  const Plan plan = general.specialised<false>();
   const Tile tile(plan, blockIdx.x);
   const int columns = 1 << plan.shift;
   Items<float> dots{};
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kThreads)
         tile.fetch(0, tile.real, [&](int at) { return lookup.entry(indices[at]); });
     const float* factors = per_row.of<float>(tile.member);
     lookup.table.with_part<float>(tile.member, [&](const auto* table) {
-      for (int64_t feature = tile.lane; feature < plan.width; feature += columns) {
+      for (int64_t feature = tile.column; feature < plan.width; feature += columns) {
         dots = each_item([&](int j) {
           return dots[j] + float(table[int64_t(entries[j]) * plan.width + feature]) *
                                factors[int64_t(rows[j]) * plan.width + feature];
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int j = 0; j < kItems; ++j) {
     const int at = j * tile.runs() + tile.run;
-    if (tile.lane == 0 && at < tile.slots) results[at] = at < tile.real ? dots[j] : 0;
+    if (tile.column == 0 && at < tile.slots) results[at] = at < tile.real ? dots[j] : 0;
   }
 }
 

@@ -25,8 +25,8 @@ struct Centred {
 };
 
 template <bool kNarrow>
-__global__ void __launch_bounds__(kThreads) centre_tiles(Plan any, Centred source, Array out) {
-  const Plan plan = any.known<kNarrow>();
+__global__ void __launch_bounds__(kThreads) centre_tiles(Plan general, Centred source, Array out) {
+  const Plan plan = general.specialised<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   Items<float> results{};
   if (tile.real > 0) {

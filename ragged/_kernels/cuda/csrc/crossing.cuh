@@ -130,8 +130,8 @@ RAGGED_DEVICE T fold_runs(const Tile& tile, const Items<T>& items, int count) {
 
 // `source.fold(tile, from, to)` folds the elements at these positions.
 template <bool kNarrow, class Op, bool kWithHeads, class Source>
-__global__ void __launch_bounds__(kThreads) fold_edges(Plan any, Source source) {
-  const Plan plan = any.known<kNarrow, /*kMayReverse=*/!kWithHeads>();
+__global__ void __launch_bounds__(kThreads) fold_edges(Plan general, Source source) {
+  const Plan plan = general.specialised<kNarrow, /*kMayReverse=*/!kWithHeads>();
   // From the last tile to the first, so that the next pass begins with what is still in the cache.
   const Tile tile(plan, gridDim.x - 1 - blockIdx.x);
   auto head = Op::identity(), tail = Op::identity();

@@ -42,14 +42,14 @@ struct Extreme {
 };
 
 // x - peak for x <= peak. It is 0 at an infinite peak too, where the difference is NaN.
-RAGGED_DEVICE float below(float x, float peak) { return x == peak ? 0.f : x - peak; }
+RAGGED_DEVICE float minus_peak(float x, float peak) { return x == peak ? 0.f : x - peak; }
 
 struct LogSumExp {
   using Value = float;
   static RAGGED_DEVICE float identity() { return -INFINITY; }
   static RAGGED_DEVICE float combine(float a, float b) {
     const float high = a > b ? a : b, low = a > b ? b : a;
-    return high + log1pf(expf(below(low, high)));
+    return high + log1pf(expf(minus_peak(low, high)));
   }
 };
 

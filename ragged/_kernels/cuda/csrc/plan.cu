@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads) find_cuts(Plan plan) {
   plan.cuts[index] = cut;
 }
 
-Plan sized(int64_t rows, int64_t capacity, int64_t width) {
+Plan plan_for_shapes(int64_t rows, int64_t capacity, int64_t width) {
   Plan plan{};
   plan.rows = int(rows), plan.capacity = int(capacity), plan.width = int(width);
   while (1 << plan.shift < std::min<int64_t>(width, kLanes)) ++plan.shift;
@@ -39,10 +39,10 @@ Plan sized(int64_t rows, int64_t capacity, int64_t width) {
 }
 
 // One member's share of each part of the scratch, in bytes. Each part stays aligned for a cut.
-struct Parts {
+struct ScratchSizes {
   int64_t cuts, heads, tails, groups;
 
-  explicit Parts(const Plan& plan) {
+  explicit ScratchSizes(const Plan& plan) {
     auto aligned = [](int64_t bytes) {
       return ceil_div(bytes, sizeof(Cut)) * int64_t(sizeof(Cut));
     };
@@ -59,7 +59,7 @@ struct Parts {
 }  // namespace
 
 int64_t scratch_words(int64_t rows, int64_t capacity, int64_t width) {
-  return Parts(sized(rows, capacity, width)).words();
+  return ScratchSizes(plan_for_shapes(rows, capacity, width)).words();
 }
 
 Plan cut_into_tiles(const Call& call, int64_t capacity, int64_t width, bool reverse) {
@@ -70,17 +70,17 @@ Plan cut_into_tiles(const Call& call, int64_t capacity, int64_t width, bool reve
   require(call.offsets.type == Type::kInt32 && rows >= 0, "offsets");
   require(std::max({rows + 1, capacity, width, members}) <= INT32_MAX, "size");
 
-  Plan plan = sized(rows, capacity, width);
+  Plan plan = plan_for_shapes(rows, capacity, width);
   plan.offsets = array_of(call, call.offsets, rows + 1, 1);
   plan.members = uint32_t(members), plan.reverse = reverse;
 
-  const Parts parts(plan);
-  require(call.scratch.shape.back() >= parts.words(), "size of the scratch");
+  const ScratchSizes sizes(plan);
+  require(call.scratch.shape.back() >= sizes.words(), "size of the scratch");
   char* next = static_cast<char*>(call.scratch.data);
   plan.cuts = reinterpret_cast<Cut*>(next);
-  plan.heads = next += members * parts.cuts;
-  plan.tails = next += members * parts.heads;
-  plan.groups = next + members * parts.tails;
+  plan.heads = next += members * sizes.cuts;
+  plan.tails = next += members * sizes.heads;
+  plan.groups = next + members * sizes.tails;
 
   launch(call, find_cuts, ceil_div(members * (plan.tiles + 1), kThreads), plan);
   return plan;

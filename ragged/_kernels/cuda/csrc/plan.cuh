@@ -43,7 +43,7 @@ struct Plan {
   // The same plan, with facts that the compiler can use. Knowing that the width is 1 saves a third
   // of the instructions, so the busiest kernels are compiled for that case too.
   template <bool kNarrow, bool kMayReverse = false>
-  RAGGED_DEVICE Plan known() const {
+  RAGGED_DEVICE Plan specialised() const {
     Plan plan = *this;
     if (kNarrow) plan.width = 1, plan.shift = 0, plan.slices = 1;
     if (!kMayReverse) plan.reverse = false;

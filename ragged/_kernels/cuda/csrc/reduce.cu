@@ -48,8 +48,8 @@ struct Gathered {
 };
 
 template <bool kNarrow, class Op, class Terms, class T = typename Op::Value>
-__global__ void __launch_bounds__(kThreads) reduce_tiles(Plan any, Terms terms, Array out) {
-  const Plan plan = any.known<kNarrow>();
+__global__ void __launch_bounds__(kThreads) reduce_tiles(Plan general, Terms terms, Array out) {
+  const Plan plan = general.specialised<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   if (tile.real > 0) {
     const Items<T> stripes = terms.load(tile);

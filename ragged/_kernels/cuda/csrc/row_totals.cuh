@@ -12,7 +12,7 @@ namespace ragged {
 namespace {
 
 // For each column: the head's row, and then the last row that starts in each run.
-__shared__ float finished[kLanes + kThreads];
+__shared__ float row_folds[kLanes + kThreads];
 
 // `head` and `tail` are the folds of the rows that cross. The tile must have elements.
 template <class Op>
@@ -29,7 +29,7 @@ RAGGED_DEVICE Items<float> row_totals(const Tile& tile, Items<float> items, uint
   const int own = within ? tile.run + 1 : 0;
   const Stretch<float> before = scan_block<Op>({items[kItems - 1], own}, shift);
 
-  auto place = [&](int row) -> float& { return finished[(row << shift) + tile.lane]; };
+  auto place = [&](int row) -> float& { return row_folds[(row << shift) + tile.column]; };
   const bool runs_on = tile.run == tile.runs() - 1 && tile.next.splits_row();
   if (starts && !(starts & 1)) {
     place(before.restarts) = before.restarts == 0 ? head

@@ -72,8 +72,8 @@ struct Tails {
 
 template <bool kNarrow, class Op, class Source>
 __global__ void __launch_bounds__(kThreads)
-    scan_tiles(Plan any, Source source, bool exclusive, Array out) {
-  const Plan plan = any.known<kNarrow, true>();
+    scan_tiles(Plan general, Source source, bool exclusive, Array out) {
+  const Plan plan = general.specialised<kNarrow, true>();
   const Tile tile(plan, blockIdx.x);
   Items<decltype(Source::result(Op::identity()))> results{};
   if (tile.real > 0) {

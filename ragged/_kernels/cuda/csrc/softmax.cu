@@ -28,7 +28,7 @@ struct AddWeights {
   static RAGGED_DEVICE Weight identity() { return {Peak::identity(), 0}; }
   static RAGGED_DEVICE Weight combine(Weight a, Weight b) {
     const Weight high = a.peak > b.peak ? a : b, low = a.peak > b.peak ? b : a;
-    return {high.peak, high.sum + low.sum * expf(below(low.peak, high.peak))};
+    return {high.peak, high.sum + low.sum * expf(minus_peak(low.peak, high.peak))};
   }
 };
 
@@ -53,7 +53,7 @@ struct Logits {
     for (int j = 0; j < kItems; ++j) own.peak = Peak::combine(own.peak, items[j]);
     const float peak = fold_block<Peak>(own.peak, tile.plan.shift);
 #pragma unroll
-    for (int j = 0; j < kItems; ++j) own.sum += expf(below(items[j], peak));
+    for (int j = 0; j < kItems; ++j) own.sum += expf(minus_peak(items[j], peak));
     return {peak, fold_block<Sum<float>>(own.sum, tile.plan.shift)};
   }
 };
@@ -61,8 +61,8 @@ struct Logits {
 // Each result is a template's flag, so that one that is not wanted takes no registers.
 template <bool kNarrow, bool kLogSumExp, bool kLogs, bool kShares>
 __global__ void __launch_bounds__(kThreads)
-    softmax_tiles(Plan any, Array x, Array logsumexp, Array logs, Array shares) {
-  const Plan plan = any.known<kNarrow>();
+    softmax_tiles(Plan general, Array x, Array logsumexp, Array logs, Array shares) {
+  const Plan plan = general.specialised<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   const Edges<AddWeights> edges(tile);
   const Weight head = edges.total(tile.first), tail = edges.total(tile.next);
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kThreads)
     auto peaks = row_totals<Peak>(tile, items, starts, head.peak, tail.peak);
     peaks = each_item([&](int j) { return fmaxf(peaks[j], Peak::identity()); });
     if (kLogSumExp) stage_runs(peaks, plan.shift);
-    gaps = each_item([&](int j) { return below(items[j], peaks[j]); });
+    gaps = each_item([&](int j) { return minus_peak(items[j], peaks[j]); });
     weights = each_item([&](int j) { return expf(gaps[j]); });
     sums = row_totals<Sum<float>>(tile, weights, starts, head.sum, tail.sum);
     if (kLogSumExp) {

@@ -27,7 +27,7 @@ struct Tile {
   const int ends;         // How many rows end here.
   const int head_end, tail_start;
   // These are the thread's own. A column beyond the width repeats the last, and writes nothing.
-  const int run, lane;
+  const int run, column;
   const bool writes;
   const int feature;
 
@@ -92,7 +92,7 @@ struct Tile {
   RAGGED_DEVICE int64_t cell(int entry) const { return int64_t(entry) * plan.width + feature; }
 
   // This thread's column of what is staged.
-  RAGGED_DEVICE uint32_t& staged_at(int at) const { return staged[(at << plan.shift) + lane]; }
+  RAGGED_DEVICE uint32_t& staged_at(int at) const { return staged[(at << plan.shift) + column]; }
 
   // A bit for each item of this thread's run that starts a row, and one more for the item after.
   // Call it at most once. Loads that come before it overlap with its own.
@@ -134,9 +134,9 @@ struct Tile {
         head_end(first.splits_row() ? position(first.end) : 0),
         tail_start(position(next.start)),
         run(threadIdx.x >> plan.shift),
-        lane(own_column(plan.shift)),
-        writes((slice << plan.shift) + lane < uint32_t(plan.width)),
-        feature(writes ? (slice << plan.shift) + lane : plan.width - 1) {}
+        column(own_column(plan.shift)),
+        writes((slice << plan.shift) + column < uint32_t(plan.width)),
+        feature(writes ? (slice << plan.shift) + column : plan.width - 1) {}
 
   RAGGED_DEVICE int start_of(int row) const { return rows.start(row, first.slot, real); }
 
