@@ -235,7 +235,7 @@ class Backward : Scorer<T> {
       const T *a = d_out_.row(i), *b = spare_.row(i);
       Vec<T> dot{};
       for (int64_t j = 0; j < d_out_.width; j += W) dot += load(a + j) * load(b + j);
-      means_[i] = fold_lanes<Sum<T>>(dot)[0] - means_[i];
+      means_[i] = add_lanes<T>(dot) - means_[i];
     }
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention_tasks.h"
-#include "ffi.h"
+#include "dispatch.h"
 #include "half_precision.h"
 #include "matrix_product.h"
 
@@ -84,7 +84,7 @@ class HeadsIn {
         return;
       }
     }
-    require(x.element_type() == (sizeof(T) == 4 ? ffi::F32 : ffi::F64), "dtype");
+    require(x.element_type() == kDtype<T>, "dtype");
     stored_as(T{});
   }
 

@@ -6,6 +6,12 @@
 
 namespace ragged {
 
+// XLA's name for T, which has 4 or 8 bytes. An unsigned T stands for the signed dtype.
+template <class T>
+constexpr ffi::DataType kDtype = std::is_floating_point_v<T>
+                                     ? (sizeof(T) == 4 ? ffi::F32 : ffi::F64)
+                                     : (sizeof(T) == 4 ? ffi::S32 : ffi::S64);
+
 template <class F>
 void with_number(const Buffer& buffer, F call) {
   if (buffer.element_type() == ffi::S32) return call(int32_t{});

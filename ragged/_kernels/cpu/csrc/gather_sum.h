@@ -9,11 +9,6 @@
 
 namespace ragged::gather {
 
-template <class T>
-RAGGED_INLINE T add_lanes(Vec<T> v) {
-  return fold_lanes<Sum<T>>(v)[0];
-}
-
 // One member's operands. Its table has at least one entry, and stores each T as an S.
 template <class T, class S>
 struct Lookup {
@@ -51,7 +46,7 @@ class ScalarSums {
     const T* terms = window_ + (slot - window_start_);
     Vec<T> sum{};
     for (; size > kLanes<T>; size -= kLanes<T>, terms += kLanes<T>) sum += load(terms);
-    return add_lanes<T>(sum + (Vec<T>)((Vec<Signed<T>>)load(terms) & first_lanes<T>(size)));
+    return add_lanes<T>(sum + keep_first(size, load(terms), Vec<T>{}));
   }
 
  private:

@@ -153,7 +153,7 @@ RAGGED_ONCE void multiply_by_column(const Product<T>& p) {
     for (; i + W <= m; i += W) {
       store(c + i, fold_each<Sum<T>, W>(i, [&](int64_t j) { return terms(a.from(j, 0).data); }));
     }
-    for (; i < m; ++i) c[i] = fold_lanes<Sum<T>>(terms(a.from(i, 0).data))[0];
+    for (; i < m; ++i) c[i] = add_lanes<T>(terms(a.from(i, 0).data));
   };
   whole ? each(terms) : each([=](const T* row) { return load_in_stream(row, rest) * last; });
 }

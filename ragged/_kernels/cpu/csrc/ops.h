@@ -23,6 +23,11 @@ struct Sum {
 };
 
 template <class T>
+RAGGED_INLINE T add_lanes(Vec<T> v) {
+  return fold_lanes<Sum<T>>(v)[0];
+}
+
+template <class T>
 struct Prod {
   static constexpr T kIdentity = 1;
   static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return a * b; }

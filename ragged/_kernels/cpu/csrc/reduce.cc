@@ -216,7 +216,7 @@ ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out
     with_number(targets, [&](auto zero) {
       using T = decltype(zero);
       using Position = Signed<T>;
-      require(out->element_type() == (sizeof(T) == 4 ? ffi::S32 : ffi::S64), "dtype");
+      require(out->element_type() == kDtype<Position>, "dtype");
       auto term = [](Vec<T> v, Vec<T> target, Vec<Position> positions) {
         return ((v == target) | (v != v)) ? positions : splat(kHighest<Position>);
       };

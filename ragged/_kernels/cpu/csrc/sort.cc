@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "ffi.h"
+#include "dispatch.h"
 
 namespace ragged {
 namespace {
@@ -197,7 +197,7 @@ ffi::Error Rank(Pool pool, Offsets offsets, Buffer x, Output out, bool descendin
     with_encoding(x, descending, [&](auto encoding) {
       using Encoding = decltype(encoding);
       using T = std::conditional_t<sizeof(typename Encoding::Key) == 4, float, double>;
-      require(out->element_type() == (sizeof(T) == 4 ? ffi::F32 : ffi::F64), "dtype");
+      require(out->element_type() == kDtype<T>, "dtype");
       T* to = data<T>(*out);
       for_each_column(pool, layout, encoding, x, to, [=](const auto c) {
         c.order(false);

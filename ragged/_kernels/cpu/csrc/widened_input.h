@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "ffi.h"
+#include "dispatch.h"
 #include "half_precision.h"
 
 namespace ragged {
@@ -71,11 +71,8 @@ class WidenedInput {
   }
 
   static Widen find_widen(const Buffer& buffer) {
-    constexpr bool kFloat = std::is_floating_point_v<T>;
-    constexpr auto kOwn =
-        sizeof(T) == 4 ? (kFloat ? ffi::F32 : ffi::S32) : (kFloat ? ffi::F64 : ffi::S64);
     const auto type = buffer.element_type();
-    if (type == kOwn) return nullptr;
+    if (type == kDtype<T>) return nullptr;
     if (type == ffi::PRED || type == ffi::U8) return widen<uint8_t>;
     if (type == ffi::S8) return widen<int8_t>;
     if (type == ffi::U16) return widen<uint16_t>;
@@ -84,7 +81,7 @@ class WidenedInput {
       if (type == ffi::BF16) return widen<Bfloat16>;
       if (type == ffi::F16) return widen<Float16>;
     }
-    if (kFloat && type == ffi::S64) return widen<int64_t>;
+    if (std::is_floating_point_v<T> && type == ffi::S64) return widen<int64_t>;
     require(type == ffi::S32, "dtype");
     return widen<int32_t>;
   }

@@ -22,16 +22,12 @@ struct Total {
 // No float is wider than a double, so this keeps what each addition rounds away.
 template <>
 struct Total<double> {
-  double sum = 0, lost = 0;
+  ExactTotal exact{};
 
-  void add(double x) {
-    const double next = sum + x, part = next - sum;
-    lost += (sum - (next - part)) + (x - part);
-    sum = next;
-  }
+  void add(double x) { exact.add(x); }
   static double join(Total a, Total b) {
-    a.add(b.sum);
-    return std::isfinite(a.sum) ? a.sum + (a.lost + b.lost) : a.sum;
+    a.exact.add(b.exact);
+    return a.exact.value();
   }
 };
 
