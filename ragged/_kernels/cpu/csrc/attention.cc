@@ -1,10 +1,11 @@
-// Attention within each row, and its gradient. Neither holds more than one block of scores.
+// Attention within each row, and its gradient. Neither ever holds all of a row's scores.
 //
-// A block of queries meets the keys a block at a time. Each query keeps its largest score so far
-// (its peak), and when that rises, what it has summed is scaled down to match. The gradient
-// computes the scores again, and gets the weights from each query's peak and the log of its total.
+// A block of queries meets the keys one block at a time. Each query keeps its largest score so far
+// (its "peak"), its total of exp(score - peak), and its weighted sum of values. When the peak
+// rises, the total and the sum are scaled down to match. The forward pass returns each query's peak
+// and the log of its total. From those, the gradient computes each block's weights again.
 //
-// A block of scores has one key per row and one query per column. So each query has a lane of its
+// A block of scores has one row per key and one column per query. So each query has a lane of its
 // own, and the softmax needs no sum across the lanes of a vector.
 #include <cmath>
 
@@ -13,7 +14,8 @@
 namespace ragged {
 namespace {
 
-// A block of scores then takes 32 KB, and each query's lanes fit in one strip of a product.
+// The sizes of a block. Its scores take 32 KB, and its queries fit in one strip of a matrix
+// product.
 template <class T>
 constexpr int64_t kQueries = 4 * kLine<T>;
 constexpr int64_t kKeys = kDepth;
@@ -47,13 +49,14 @@ struct Inputs {
   }
 };
 
-// What both directions do: visit the blocks, and compute their scores.
+// What Forward and Backward share: the loops over the blocks, and each block's scores.
 template <class T>
 class Scorer {
  protected:
   explicit Scorer(const Inputs<T>& in) : in_(in) {}
 
-  // Calls visit(queries, head) for each block of each head of the queries that `key_head` serves.
+  // Calls visit(queries, head) for each block of queries, and each query head that uses `key_head`.
+  // During the call, `q_` holds the queries times the scale.
   template <class F>
   void for_each_query_block(const Pairs& pairs, int64_t key_head, F visit) {
     loaded_ = {0, 0};
@@ -68,7 +71,8 @@ class Scorer {
     }
   }
 
-  // Calls visit(keys) for each block that these queries see, with `k_`, `v_` and `scores_` set.
+  // Calls visit(keys) for each block of keys that these queries see. During the call, `k_`, `v_`
+  // and `scores_` hold that block.
   template <class F>
   void for_each_key_block(const Pairs& pairs, Range queries, int64_t key_head, F visit) {
     const Range seen = pairs.keys_of(queries);
@@ -88,6 +92,7 @@ class Scorer {
   Block<T> q_, k_, v_, scores_;
 
  private:
+  // Sets a score to -inf where the key lies outside the query's window.
   void hide_unseen(const Pairs& pairs, Range queries, Range keys) {
     const int64_t n = queries.size(), shift = keys.first - queries.first;
     if (shift - (n - 1) >= pairs.low && shift + keys.size() - 1 <= pairs.high) return;
@@ -99,7 +104,7 @@ class Scorer {
   }
 
   Block<T> q_columns_;
-  Range loaded_{};
+  Range loaded_{};  // The keys that `k_` and `v_` hold.
 };
 
 template <class T>
@@ -119,7 +124,8 @@ class Forward : Scorer<T> {
 
   void run(const Pairs& pairs, int64_t key_head, bool) {
     this->for_each_query_block(pairs, key_head, [&](Range queries, int64_t head) {
-      // A finite start keeps the weights at 0 until a query meets a key that it sees.
+      // With a peak of -inf, a hidden score would give exp(-inf + inf), which is NaN. A finite one
+      // gives it the weight 0.
       std::fill_n(peaks_, kQueries<T>, std::numeric_limits<T>::lowest());
       std::fill_n(totals_, kQueries<T>, 0);
       sums_.start(queries, to_.out.depth);
@@ -134,7 +140,8 @@ class Forward : Scorer<T> {
  private:
   static constexpr int W = kLanes<T>;
 
-  // Turns the scores into exp(score - peak), after raising the peaks.
+  // Raises the peaks, scales the totals and the sums to match, and turns each score into exp(score
+  // - peak).
   RAGGED_ONCE void to_weights(int64_t count) {
     const int64_t keys = this->scores_.rows, width = this->scores_.width;
     for (int64_t i = 0; i < count; i += W) {
@@ -184,6 +191,7 @@ class Forward : Scorer<T> {
   double totals_[kQueries<T>];
 };
 
+// A name that starts with d is a gradient: `dq` is that of the queries, and `d_out` that of `out`.
 template <class T>
 class Backward : Scorer<T> {
  public:
@@ -222,6 +230,8 @@ class Backward : Scorer<T> {
  private:
   static constexpr int W = kLanes<T>;
 
+  // Reads what the gradient needs for a block of queries. It sets each query's entry of `means_` to
+  // dot(d_out, out) - d_log_total. That dot product is the weighted mean of its weights' gradients.
   RAGGED_ONCE void read(int64_t member, Range queries, int64_t head) {
     auto read_column = [&](const HeadsIn<T>& from, T* to) {
       from.read(member, queries, head, spare_);
@@ -239,7 +249,8 @@ class Backward : Scorer<T> {
     }
   }
 
-  // Turns the scores into weights, and the gradient of the weights into that of the scores.
+  // Turns the scores into weights. `d_scores_` holds the gradient of the weights before the call,
+  // and that of the scores after it.
   RAGGED_ONCE void to_weights(int64_t count) {
     const int64_t width = this->scores_.width, size = this->scores_.rows * width;
     T *scores = this->scores_.row(0), *slopes = d_scores_.row(0);

@@ -1,4 +1,5 @@
-// The small dense matrices that attention works on, and how they get in and out of its arrays.
+// The small dense matrices that attention computes with, and the copies between them and its
+// arrays.
 #pragma once
 
 #include "attention_tasks.h"
@@ -8,10 +9,12 @@
 
 namespace ragged {
 
+// How many scalars fill a cache line.
 template <class T>
 constexpr int64_t kLine = 64 / sizeof(T);
 
-// A matrix whose rows are padded to whole cache lines, so that no loop over it has a remainder.
+// A matrix whose rows are padded to whole cache lines, so that every loop over a row uses whole
+// vectors.
 template <class T>
 class Block {
  public:
@@ -20,7 +23,8 @@ class Block {
   // The contents are lost.
   void reshape(int64_t new_rows, int64_t columns) {
     rows = new_rows, width = (columns + kLine<T> - 1) & -kLine<T>;
-    const size_t lines = (rows + kLine<T>)*width / kLine<T> + 1;  // With room to transpose.
+    // The spare rows are for set_transpose, which pads its argument with rows of zeros.
+    const size_t lines = (rows + kLine<T>)*width / kLine<T> + 1;
     if (lines > lines_) memory_.reset(new Line[lines]), lines_ = lines;
   }
 
@@ -46,7 +50,7 @@ class Block {
     }
   }
 
-  // `a` times the first `depth` rows of `b`.
+  // Sets this block to the first `depth` columns of `a` times the first `depth` rows of `b`.
   void set_product(const Block& a, const Block& b, int64_t depth) {
     reshape(a.rows, b.width);
     multiply_lines<T>({a.matrix(), b.matrix(), row(0), rows, depth, width}, false);
@@ -88,6 +92,7 @@ class HeadsIn {
     stored_as(T{});
   }
 
+  // Copies one head of these slots into a block, multiplied by `factor`.
   void read(int64_t member, Range slots, int64_t head, Block<T>& to, T factor = 1) const {
     to.reshape(slots.size(), depth);
     copy_(members_[member], (slots.first * heads + head) * depth, heads * depth, depth, factor, to);
@@ -143,8 +148,8 @@ struct HeadsOut {
   }
 };
 
-// For each of some slots, a sum of products of blocks. Every few terms move into double precision,
-// so that a sum of millions stays accurate.
+// A running sum of matrix products, with one row per slot. After every kRecent products, the sum so
+// far moves into doubles, so that it stays accurate over millions of terms.
 template <class T>
 class Sums {
  public:
@@ -155,7 +160,7 @@ class Sums {
     settled_.clear();
   }
 
-  // Adds `a b` to these slots.
+  // Adds the product of `a` and `b` to the rows of these slots.
   void add(Range slots, Matrix<T> a, const Block<T>& b) {
     if (++terms_ > kRecent) settle();
     T* to = recent_.row(slots.first - slots_.first);
@@ -170,7 +175,8 @@ class Sums {
     for (int64_t j = 0; !settled_.empty() && j < width; ++j) settled_[i * width + j] *= factor;
   }
 
-  // Writes or adds sum `i`, times `factor(i)`. It ends the sums.
+  // Writes each row i, times factor(i), to `out`, or with `add` adds it there. Call `start` before
+  // using the sums again.
   template <class F>
   void write(const HeadsOut<T>& out, int64_t member, int64_t head, bool add, F factor) {
     T* sums = recent_.row(0);
@@ -202,7 +208,7 @@ class Sums {
 
   Block<T> recent_;
   std::vector<double> settled_;
-  Range slots_{}, touched_{};
+  Range slots_{}, touched_{};  // `touched_` covers the rows added to since the last `settle`.
   int terms_ = 0;
 };
 

@@ -1,8 +1,12 @@
-// Divides attention among threads. The division depends on the offsets, and never on the threads.
+// Divides attention among the threads. The tasks depend on the offsets but not on the number of
+// threads, so the result does not either.
 //
-// Short rows are joined into one task, and longer ones are divided by heads. A very long row is
-// also cut into parts. The gradient of a part of the queries and a part of the keys adds to both,
-// so the parts meet in rounds, as in a tournament: in each round, each part has one partner.
+// Short rows are joined into one task, and a longer row is divided by heads. The queries of a very
+// long row are also cut into parts.
+//
+// The gradient writes to the keys as well as to the queries, so it cuts both into parts, and no two
+// threads may work on the same part at once. It therefore runs in rounds. In round r, part i of the
+// queries meets part (i + r) % parts of the keys.
 #pragma once
 
 #include "rows.h"
@@ -16,7 +20,7 @@ struct Range {
   Range within(Range other) const {
     return {std::max(first, other.first), std::min(end, other.end)};
   }
-  // One of `count` parts, whose sizes are multiples of 16 but for the last.
+  // Part i of `count` nearly equal parts. Each size but the last is a multiple of 16.
   Range part(int64_t i, int64_t count) const {
     auto cut = [&](int64_t i) { return i == count ? end : first + (size() * i / count & -16); };
     return {cut(i), cut(i + 1)};
@@ -30,6 +34,7 @@ struct Pairs {
   Range queries, keys;
   int64_t low, high;
 
+  // The keys that at least one of these queries sees.
   Range keys_of(Range some) const {
     return some.size() ? keys.within({some.first + low, some.end + high}) : Range{0, 0};
   }
@@ -40,8 +45,8 @@ struct AttentionShape {
   std::vector<const int32_t*> query_offsets, key_offsets;  // One entry for each member.
   int64_t num_rows, query_capacity, key_capacity;
   int64_t key_heads, group;  // Each head of the keys serves `group` heads of the queries.
-  int64_t depths;            // The depth of the keys plus that of the values.
-  int64_t left, right;       // The window.
+  int64_t depths;  // The depth of a key plus the depth of a value.
+  int64_t left, right;  // How many keys before and after its own position a query sees.
 };
 
 class AttentionTasks {
@@ -54,7 +59,7 @@ class AttentionTasks {
         k = next(k, shape.key_offsets[member][row], shape.key_capacity);
         add({member, q, k, k.end - q.end - shape.left, k.end - q.end + shape.right});
       }
-      // The padding counts as rows in which no query sees a key.
+      // The padding is treated as rows in which no query sees a key, so that its results are zero.
       while (q.end < shape.query_capacity || k.end < shape.key_capacity) {
         q = next(q, q.end + 256, shape.query_capacity);
         k = next(k, k.end + 256, shape.key_capacity);
@@ -65,13 +70,15 @@ class AttentionTasks {
                      [](const Task& a, const Task& b) { return a.cost > b.cost; });
   }
 
-  // Each thread makes one worker. It gets `clear(pairs)` for a row in which no query sees a key,
-  // and otherwise `run(pairs, head, add)`, where `add` says that an earlier round has written.
+  // Each thread makes one worker per round. If no query of a row sees a key, it calls
+  // worker.clear(pairs). Otherwise it calls worker.run(pairs, key_head, add), where `add` means
+  // that an earlier round has written results to add to.
   template <class MakeWorker>
   void run(Pool& pool, MakeWorker make_worker) const {
     const int64_t threads = std::min<double>(1 + cost_ / kTask, pool.num_threads());
     for (int64_t round = 0; round < rounds_; ++round) {
-      std::atomic<size_t> next{0};  // The costs differ too much to claim several tasks at once.
+      // parallel_for claims several iterations at once, but these costs differ too much for that.
+      std::atomic<size_t> next{0};
       parallel_for(pool, std::max<int64_t>(1, threads), threads, [&](int64_t) {
         auto worker = make_worker();
         for (size_t i; (i = next++) < tasks_.size();) {
@@ -82,8 +89,9 @@ class AttentionTasks {
   }
 
  private:
-  // Costs are counted in multiplications.
+  // The cost that a task aims for. Costs count multiplications.
   static constexpr double kTask = 64 * kGrain;
+  // A part of the queries and a part of the keys have at least kSmallestPart scores between them.
   static constexpr int64_t kMostParts = 16, kSmallestPart = 256 * 256;
 
   struct Task {
@@ -92,6 +100,7 @@ class AttentionTasks {
     double cost;
   };
 
+  // The row that follows `before` and ends at `offset`, clamped as in rows.h.
   static Range next(Range before, int64_t offset, int64_t capacity) {
     return {before.end, std::clamp(offset, before.end, capacity)};
   }
@@ -146,7 +155,7 @@ class AttentionTasks {
   }
 
   const AttentionShape& shape_;
-  bool cut_keys_, joins_ = false;  // `joins_` says that the last task may take more rows.
+  bool cut_keys_, joins_ = false;  // `joins_` means that the last task may take more rows.
   std::vector<Pairs> rows_;
   std::vector<Task> tasks_;
   int64_t rounds_ = 1;

@@ -1,14 +1,15 @@
-// Repeats one element per row over the row's slots.
+// Repeats each row's value over the row's slots.
 //
-// It copies words whatever their type, so one loop serves every dtype. A short row is written as
-// a whole vector, with no branch, and the rows after it overwrite the excess.
+// The kernel copies the bytes as unsigned words, so one loop serves every dtype. A short row is
+// written as one whole vector, which needs no branch on its length. The rows after it then
+// overwrite the excess.
 #include "ffi.h"
 #include "row_walks.h"
 
 namespace ragged {
 namespace {
 
-// T stands for the bytes of an element, whatever their type.
+// Fills one row. T is an unsigned word, and an element is `width` of them.
 template <class T>
 RAGGED_INLINE void fill(Row row, int64_t width, const T* per_row, T* out) {
   const T* element = per_row + row.index * width;
@@ -42,7 +43,7 @@ void broadcast(Pool& pool, const Layout& layout, const T* per_row, T* out) {
   });
 }
 
-// Repeats each member's first slot over its padding. With no element, the padding stays zero.
+// Fills each member's padding with its first element. If it has no element, the padding stays zero.
 template <class T>
 void pad_with_first(const Layout& layout, T* out) {
   const int64_t width = layout.width;

@@ -1,13 +1,16 @@
-// The derivative of log_softmax: y less its mean under the weights `shares`, or the transpose.
+// The derivative of log_softmax, and its transpose. `shares` is the softmax. Within each row:
 //
-// It sums a row, and writes the result while the row is still in the cache.
+//   the derivative is  y - sum(shares * y), which centres y on its weighted mean;
+//   the transpose is   y - shares * sum(y).
+//
+// One kernel does both steps, so that it writes a row's result while the row is still in the cache
+// from the sum.
 #include "ffi.h"
 #include "row_walks.h"
 
 namespace ragged {
 namespace {
 
-// y - sum(shares * y), or if transposed, y - shares * sum(y).
 template <bool kTransposed, class T>
 struct Centre {
   const T *shares, *y;
@@ -51,7 +54,8 @@ struct Centre {
   }
 };
 
-ffi::Error CentreRows(Pool pool, Offsets offsets, Buffer shares, Buffer y, Output out, bool transposed) {
+ffi::Error CentreRows(Pool pool, Offsets offsets, Buffer shares, Buffer y, Output out,
+                      bool transposed) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, y, {shares, *out});
     prefer_huge_pages(*out);

@@ -1,10 +1,13 @@
-// The run-time check. Unlike a call to Python, it lets JAX cache the compiled program on disk.
+// The run-time check: raises an error with a given message if a flag is true.
+//
+// A callback to Python could do the same, but JAX does not cache a program with a callback on disk.
 #include "ffi.h"
 
 namespace ragged {
 namespace {
 
-// Fails if any member is bad, with that member's numbers in place of {0}, {1}, ...
+// Fails at the first member whose flag is true. That member's numbers replace {0}, {1}, ... in the
+// message.
 ffi::Error Check(ffi::Buffer<ffi::PRED> bad, ffi::Buffer<ffi::S32> numbers,
                  ffi::ResultBuffer<ffi::PRED> ok, std::string_view message) {
   const size_t members = bad.element_count();

@@ -1,7 +1,8 @@
-// Fills each row with consecutive elements of another array, from a start of its own.
+// Fills row i with x[starts[i]], x[starts[i] + 1], and so on. A slice of each row is an example.
 //
-// It needs no source for each slot, which for small elements would be as large as the data. A short
-// row is copied as one block of a fixed size, and the rows after it overwrite the excess.
+// copy_slots.cc could do this from a list of each slot's source, but for small elements that list
+// is as large as the data. Here a short row is copied as one block of a fixed size, which is
+// quicker than a copy of varying size. The rows after it then overwrite the excess.
 #include <cstring>
 
 #include "ffi.h"
@@ -10,18 +11,21 @@
 namespace ragged {
 namespace {
 
-// Sizes and places are in bytes. What lies outside the source is written as zeros.
+// Copies `size` bytes from x + from, where x has `available` bytes. Zeros stand in for what lies
+// past the end of x, and for everything if `from` is negative.
 void copy_inside(const char* x, int64_t available, int64_t from, char* to, int64_t size) {
   const int64_t inside = from < 0 ? 0 : std::clamp<int64_t>(available - from, 0, size);
   if (inside > 0) std::memcpy(to, x + from, inside);
   if (inside < size) std::memset(to + inside, 0, size - inside);
 }
 
-// `starts` and `out` begin at the chunk's first row and first slot.
+// `starts` points at the chunk's first row, and `out` at its first slot. An element has `bytes`
+// bytes.
 template <int64_t kBlock>
 void copy_chunk(const Chunk& chunk, int64_t bytes, const char* x, int64_t available,
                 const int32_t* starts, char* out) {
-  // The last place from which a whole block can be read, or none if it cannot be written.
+  // The last byte of x at which a whole block can start. It is -1 if `out` has no room for the
+  // excess.
   const int64_t last = chunk.room * bytes < kBlock ? -1 : available - kBlock;
   for (int64_t i = 0, count = chunk.count, at = 0; i < count; ++i) {
     const int64_t from = starts[i] * bytes, size = chunk.bounds[i + 1] * bytes - at;
@@ -34,7 +38,7 @@ void copy_chunk(const Chunk& chunk, int64_t bytes, const char* x, int64_t availa
   }
 }
 
-// The members of the chunk may share `x`.
+// The members of the batch may share `x`.
 ffi::Error CopyRuns(Pool pool, Offsets offsets, Buffer starts, Buffer x, Output out) {
   return guarded([&] {
     Layout layout = layout_of(offsets, *out, {});
@@ -50,6 +54,7 @@ ffi::Error CopyRuns(Pool pool, Offsets offsets, Buffer starts, Buffer x, Output 
     const char* const* members = sources.data();
     const int32_t* firsts = data<const int32_t>(starts);
     char* slots = data<char>(*out);
+    // From here on the layout counts bytes. A task keeps its number of slots.
     layout.grain = layout.grain_slots(), layout.width = bytes;
     const LongRows long_rows = for_each_chunk(pool, layout, slots, 1, [=](const Chunk& chunk) {
       if (chunk.slots() == 0) return;

@@ -1,4 +1,9 @@
-// HEADER
+// Copies x[sources[i]] to each slot i, and sets the padding to zero.
+//
+// An operation that moves elements lists the source of each slot once, and then calls this kernel
+// for each field. The rows do not matter here, so the threads take equal ranges of slots. A source
+// that is out of range reads the last slot of x, so the kernels that list sources need not check
+// them.
 #include <cstring>
 
 #include "ffi.h"
@@ -9,9 +14,10 @@ namespace {
 // Unsigned, so that one comparison clamps a source that is negative or too large.
 using Slot = uint32_t;
 
-// `bytes` is the size of an element: a constant where it is a common one.
+// `bytes` is the size of an element. For common sizes it is a Constant, so that memcpy is one move.
 template <class Bytes>
-void copy_elements(const Slot* sources, int64_t count, const char* x, Slot last, Bytes bytes, char* out) {
+void copy_elements(const Slot* sources, int64_t count, const char* x, Slot last, Bytes bytes,
+                   char* out) {
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
     std::memcpy(out + i * bytes, x + int64_t{std::min(sources[i], last)} * bytes, bytes);
@@ -21,8 +27,8 @@ void copy_elements(const Slot* sources, int64_t count, const char* x, Slot last,
 template <int64_t kSize>
 using Constant = std::integral_constant<int64_t, kSize>;
 
-// `sources` is [*batch, lists, capacity], and one of its lists is used. The members may share it,
-// and they may share `x`.
+// `sources` is [*batch, lists, capacity], and `which` chooses the list. The members of the batch
+// may share `sources`, and they may share `x`.
 ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Output out,
                      int64_t which) {
   return guarded([&] {
@@ -50,8 +56,8 @@ ffi::Error CopySlots(Pool pool, Offsets offsets, Buffer sources, Buffer x, Outpu
       char* to = data<char>(*out) + slot * bytes;
       std::memset(to + count * bytes, 0, (slots - count) * bytes);
       auto copy = [&](auto element) {
-        copy_elements(lists[member] + which * capacity + start, count, elements[member], size - 1, element,
-               to);
+        copy_elements(lists[member] + which * capacity + start, count, elements[member], size - 1,
+                      element, to);
       };
       if (bytes == 1) return copy(Constant<1>{});
       if (bytes == 2) return copy(Constant<2>{});

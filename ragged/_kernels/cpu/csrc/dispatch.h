@@ -1,4 +1,4 @@
-// From an operation's name and a buffer's dtype to the types that a kernel is compiled for.
+// Turns the dtype of a buffer and the name of an operation into template arguments.
 #pragma once
 
 #include "ffi.h"
@@ -12,6 +12,7 @@ constexpr ffi::DataType kDtype = std::is_floating_point_v<T>
                                      ? (sizeof(T) == 4 ? ffi::F32 : ffi::F64)
                                      : (sizeof(T) == 4 ? ffi::S32 : ffi::S64);
 
+// Calls `call` with a zero of the buffer's type.
 template <class F>
 void with_number(const Buffer& buffer, F call) {
   if (buffer.element_type() == ffi::S32) return call(int32_t{});
@@ -19,11 +20,13 @@ void with_number(const Buffer& buffer, F call) {
   with_float(buffer, call);
 }
 
+// Calls call(operation, zero), with a struct from ops.h and a zero of the type to compute in.
 template <class F>
 void with_op(std::string_view op, const Buffer& buffer, F call) {
   with_number(buffer, [&](auto zero) {
     using T = decltype(zero);
-    // Integers add and multiply as unsigned: the same bits, and wrapping is defined.
+    // Integers are added and multiplied as unsigned. The bits are the same, and overflow is
+    // defined.
     using A = std::conditional_t<std::is_floating_point_v<T>, T, Unsigned<T>>;
     if (op == "sum") return call(Sum<A>{}, A{});
     if (op == "prod") return call(Prod<A>{}, A{});

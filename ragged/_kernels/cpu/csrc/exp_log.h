@@ -1,4 +1,7 @@
-// Vector exp and log, on just the ranges that logsumexp needs. NaN passes through.
+// exp and log on vectors, for only the arguments that softmax and logsumexp need.
+//
+// Each splits off a power of two, which it reads from or writes to the exponent's bits, and
+// evaluates a short series on what is left. NaN gives NaN.
 #pragma once
 
 #include <array>
@@ -31,7 +34,8 @@ RAGGED_INLINE V horner(V x, const std::array<T, kTerms>& terms) {
   }
 }
 
-// The small terms form two chains that run side by side. The two largest come last, for accuracy.
+// terms[0] + terms[1] * x + ... The odd and the even terms form two chains, which the CPU runs side
+// by side. The two largest terms are added last, for accuracy.
 template <class V, class T, size_t kTerms>
 RAGGED_INLINE V polynomial(V x, const std::array<T, kTerms>& terms) {
   const V rest = horner<3, 2>(x * x, terms) * x + horner<2, 2>(x * x, terms);
@@ -41,19 +45,19 @@ RAGGED_INLINE V polynomial(V x, const std::array<T, kTerms>& terms) {
 constexpr double inverse_factorial(int k) { return k == 0 ? 1.0 : inverse_factorial(k - 1) / k; }
 constexpr double inverse_odd(int k) { return 1.0 / (2 * k + 1); }
 
-// exp(x) for x <= 0. Subnormal results are zero, as in XLA's CPU code.
+// exp(x) for x <= 0, as 2**n * exp(x - n ln 2). A subnormal result is zero, as in XLA's CPU code.
 template <class V>
 RAGGED_INLINE V exp_nonpositive(V x) {
   using T = Scalar<V>;
   using Bits = Vec<Unsigned<T>>;
-  // Adding this rounds to an integer, and leaves its biased form in the low bits.
+  // Adding kRound rounds a number to an integer n, and leaves n + kExponentBias in the lowest bits.
   constexpr T kRound = T(3) * T(1ull << (kFractionBits<T> - 1)) + kExponentBias<T>;
-  // ln 2 in two parts. The first is short, so that its product with n is exact.
+  // ln 2 is kHigh + kLow. kHigh has few digits, so that n * kHigh is exact.
   constexpr T kHigh = sizeof(T) == 4 ? T(45426.0 / 65536) : T(2977044471.0 / 4294967296);
   constexpr T kLow = sizeof(T) == 4 ? T(1.428606820309417e-6) : T(1.9082149292705877e-10);
   constexpr auto kTaylor = series<T, sizeof(T) == 4 ? 8 : 14>(inverse_factorial);
 
-  // The exponent's bits are all zero here, which makes the result zero.
+  // At kFloor all the bits of `power_of_two` are zero, so the result is zero.
   constexpr T kFloor = T(-kExponentBias<T> * kLn2);
 
   x = kFloor > x ? splat(kFloor) : x;
@@ -79,7 +83,8 @@ RAGGED_INLINE V log_at_least_one(V x) {
   using T = Scalar<V>;
   using Bits = Vec<Unsigned<T>>;
   constexpr Unsigned<T> kUnit = Unsigned<T>{1} << kFractionBits<T>;
-  // Converts the exponent by writing it into a float's low bits: AVX2 cannot convert int64.
+  // AVX2 cannot convert int64 to double, so this writes the exponent into the lowest bits of kUnit,
+  // and subtracts kUnit again.
   V exponent =
       (V)((Bits)x >> kFractionBits<T> | (Bits)splat(T(kUnit))) - T(kUnit + kExponentBias<T>);
   V fraction = (V)(((Bits)x & (kUnit - 1)) | (Bits)splat(T(1))) - T(1);

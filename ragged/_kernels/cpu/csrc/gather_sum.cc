@@ -1,7 +1,16 @@
-// The handlers of gather_sum and its two transposes. Any operand may be shared in a batch.
+// gather_sum, which sums the entries of a table that each row's indices name, and its gradients.
 //
-// Each looks up an entry of the table and uses it at once, so the gathered array never exists.
-// The lookups miss the cache, so the loops in gather_sum.h fetch entries ahead of their use.
+// For the slots i of row r:
+//
+//   gather_sum   out[r] = sum of weights[i] * table[indices[i]]
+//   gather_dot   out[i] = dot(table[indices[i]], per_row[r])      the gradient for the weights
+//   scatter_sum  out[indices[i]] += weights[i] * per_row[r]       the gradient for the table
+//
+// Each kernel uses an entry as soon as it has looked it up, so the array of all the gathered
+// entries never exists. The lookups miss the cache, so the loops prefetch the entries that come
+// next. Those loops are in gather_sum.h and scatter.h. index_range serves the check of the indices.
+//
+// The members of a batch may share any operand.
 #include "gather_sum.h"
 
 #include "ffi.h"
@@ -34,13 +43,13 @@ class Operands {
     return product;
   }
 
-  // Each member has `size` scalars of the output's dtype.
+  // Where each member starts in `x`. It must have `size` scalars of the output's dtype.
   template <class T>
   std::vector<const T*> values(const Buffer& x, int64_t size) const {
     return members<T>(x, out_.element_type(), size);
   }
 
-  // Empty weights stand for ones, and give null.
+  // Weights of length 0 mean that every weight is 1. Each member then gets a null pointer.
   template <class T>
   std::vector<const T*> weights(const Buffer& x) const {
     return length(x) ? values<T>(x, capacity) : std::vector<const T*>(offsets.size());
@@ -63,7 +72,8 @@ class Operands {
   size_t axis_;
 };
 
-// Calls visit(row) on a task's rows, counted from the member's first and not the batch's.
+// Calls visit(row) for each row of a task. Here a row's index and slot count from the start of its
+// own member, because members may share their arrays.
 template <class F>
 RAGGED_INLINE void visit_rows(const Layout& layout, const Task& task, F&& visit) {
   const int64_t first_row = task.member * layout.num_rows, slot = task.member * layout.capacity;
@@ -160,7 +170,8 @@ void scatter_sum(Pool& pool, const Operands& in, Buffer weights, Buffer per_row,
   scatter_into(pool, data<T>(out), rows.size(), entries, width, in.capacity, for_each_term);
 }
 
-// Calls with a T for the output and an S for the table, which differ if it is half precision.
+// Calls `call` with a zero of the output's type and a zero of the table's. The types differ if the
+// table is in half precision.
 template <class F>
 void with_floats(const Buffer& out, const Buffer& table, F call) {
   if (out.element_type() == ffi::F32) {
@@ -179,7 +190,8 @@ ffi::Error GatherSum(Pool pool, Buffer offsets, Buffer indices, Buffer table, Bu
       gather_sum<decltype(t), decltype(s)>(pool, in, table, weights, *out);
     };
     const bool alike = table.element_type() == out->element_type();
-    // Integers add and multiply as unsigned: the same bits, and wrapping is defined.
+    // Integers are added and multiplied as unsigned. The bits are the same, and overflow is
+    // defined.
     if (alike && out->element_type() == ffi::S32) return as(uint32_t{}, uint32_t{});
     if (alike && out->element_type() == ffi::S64) return as(uint64_t{}, uint64_t{});
     with_floats(*out, table, as);
@@ -212,7 +224,8 @@ struct MinMax {
   }
 };
 
-// The lowest and the highest index, in one pass: two reductions would add a quarter to the sums.
+// The lowest and the highest index of each member, in one pass. Two separate reductions would make
+// a checked gather_sum a quarter slower.
 ffi::Error IndexRange(Pool pool, Buffer offsets, Buffer indices, Output lowest, Output highest) {
   return guarded([&] {
     const Operands in(offsets, indices, *lowest);

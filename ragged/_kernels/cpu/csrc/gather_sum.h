@@ -1,4 +1,4 @@
-// The loops of gather_sum and its transpose for the weights, for the rows of one task.
+// The inner loops of gather_sum and gather_dot. gather_sum.cc says what they compute.
 #pragma once
 
 #include <algorithm>
@@ -9,11 +9,12 @@
 
 namespace ragged::gather {
 
-// One member's operands. Its table has at least one entry, and stores each T as an S.
+// One member's operands. The table must have at least one entry. It stores scalars of type S, which
+// are read as T.
 template <class T, class S>
 struct Lookup {
   const int32_t* indices;
-  const T* weights;  // null for ones
+  const T* weights;  // Null if every weight is 1.
   const S* table;
   int64_t capacity, entries, width;
 
@@ -32,14 +33,16 @@ struct Lookup {
   }
 };
 
-// Sums a table of scalars. Looking up a window of slots at a time, whatever rows they are in,
-// keeps many loads in flight where a loop over each short row would mispredict its end.
+// The sums of rows, for a table of scalars. It looks up the terms of kWindow slots at a time,
+// whatever rows they are in, and then sums each row from that window. So many loads wait for memory
+// at once. A loop of lookups per row would stall at the mispredicted end of each short row.
 template <class T, class S>
 class ScalarSums {
  public:
   ScalarSums(const Lookup<T, S>& lookup, int64_t end_slot) : lookup_(lookup), end_slot_(end_slot) {}
 
-  // The rows must come in order.
+  // The sum of one row. The rows must come in order. One of more than kLeaf slots is summed in
+  // halves, so that rounding errors stay small.
   RAGGED_INLINE T operator()(int64_t slot, int64_t size) {
     if (size > kLeaf) return halves(slot, size);
     if (slot + size > window_end_) fill(slot);
@@ -63,7 +66,8 @@ class ScalarSums {
     window_start_ = slot, window_end_ = slot + size;
     int64_t i = 0;
     for (; i + kLanes<T> <= size; i += kLanes<T>) {
-      // These two are read once. Fetched as such, they leave the cache to the table.
+      // The indices and the weights are read only once. This kind of prefetch says so, which leaves
+      // the cache to the table.
       const int64_t ahead = std::min(slot + i + 256, lookup.capacity - 1);
       __builtin_prefetch(lookup.indices + ahead, 0, 0);
       Vec<T> terms = lookup.scalars(slot + i);
@@ -82,7 +86,8 @@ class ScalarSums {
   T window_[kWindow + kLanes<T>];
 };
 
-// Sums kCount vectors of features in registers, or with kCount = 0 the part of one that is left.
+// One row's sums for kCount vectors of features, which stay in registers. With kCount = 0 it sums
+// the last few features, which do not fill a vector.
 template <int kCount, class T, class S>
 struct FeatureSums {
   static constexpr int kVectors = std::max(kCount, 1);
@@ -108,7 +113,8 @@ struct FeatureSums {
   __attribute__((noinline)) static FeatureSums of_halves(const Lookup<T, S>& lookup,
                                                          int64_t feature, int64_t slot,
                                                          int64_t size) {
-    const int64_t half = (size / 2 + kLeaf - 1) / kLeaf * kLeaf;  // Full leaves predict well.
+    // With a multiple of kLeaf, most loops have the same length, so the CPU predicts their ends.
+    const int64_t half = (size / 2 + kLeaf - 1) / kLeaf * kLeaf;
     FeatureSums out = of(lookup, feature, slot, half);
     const FeatureSums rest = of(lookup, feature, slot + half, size - half);
 #pragma GCC unroll 8
@@ -117,7 +123,7 @@ struct FeatureSums {
   }
 };
 
-// Sums the features from `feature` on, in the widest blocks that fit.
+// Sums one row's features from `feature` on: 8 vectors at a time, and then 4, 2, 1 and the rest.
 template <int kCount = 8, class T, class S>
 RAGGED_INLINE void sum_features(const Lookup<T, S>& lookup, int64_t slot, int64_t size, T* out,
                                 int64_t feature = 0) {

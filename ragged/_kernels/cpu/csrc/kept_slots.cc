@@ -1,7 +1,9 @@
-// Lists the slots that a filter keeps, and finds the offsets of the rows that are left.
+// For a filter: lists the slots whose flag is true, and finds the offsets of the filtered rows.
 //
-// The flags become bits, with a running count before each word of them. From those, threads can
-// list any range of slots on their own, and each offset is one lookup and one count of bits.
+// The flags are packed into 64-bit words, and a running sum counts the set bits before each word.
+// That count says where a word's slots go in the list, so threads can write any ranges of words
+// independently. A row's new offset is the number of set bits before its old one, which takes one
+// lookup and one popcount.
 #include <array>
 #include <cstring>
 
@@ -12,7 +14,7 @@ namespace {
 
 constexpr int64_t kWord = 64, kWordsInTask = kGrain / kWord;
 
-// For each byte, the places of its set bits.
+// For each value of a byte, the positions of its set bits.
 constexpr auto kPlaces = [] {
   std::array<std::array<uint8_t, 8>, 256> table{};
   for (int byte = 0; byte < 256; ++byte) {
@@ -23,7 +25,7 @@ constexpr auto kPlaces = [] {
   return table;
 }();
 
-// One bit for each of the first `count` flags, up to a word of them.
+// Packs the first `count` flags into a word, or the first 64 if there are more.
 uint64_t to_bits(const uint8_t* flags, int64_t count) {
   uint64_t word = 0;
   int64_t i = 0;
@@ -31,7 +33,8 @@ uint64_t to_bits(const uint8_t* flags, int64_t count) {
   for (constexpr uint64_t kLow = 0x7f7f7f7f7f7f7f7f; i + 8 <= std::min(count, kWord); i += 8) {
     uint64_t bytes;
     std::memcpy(&bytes, flags + i, 8);
-    // The top bit of each byte says whether it is nonzero, and the product collects those bits.
+    // The top bit of each byte of `tops` says whether that flag is true. The multiplication then
+    // moves those eight bits into one byte.
     const uint64_t tops = (bytes | ((bytes & kLow) + kLow)) & ~kLow;
     word |= ((tops >> 7) * 0x0102040810204080 >> 56) << i;
   }
@@ -40,8 +43,9 @@ uint64_t to_bits(const uint8_t* flags, int64_t count) {
   return word;
 }
 
-// Writes the slot of each set bit from `to` on. With room before `end`, it writes eight slots per
-// byte with no branch, and the next byte overwrites the excess.
+// Writes `first` plus the position of each set bit, from `to` on. If there is room before `end`, it
+// writes eight slots for each byte, which needs no branch per bit. The next byte overwrites the
+// excess.
 void list_slots(uint64_t word, uint32_t first, uint32_t* to, const uint32_t* end) {
   if (end - to < kWord) {
     for (; word; word &= word - 1) *to++ = first + __builtin_ctzll(word);
@@ -54,9 +58,10 @@ void list_slots(uint64_t word, uint32_t first, uint32_t* to, const uint32_t* end
   }
 }
 
+// Handles one member, which has `total` elements. `kept` receives the new offsets.
 void keep_slots(Pool& pool, const Layout& layout, const int32_t* offsets, int64_t total,
                 const uint8_t* flags, uint32_t* slots, int32_t* kept) {
-  // One more word, so that an offset at the very end has one too.
+  // An offset that equals `total` needs a word too, even if `total` is a multiple of 64.
   const int64_t words = total / kWord + 1, tasks = (words + kWordsInTask - 1) / kWordsInTask;
   std::vector<uint64_t> bits(words);
   std::vector<int32_t> before(words + 1);
@@ -98,7 +103,8 @@ ffi::Error KeptSlots(Pool pool, Offsets offsets, Buffer keep, Output out, Output
     prefer_huge_pages(*out);
     prefer_huge_pages(*kept);
     const std::vector<int64_t> totals = element_counts(layout);
-    // Threads share the members, or the one member's slots.
+    // The threads divide small members among them. Large members go in turn, each on all the
+    // threads.
     const int64_t threads = layout.capacity < 2 * kGrain ? keep.element_count() / kGrain : 1;
     parallel_for(pool, totals.size(), threads, [&](int64_t member) {
       keep_slots(pool, layout, layout.offsets[member], totals[member],

@@ -1,11 +1,16 @@
-// Kernels that give each element the value of another in its row, or else a fill.
+// shift and fill_forward. Each gives an element the value of another in its row, or else a fill.
 //
-// They copy words whatever their type, so one loop serves every dtype of a size.
+// shift moves all the slots of a task with one copy, as if there were no rows. It then writes the
+// fill over the slots whose value came from another row. fill_forward is one loop along each row,
+// which remembers the last value that was kept.
+//
+// Both copy the bytes as unsigned words, so one loop serves all the dtypes of a size.
 #include "ffi.h"
 
 namespace ragged {
 namespace {
 
+// Calls `call` with an unsigned zero that has the size of a scalar of x.
 template <class F>
 void with_word(const Buffer& x, F call) {
   const size_t bytes = ffi::ByteWidth(x.element_type());
@@ -24,7 +29,8 @@ Layout layout_with_fill(Offsets offsets, Buffer x, Buffer fill, Buffer out) {
   return layout;
 }
 
-// A task moves all its slots in one copy, and then fills those that came from another row.
+// Moves the elements of each member's rows steps[member] slots later, or earlier if that is
+// negative.
 template <class T>
 void shift(Pool& pool, const Layout& layout, const int32_t* steps, const T* x, const T* fill,
            T* out) {
@@ -59,7 +65,7 @@ ffi::Error Shift(Pool pool, Offsets offsets, Buffer x, Buffer fill, Buffer n, Ou
   });
 }
 
-// With a mask, because flags follow no pattern that a branch could predict.
+// flag ? kept : last. It uses a mask, because the CPU could not predict a branch on the flags.
 template <class T>
 RAGGED_INLINE T choose(uint8_t flag, T kept, T last) {
   const T mask = T(0) - T(flag != 0);

@@ -1,8 +1,9 @@
-// Each row times its own matrix, and the transpose of that: each row's sum of outer products.
+// Multiplies each row by a matrix of its own (matmul), and sums each row's outer products
+// (outer_sum). The second is the gradient of the first for the matrices.
 //
-// A row is a matrix as it lies in memory, so both are one dense product per row, with no copy.
-// A long row is cut into pieces for the threads to share. The sums of its pieces are then added
-// pairwise, so that rounding errors stay small.
+// A row already lies in memory as a [length, features] matrix. So each kernel is one dense product
+// per row, by matrix_product.h. A long row is cut into pieces for the threads to share. outer_sum
+// then adds the results of the pieces pairwise, so that rounding errors stay small.
 #include "ffi.h"
 #include "matrix_product.h"
 #include "row_walks.h"
@@ -10,18 +11,19 @@
 namespace ragged {
 namespace {
 
-// Multiplications in one task.
+// How many multiplications a task has.
 constexpr int64_t kProducts = 16 * kGrain;
 
-// The sizes of one call, in which `a` is [*chunk, capacity, d] and `b` is [*chunk, capacity, f].
-// `matrices` is [*chunk, rows, d, f], or [*chunk, rows, f, d] if it is transposed.
+// The arrays and the sizes of one call. `a` is [*batch, capacity, d] and `b` is [*batch, capacity,
+// f]. `matrices` is [*batch, rows, d, f], or [*batch, rows, f, d] if it is transposed.
 template <class T>
 struct Shapes {
   Layout layout;
   int64_t d, f;
   std::vector<const T*> a, b, matrices;  // Where each member starts.
 
-  // `out` is the one of the three that no members share.
+  // `out` is whichever of `b` and `matrices` is the result. Members never share it, so it has the
+  // whole batch's shape.
   Shapes(Offsets offsets, Buffer a, Buffer b, Buffer matrices, Buffer out, bool transposed) {
     const size_t rank = offsets.dimensions().size() - 1;
     const auto as = a.dimensions(), bs = b.dimensions(), ms = matrices.dimensions();
@@ -40,7 +42,8 @@ struct Shapes {
     require(ms[rank + 1 + transposed] == d && ms[rank + 2 - transposed] == f, "matrices");
   }
 
-  // A row's slot and index count through the whole batch.
+  // The elements of a row as a matrix. Members may share an array, so this first finds the row's
+  // slot within its own member.
   Matrix<T> elements(const std::vector<const T*>& members, int64_t width, Row row) const {
     const int64_t member = row.index / layout.num_rows;
     return {members[member] + (row.slot - member * layout.capacity) * width, width, 1};
@@ -59,7 +62,8 @@ void matmul(Pool& pool, Shapes<T> in, bool transposed, T* out) {
   auto of_chunk = [&](const Chunk& chunk) {
     for (int64_t i = 0; chunk.slots() > 0 && i < chunk.count; ++i) of_row(chunk.row(i));
   };
-  // Each piece copies the matrix into panels, which takes as long as a few dozen slots do.
+  // Each piece copies the matrix into panels again, which takes as long as multiplying a few dozen
+  // elements. So a piece has at least 192.
   const LongRows long_rows = for_each_chunk(pool, in.layout, out, 2, of_chunk, 192);
   long_rows.for_each_piece(pool, [&](const LongRows::Piece& piece) {
     of_row({piece.whole.index, piece.part.slot, piece.part.size});
@@ -80,7 +84,7 @@ void outer_sum(Pool& pool, Shapes<T> in, T* out) {
   const int64_t d = in.d, f = in.f;
   auto of_row = [&](Row row, T* to) {
     const Matrix<T> a = in.elements(in.a, d, row), b = in.elements(in.b, f, row);
-    // A column is stored like a row, and a row fills the vectors.
+    // A [d, 1] result lies in memory as its transpose does, and a [1, d] product fills the vectors.
     if (f == 1) return multiply<T>({b.transposed(), a, to, 1, row.size, d});
     multiply<T>({a.transposed(), b, to, d, row.size, f});
   };

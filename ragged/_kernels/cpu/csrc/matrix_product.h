@@ -1,8 +1,11 @@
 // A matrix product on one thread: C = A B, where A and B may be transposed.
 //
-// A few columns of B are copied into a panel that stays in the cache. A block of C then stays in
-// registers while it receives the products with that panel. Each entry of C adds its terms in the
-// same order whatever the block's size, so it has the same bits with or without AVX-512.
+// A "strip" is a few vectors' worth of columns. Each strip of B is copied, kDepth rows at a time,
+// into a contiguous "panel" that stays in the cache. A small block of C then stays in registers
+// while it adds up its products with that panel.
+//
+// Each entry of C adds its terms in the same order whatever the size of the block. So it has the
+// same bits with or without AVX-512.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +25,7 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-// A is [m, k], B is [k, n], and C is [m, n], whose rows follow one another.
+// A is [m, k] and B is [k, n]. C is [m, n], in row-major order with no gaps.
 template <class T>
 struct Product {
   Matrix<T> a, b;
@@ -30,18 +33,20 @@ struct Product {
   int64_t m, k, n;
 };
 
-// The terms that are added in a register before they go to C. It also bounds their rounding error.
+// How many terms are summed in a register before that sum is added to C. Summing in such blocks
+// also keeps the rounding error small.
 constexpr int64_t kDepth = 128;
 
-// A partial load does not start the CPU's own prefetching, and would wait for memory each time.
+// A partial load, and a prefetch of the memory further on. Partial loads do not trigger the CPU's
+// own prefetching, so without this each would wait for memory.
 template <class T>
 RAGGED_INLINE Vec<T> load_in_stream(const T* from, int64_t lanes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + 2048));
   return load(from, lanes);
 }
 
-// kVectors vectors of the columns of B and of C. Those of B are aligned, and whole even where C has
-// fewer `columns`.
+// A strip of B and the same strip of C, kVectors vectors of kBytes wide. B's rows must be aligned
+// and have that full width, even if C has fewer `columns`.
 template <class T, int kBytes, int kVectors>
 struct Strip {
   typedef T V __attribute__((vector_size(kBytes)));
@@ -62,6 +67,7 @@ struct Strip {
     blocks(std::integral_constant<int, 1>{});
   }
 
+  // Computes kRows rows of the strip of C.
   template <int kRows>
   RAGGED_INLINE void block(Matrix<T> a, T* to) const {
     V sums[kRows][kVectors] = {};
@@ -137,7 +143,8 @@ struct Panel {
   }
 };
 
-// B is one column, so the lanes run along the rows of A, and a vector of C takes a lane from each.
+// The product where B is one column. Each entry of C is then a dot product, with the lanes along a
+// row of A. W such rows are folded together into one vector of C.
 template <class T>
 RAGGED_ONCE void multiply_by_column(const Product<T>& p) {
   constexpr int64_t W = kLanes<T>;
@@ -158,7 +165,8 @@ RAGGED_ONCE void multiply_by_column(const Product<T>& p) {
   whole ? each(terms) : each([=](const T* row) { return load_in_stream(row, rest) * last; });
 }
 
-// A is one row, so each entry of B is used once, and a panel would not repay its copy.
+// The product where A is one row. Each entry of B is then used only once, so copying it into a
+// panel would not pay.
 template <class T>
 RAGGED_ONCE void multiply_row(const Product<T>& p) {
   for (int64_t start = 0; start < p.k; start += kDepth) {
@@ -178,7 +186,7 @@ RAGGED_ONCE void multiply_row(const Product<T>& p) {
 }
 
 #ifdef __AVX2__
-// XLA's own products use AVX-512 where the CPU has it, so these must too.
+// XLA's own products use AVX-512 if the CPU has it, so these need it to keep up.
 template <class T, int kVectors>
 __attribute__((noinline, target("avx512f"))) void multiply_with_avx512(const Product<T>& p) {
   Panel<T, 64, kVectors>::multiply(p);
@@ -203,6 +211,7 @@ __attribute__((noinline)) void multiply(const Product<T>& p) {
   Panel<T, kVectorBytes, 2>::multiply(p);
 }
 
+// Multiplies as many whole strips as fit from column j on, and advances j past them.
 template <class T, int kBytes, int kVectors>
 RAGGED_INLINE void multiply_strips(const Product<T>& p, bool add, int64_t& j) {
   using Columns = Strip<T, kBytes, kVectors>;
@@ -223,8 +232,8 @@ __attribute__((noinline, target("avx512f"))) void multiply_lines_with_avx512(Pro
 }
 #endif
 
-// C = A B, or C += A B, where each row of B is `n` scalars that fill whole cache lines. That needs
-// no panel.
+// C = A B, or with `add` C += A B. B must be contiguous, and its rows must fill whole, aligned
+// cache lines. It is then read in place, with no panel.
 template <class T>
 __attribute__((noinline)) void multiply_lines(Product<T> p, bool add) {
 #ifdef __AVX2__

@@ -1,4 +1,5 @@
-// The associative operations: each is an identity and a way to combine two vectors.
+// The operations of reductions and scans. Each has an identity, and combines two vectors lane by
+// lane.
 #pragma once
 
 #include <limits>
@@ -33,6 +34,7 @@ struct Prod {
   static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return a * b; }
 };
 
+// Max and Min give NaN if either argument is NaN.
 template <class T>
 struct Max {
   static constexpr T kIdentity = kLowest<T>;
@@ -45,19 +47,21 @@ struct Min {
   static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return ((a < b) | (a != a)) ? a : b; }
 };
 
-// A maximum that may lose a NaN. One instruction, for callers that meet the NaN again.
+// A maximum in one instruction, which may drop a NaN. Softmax can use it, because exp(x - peak)
+// brings the NaN back.
 template <class T>
 struct Peak {
   static constexpr T kIdentity = kLowest<T>;
   static RAGGED_INLINE Vec<T> combine(Vec<T> a, Vec<T> b) { return a > b ? a : b; }
 };
 
-// x - peak for x <= peak. It is 0 at an infinite peak too, where the difference is NaN.
+// x - peak for x <= peak. Where both are the same infinity, it gives 0 in place of NaN.
 template <class V>
 RAGGED_INLINE V minus_peak(V x, V peak) {
   return x == peak ? V{} : x - peak;
 }
 
+// exp(x - peak) for x <= peak.
 template <class V>
 RAGGED_INLINE V relative_weight(V x, V peak) {
   return exp_nonpositive(minus_peak(x, peak));

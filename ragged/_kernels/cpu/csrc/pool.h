@@ -16,10 +16,10 @@ namespace ragged {
 
 using Pool = xla::ffi::ThreadPool;
 
-// Runs body(0) ... body(count - 1) on up to max_threads threads.
+// Runs body(0) ... body(count - 1) on up to `max_threads` threads.
 //
-// The caller works too, and waits only for iterations that a helper has already claimed.
-// So a busy pool cannot deadlock, even when the caller is one of its threads.
+// The calling thread runs iterations too, and waits only for those that another thread has already
+// claimed. So a busy pool cannot cause a deadlock, even if the caller is one of the pool's threads.
 inline void parallel_for(Pool& pool, int64_t count, int64_t max_threads,
                          const std::function<void(int64_t)>& body) {
   int64_t threads = std::min(count, max_threads);
@@ -34,7 +34,8 @@ inline void parallel_for(Pool& pool, int64_t count, int64_t max_threads,
     std::atomic<bool> out_of_memory{false};
     std::fenv_t rounding;
   };
-  // Shared, because a helper may start after this call has returned. It then claims nothing.
+  // A helper thread may start after this call has returned, so it shares ownership. It then finds
+  // nothing left to claim, and never touches `body`.
   auto progress = std::make_shared<Progress>();
   const int64_t step = std::max<int64_t>(1, count / (64 * threads));
   auto work = [progress, count, step, body = &body] {
@@ -49,7 +50,8 @@ inline void parallel_for(Pool& pool, int64_t count, int64_t max_threads,
     }
   };
 
-  // Threads may differ in whether they flush subnormals. Results must not.
+  // Some threads flush subnormal numbers to zero and others do not. Each helper takes on the
+  // caller's floating-point settings, so that a result does not depend on its thread.
   std::fegetenv(&progress->rounding);
   for (int64_t helper = 1; helper < threads; ++helper) {
     pool.Schedule([progress, work] {

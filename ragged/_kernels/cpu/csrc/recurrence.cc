@@ -1,20 +1,24 @@
-// HEADER
+// The linear recurrence state = decay * state + input, along each row.
+//
+// A row's first state is its first input. The result is the state at each element, or if
+// `exclusive` the state before it, starting from 0. Each step needs the one before, so a row is one
+// plain loop on one thread. The state is a double, because a float would drift on a long row.
 #include "ffi.h"
 
 namespace ragged {
 namespace {
 
-// Along each row: state = decay * state + input, where the first state is the first input. The
-// result is each state, or if `exclusive` the one before it. `count` features go side by side.
+// Runs `count` features of one row side by side, at most kMost. The row has `size` elements. The
+// first starts at scalar `at`, and each next one `step` scalars further on.
 template <int64_t kMost, class T>
 RAGGED_INLINE void recur(int64_t size, int64_t at, int64_t step, int64_t count, bool exclusive,
                          const T* decay, const T* input, T* out) {
-  double states[kMost];  // A float32 state would drift on long rows.
+  double states[kMost];
   for (int64_t k = 0; k < count; ++k) {
     states[k] = input[at + k];
     out[at + k] = exclusive ? 0 : input[at + k];
   }
-  if (exclusive && size > 1) {  // All but the last result land one slot later.
+  if (exclusive && size > 1) {  // Each state is written one slot later, and the last not at all.
     for (int64_t k = 0; k < count; ++k) out[at + step + k] = input[at + k];
   }
   const int64_t later = exclusive ? step : 0;

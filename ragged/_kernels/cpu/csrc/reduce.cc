@@ -1,8 +1,11 @@
-// Reductions: from [chunk, capacity, width] to [chunk, rows, width].
+// Reduces each row to one element: from [*batch, capacity, width] to [*batch, rows, width].
 //
-// A row is folded with vectors, and a long one in halves, so that rounding errors stay small.
-// The end of a short row costs more than its elements do, so short rows go side by side. A very
-// long row is cut into pieces for the threads to share, and their results are then merged.
+// A row is folded a vector at a time. A long row is folded in halves, so that rounding errors stay
+// small. The end of a short row costs more than its elements do, so several short rows are folded
+// side by side. A very long row is cut into pieces for the threads to share, and the results of the
+// pieces are then folded in turn.
+//
+// The same loops give logsumexp, the deviations behind var, and the positions behind argmax.
 #include "dispatch.h"
 #include "softmax_weights.h"
 #include "widened_input.h"
@@ -10,13 +13,15 @@
 namespace ragged {
 namespace {
 
-// Combines term(element, centre, position) along each row. `centres` has one value a row.
+// A reducer says what `reduce` computes. This one folds term(element, centre, position) along each
+// row with Op, or the elements themselves if Term is nullptr_t. `centres` is null, or has one
+// element per row.
 template <class Op, class T, class Term>
 struct Fold {
   using Operation = Op;
-  using Merge = Fold<Op, ValueOf<Op>, std::nullptr_t>;
+  using Merge = Fold<Op, ValueOf<Op>, std::nullptr_t>;  // Folds the results of a row's pieces.
   static constexpr auto kEmpty = Op::kIdentity;
-  static constexpr bool kBuffersSlots = false;
+  static constexpr bool kBuffersSlots = false;  // Whether side_by_side needs a TinyRows::Slots.
   const T* centres = nullptr;
   Term term = {};
 
@@ -29,12 +34,13 @@ struct Fold {
     }
   }
 
-  // The row starts at slot `first`, which for a piece lies before the span.
+  // `first` is the first slot of the whole row. For a piece of a long row, it lies before the span.
   template <class Span>
   RAGGED_INLINE auto of_span(Span span, const T* x, int64_t cell, int64_t first) const {
     return fold<Op>(span, terms(x, centres ? span.load_one(centres + cell) : Vec<T>{}, first));
   }
 
+  // Whether each step is just a load and Op, in any order. EvenRows and fold_wide need that.
   static constexpr bool kIsCheap =
       std::is_null_pointer_v<Term> && !ScalarSpan<T>::template kInOrder<Op>;
 
@@ -50,6 +56,7 @@ struct Fold {
   }
 };
 
+// The reducer for logsumexp, which takes two folds: the peak, and then the sum of exp(x - peak).
 template <class T>
 struct Fold<LogSumExp<T>, T, std::nullptr_t> {
   using Merge = Fold;
@@ -67,7 +74,8 @@ struct Fold<LogSumExp<T>, T, std::nullptr_t> {
   }
 };
 
-// Many features at once, so that a wide row is read in the order in which it lies in memory.
+// fold_wide folds this many vectors of features at once. With one vector at a time, a wide row
+// would be read in strides, and not in the order in which it lies in memory.
 constexpr int kVectors = 8;
 
 template <class Op, class T>
@@ -90,7 +98,8 @@ RAGGED_ONCE void fold_wide(const T* x, int64_t size, int64_t width, T* out) {
   for (int k = 0; k < kVectors; ++k) store(out + k * W, totals[k]);
 }
 
-// `x` starts at slot `base`. The result of a piece goes to a cell other than its row's.
+// Reduces `part`, which is the row `whole` or a piece of it, into row `part.index` of `out`. `x`
+// points at slot `base`.
 template <class Reducer, class T, class U>
 RAGGED_ONCE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width, bool roomy,
                             const T* x, int64_t base, U* out) {
@@ -105,6 +114,7 @@ RAGGED_ONCE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width,
   }
   for_each_span<T>({part.index, part.slot - base, part.size}, width, roomy,
                    [=](auto span, int64_t cell) {
+                     // The cell of the whole row, where its centre is.
                      const int64_t own = cell + (whole.index - part.index) * width;
                      span.store_one(out + cell, reducer.of_span(span, x, own, whole.slot - base));
                    });
@@ -127,7 +137,7 @@ void reduce(Pool& pool, const Layout& layout, Reducer reducer, WidenedInput<T> s
             }
           }
         }
-        // Without a buffer to overflow, a few long rows among the tiny ones do no harm.
+        // A reducer with no buffer to overflow can treat rows of any length as tiny.
         if (Reducer::kBuffersSlots ? TinyRows<T>::suits(chunk, width)
                               : width == 1 && is_roomy<T>(chunk) && chunk.count > 1) {
           return reducer.side_by_side(TinyRows<T>{chunk}, x.data, out + chunk.index);
@@ -190,7 +200,7 @@ ffi::Error Logsumexp(Pool pool, Offsets offsets, Buffer x, Output out) {
   });
 }
 
-// The sum of x - centre, or of its square.
+// Each row's sum of x - centre, or of (x - centre)**2.
 ffi::Error Deviation(Pool pool, Offsets offsets, Buffer x, Buffer centres, Output out,
                      bool squared) {
   return guarded([&] {
@@ -208,7 +218,7 @@ ffi::Error Deviation(Pool pool, Offsets offsets, Buffer x, Buffer centres, Outpu
   });
 }
 
-// The first position that holds the row's target or NaN, or else the highest integer.
+// Each row's first position that holds its target or NaN. If there is none, the highest integer.
 ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {});

@@ -1,14 +1,15 @@
-// Copies each row into a row of another length: cut short, or filled up.
+// Copies each row into a row of another length, which cuts it short or pads it.
 //
-// A row is one run of bytes, so it moves as fast as memory does, whatever its dtype.
+// A row is one run of bytes, so it takes one plain copy, whatever its dtype. A very long row is cut
+// into pieces for the threads to share.
 #include "ffi.h"
 #include "row_walks.h"
 
 namespace ragged {
 namespace {
 
-// `offsets` are those of the result, and `bounds` those of `x`. With `repeat`, a row is filled up
-// with its last element if it has one. Otherwise it is filled up with zeros.
+// `offsets` are those of the result, and `bounds` those of `x`. With `repeat`, a row is padded with
+// its last element. An empty row, or any row without `repeat`, is padded with zeros.
 ffi::Error ResizeRows(Pool pool, Offsets offsets, Offsets bounds, Buffer x, Output out,
                       bool repeat) {
   return guarded([&] {
@@ -21,12 +22,13 @@ ffi::Error ResizeRows(Pool pool, Offsets offsets, Offsets bounds, Buffer x, Outp
     require(bounds.dimensions().back() == rows + 1, "rows");
     const auto members =
         member_starts(bounds.typed_data(), bounds.dimensions(), out->dimensions(), rank);
+    // From here on the layout counts bytes. A task keeps its number of slots.
     layout.grain = layout.grain_slots();
     const int64_t bytes = layout.width *= ffi::ByteWidth(x.element_type());
     require(bytes > 0 && x.element_type() == out->element_type(), "dtype");
     prefer_huge_pages(*out);
 
-    // Writes the slots of `part`, which lie in the row `whole`.
+    // Writes `part`, which is the row `whole` of the result or a piece of it.
     auto copy = [&](Row part, Row whole) {
       const int64_t member = whole.index / rows, skipped = part.slot - whole.slot;
       const int32_t* bound = members[member] + whole.index % rows;
@@ -38,7 +40,7 @@ ffi::Error ResizeRows(Pool pool, Offsets offsets, Offsets bounds, Buffer x, Outp
         to = std::copy_n(from + skipped * bytes, count * bytes, to);
       }
       if (!repeat || length == 0 || to == end) return std::fill(to, end, 0);
-      // The copies double, so that tiny elements do not move one by one.
+      // Each copy doubles the padding so far, so that small elements are not copied one by one.
       char* filled = std::copy_n(from + (length - 1) * bytes, bytes, to);
       while (filled < end) filled = std::copy_n(to, std::min(filled - to, end - filled), filled);
     };

@@ -1,10 +1,15 @@
-// Fits the walk to the rows: tiny ones go side by side, and long ones are cut into pieces.
+// Loops for rows that are too short or too long to be handled one at a time.
+//
+// In a short row, the branch at the row's end and the fold across the lanes cost more than the
+// elements do. TinyRows and EvenRows share those costs among several rows. A very long row would
+// keep one thread busy while the others wait, so LongRows cuts it into pieces.
 #pragma once
 
 #include "spans.h"
 
 namespace ragged {
 
+// Whether a whole vector may be read and written past the end of each row. See ScalarSpan::roomy.
 template <class T>
 RAGGED_INLINE bool is_roomy(const Chunk& chunk) {
   return chunk.room >= kLanes<T>;
@@ -17,9 +22,12 @@ RAGGED_INLINE void for_each_span(const Chunk& chunk, int64_t width, F visit) {
   for (int64_t i = 0; i < chunk.count; ++i) for_each_span<T>(chunk.row(i), width, roomy, visit);
 }
 
-// A chunk of scalar rows that mostly fit in one vector each. Work on the elements runs flat
-// over the chunk, and a vector of results takes one lane from each of several rows.
-// Per-slot arrays start at the chunk's first slot, and per-row ones at its first row.
+// A chunk of rows of scalars, most of which fit in one vector. Elementwise work ignores the rows,
+// and runs over all the chunk's slots in one loop. A fold handles W rows at once, and gives each a
+// lane of the result.
+//
+// An array passed to a method starts at the chunk's first slot, or if it has one entry per row, at
+// the chunk's first row.
 template <class T>
 struct TinyRows {
   static constexpr int64_t W = kLanes<T>, kMean = 8;
@@ -35,7 +43,8 @@ struct TinyRows {
     return {chunk.bounds[i], chunk.bounds[i + 1] - chunk.bounds[i], true};
   }
 
-  // out[i] combines the terms of row i. It is written for whole vectors of rows.
+  // Sets out[i] to the fold of row i, whose term is term_of_row(i). It writes whole vectors, so
+  // `out` should be a PerRow.
   template <class Op, class F>
   RAGGED_INLINE void fold(ValueOf<Op>* out, F term_of_row) const {
     auto unfinished = [&](int64_t i) RAGGED_INLINE_LAMBDA {
@@ -51,6 +60,7 @@ struct TinyRows {
     for (int64_t i = 0; i < chunk.count; i += W) store(out + i, fold_each<Op, W>(i, unfinished));
   }
 
+  // Repeats each row's value over its slots. It may write up to a vector past the last slot.
   RAGGED_INLINE void spread(const T* per_row, T* out) const {
     for (int64_t i = 0; i < chunk.count; ++i) {
       span(i).write(out, [v = splat(per_row[i])](auto) { return v; });
@@ -68,8 +78,9 @@ struct TinyRows {
   }
 };
 
-// A chunk of short scalar rows of similar length. Walking each as far as the longest, with a
-// mask, costs less than the mispredicted branch at each row's end, if a term is cheap.
+// A chunk of short rows of scalars that have similar lengths. The loop over every row runs for as
+// long as the longest row needs, and masks the excess. If the term is cheap, that costs less than a
+// mispredicted branch at the end of each row.
 template <class T>
 struct EvenRows {
   static constexpr int64_t W = kLanes<T>;
@@ -87,7 +98,7 @@ struct EvenRows {
            longest * chunk.count <= 3 * chunk.slots();
   }
 
-  // As TinyRows::fold.
+  // The same as TinyRows::fold.
   template <class Op, class F>
   RAGGED_INLINE void fold(ValueOf<Op>* out, F term_of_row) const {
     using Lane = Signed<T>;
@@ -107,15 +118,15 @@ struct EvenRows {
   }
 };
 
-// Rows that are too long for one thread. The cuts depend on a row's length alone, so its
-// result is the same for any number of threads and any neighbours.
+// The rows that are too long for one thread, cut into pieces. The cuts depend only on the row's
+// length, so its result is the same whatever the number of threads and whatever the other rows.
 struct LongRows {
   struct Piece {
-    Row part;   // Its index is the piece's own.
+    Row part;  // The piece's slots. Its index is its place in `pieces`.
     Row whole;  // The row that it was cut from.
   };
   std::vector<Piece> pieces;
-  std::vector<Row> rows;  // Here a row's slots are its pieces.
+  std::vector<Row> rows;  // One per long row. Here `slot` and `size` are a range of `pieces`.
 
   RAGGED_ONCE void add(Row row, int64_t size) {
     const int64_t first = pieces.size();
@@ -133,8 +144,9 @@ struct LongRows {
   }
 };
 
-// Calls visit(chunk) for all rows but those of more than `most_pieces` pieces, which it returns.
-// If `slots` is given, its padding is set to zero. A piece is a task, or `least_piece` slots.
+// Calls visit(chunk) for all the rows but the long ones, which it returns. A row is long if it has
+// more than `most_pieces` pieces. A piece has as many slots as a task, but at least `least_piece`.
+// `slots` is null, or a result whose padding this function sets to zero.
 template <class T>
 LongRows for_each_chunk(Pool& pool, const Layout& layout, T* slots, int64_t most_pieces,
                         const std::function<void(Chunk&)>& visit, int64_t least_piece = 64) {

@@ -1,7 +1,17 @@
-// Turns untrusted offsets into tasks of similar cost.
+// Divides the rows into tasks of similar cost, and reads their offsets safely. Read this file
+// first.
 //
-// Each offset is clamped between its predecessor and the capacity. So whatever they hold,
-// the rows stay in bounds, never overlap, and cover the buffer together with the padding.
+// The kernels use these words:
+//
+//   element  One entry of a row. It has `width` scalars, which are its features.
+//   slot     The place for one element. The slots after the last row are the padding.
+//   member   One array of a vmap's batch. A call handles all members, each with its own offsets.
+//   task     Consecutive rows that one thread handles.
+//   chunk    Consecutive rows of a task, whose offsets are read together.
+//
+// The offsets are not trusted. Each is clamped between the one before it and the capacity. So
+// whatever they hold, the rows stay in bounds, never overlap, and together with the padding cover
+// the buffer.
 #pragma once
 
 #include <vector>
@@ -11,14 +21,15 @@
 
 namespace ragged {
 
-// Scalars in one task: enough to pay for waking a thread, few enough to stay in cache.
+// How many scalars a task has: enough to pay for waking a thread, and few enough to stay in cache.
 constexpr int64_t kGrain = 1 << 16;
 
+// The offsets and the sizes of one call.
 struct Layout {
-  std::vector<const int32_t*> offsets;  // one entry for each member of the batch
+  std::vector<const int32_t*> offsets;  // One entry per member.
   int64_t num_rows, capacity;
-  int64_t width;      // scalars in an element
-  int64_t grain = 0;  // slots in a task, if a slot does not cost `width`
+  int64_t width;  // Scalars per element.
+  int64_t grain = 0;  // Slots per task. If it is 0, a task has kGrain scalars.
 
   int64_t grain_slots() const { return grain ? grain : std::max<int64_t>(1, kGrain / width); }
 };
@@ -28,7 +39,8 @@ struct Task {
   int64_t member, first_row, end_row, first_slot, end_slot;
 };
 
-// A row costs one unit on top of its elements, so that runs of empty rows are split too.
+// Finds the last row of each task by binary search. A row costs one unit on top of its elements, so
+// that a long run of empty rows is divided too. A row is never divided here.
 inline std::vector<Task> plan_tasks(const Layout& layout, bool with_padding) {
   std::vector<Task> tasks;
   const int64_t grain = layout.grain_slots();
@@ -63,18 +75,18 @@ inline std::vector<int64_t> element_counts(const Layout& layout) {
   return counts;
 }
 
-// One row, with its index and first slot counted through the whole chunk.
+// One row. Its index and its first slot count from the start of the first member, not of its own.
 struct Row {
   int64_t index, slot, size;
 };
 
-// A few consecutive rows, whose bounds have been made safe all at once. A chunk with no slots
-// may have any number of rows, and then no bounds.
+// Up to kRows consecutive rows, whose offsets have been clamped. If all the rows are empty, there
+// may be any number of them. `slots()` is then 0, and `row` must not be called.
 struct Chunk {
   static constexpr int kRows = 128;
   int64_t index, slot, count;  // The first row, the first slot and the number of rows.
-  int64_t room;                // The slots that follow in the same task.
-  int32_t bounds[kRows + 1];   // From `slot` on. The rows after `count` are empty.
+  int64_t room;  // How many slots follow the chunk in the same task.
+  int32_t bounds[kRows + 1];  // Offsets from `slot`. The rows from `count` on are empty.
 
   int64_t slots() const { return bounds[kRows]; }
   Row row(int64_t i) const { return {index + i, slot + bounds[i], bounds[i + 1] - bounds[i]}; }
@@ -104,7 +116,7 @@ class RowReader {
     int count = std::min<int64_t>(Chunk::kRows, rows_left());
     int32_t* bounds = chunk.bounds;
     chunk.index = row_base_ + rest_.first_row, chunk.slot = slot_base_ + low;
-    // Runs of empty rows are found by search, so that most of their offsets are never read.
+    // A run of empty rows is skipped by a search, so that most of its offsets are never read.
     if (ends[count - 1] <= low) {
       int64_t step = count;
       for (chunk.count = count; step > 0; step /= 2) {
@@ -115,8 +127,9 @@ class RowReader {
       rest_.first_row += chunk.count, chunk.room = 0, bounds[Chunk::kRows] = 0;
       return;
     }
+    // If the second half of the rows is empty, it is left for the next call to skip.
     while (count > 1 && ends[count / 2 - 1] == ends[count - 1]) count /= 2;
-    // Written so that the compiler can use vectors: a running maximum is only for bad offsets.
+    // The compiler can vectorise the first two loops. The third runs only if the offsets decrease.
     int falls = 0;
     bounds[0] = 0;
     for (int i = 0; i < count; ++i) bounds[i + 1] = std::min(std::max(ends[i], low), high) - low;
@@ -128,8 +141,8 @@ class RowReader {
     chunk.room = slots_left();
   }
 
-  // Takes off the last row if it is longer than `limit`, or else returns an empty row.
-  // Only the last row of a task can be longer than the grain.
+  // Removes the task's last row and returns it, if it has more than `limit` slots. Otherwise
+  // returns an empty row. No other row of a task can be longer than the grain.
   Row take_long_row(int64_t limit) {
     const int64_t row = rest_.end_row - 1, end = rest_.end_slot;
     const int64_t start = rows_left() == 1
@@ -141,12 +154,13 @@ class RowReader {
   }
 
  private:
-  Task rest_;
+  Task rest_;  // What is still to be read.
   const int32_t* offsets_;
   int64_t row_base_, slot_base_;
 };
 
-// Calls visit(reader) for each task. If `slots` is given, its padding is set to zero.
+// Calls visit(reader) for each task, in parallel. `slots` is null, or a result whose padding this
+// function sets to zero.
 template <class T, class F>
 void for_each_task(Pool& pool, const Layout& layout, T* slots, F visit) {
   const std::vector<Task> tasks = plan_tasks(layout, slots != nullptr);
@@ -161,12 +175,15 @@ void for_each_task(Pool& pool, const Layout& layout, T* slots, F visit) {
       std::fill_n(slots + (task.member * layout.capacity + task.first_slot) * layout.width,
                   (task.end_slot - task.first_slot) * layout.width, T{});
     } else {
-      const F local = visit;  // So that its captures need no reloading after every store.
+      // The compiler keeps a local copy's captures in registers, and need not reload them after
+      // each store.
+      const F local = visit;
       local(RowReader(layout, task));
     }
   });
 }
 
+// The same, but calls visit(row) for each row.
 template <class T, class F>
 void for_each_row(Pool& pool, const Layout& layout, T* slots, F visit) {
   for_each_task(pool, layout, slots, [=](RowReader rows) {

@@ -1,24 +1,25 @@
-// Running results along each row.
+// Running sums, products, maxima, minima and logsumexps along each row.
 //
-// A vector is scanned in a few shifts, and then combined with the total so far. A very long row
-// takes two passes so that threads can share it: one for the total of each piece, and one that
-// scans each piece from the total of those before it.
+// Each vector is scanned with a few shifts of its lanes, and then combined with the total of the
+// vectors before it. A very long row is cut into pieces and read twice, so that threads can share
+// it. The first pass finds the total of each piece. The second scans each piece, starting from its
+// "carry": the total of the pieces before it.
 #include "dispatch.h"
 #include "row_walks.h"
 
 namespace ragged {
 namespace {
 
-// Cutting a row costs a second pass over it, which only a very long one repays.
+// A row of up to this many pieces stays whole, because cutting it costs a second pass.
 constexpr int64_t kMostPieces = 4;
 
-// `carry` is the result of the pieces that come before, or null. `kQuick` inlines the
-// case of a short span with no carry.
+// `carry` may be null. With kQuick it must be, and the scan of a short span is then inlined.
 template <class Op, bool kReverse, bool kQuick, class Span, class T>
 RAGGED_INLINE void scan_span(Span span, bool exclusive, const T* x, T* y, const T* carry) {
   const Vec<T> before = carry ? span.load_one(carry) : splat(Op::kIdentity);
   T* first = nullptr;
-  if (exclusive) {  // An inclusive scan of all but the last element, which lands one slot later.
+  // An exclusive scan is an inclusive scan of all but the last element, written one slot later.
+  if (exclusive) {
     if (span.size == 0) return;
     span.size -= 1;
     first = y + span.start + (kReverse ? span.size * span.stride : 0);

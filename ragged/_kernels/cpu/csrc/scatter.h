@@ -1,8 +1,9 @@
-// Adds terms to the entries of a table that their indices name, in place.
+// Adds terms into a table, each to the entry that its index names.
 //
-// An entry that took all its terms one by one would drift. So each entry counts its terms, and
-// after kRun of them moves its sum to a wide total and starts again from zero. Only the entries
-// that get so many terms have such a total, and the others pay one byte for the count.
+// An entry that added a million terms one by one would lose accuracy. So each entry counts its
+// terms. After every kRun of them, it moves its sum into a more precise total from totals.h, and
+// starts again from zero. Those totals are in a hash map, so an entry with few terms has none, and
+// costs only one byte for its count.
 #pragma once
 
 #include <unordered_map>
@@ -13,7 +14,7 @@
 
 namespace ragged {
 
-// How many slots ahead the entries of the table are fetched into the cache.
+// A loop prefetches the entry that it will need this many slots later.
 constexpr int64_t kAhead = 24;
 
 template <class T>
@@ -22,7 +23,7 @@ RAGGED_INLINE void prefetch(const T* from, int64_t count) {
   for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(from + i);
 }
 
-// The entries from `first` to `end` of a table. It skips all other indices.
+// Fills the entries [first, end) of a table. It skips the terms for any other index.
 template <class T>
 class Scatter {
  public:
@@ -31,7 +32,8 @@ class Scatter {
     std::fill_n(entries_, counts_.size() * width, T{});
   }
 
-  // Calls for_each_term(add), where add(index, weight, features) adds weight * features.
+  // Calls for_each_term(add) once. That must call add(index, weight, features) for each term, which
+  // adds weight * features to entry `index`.
   template <class F>
   void add_all(F for_each_term) {
     const uint32_t first = first_, size = counts_.size();
@@ -44,7 +46,8 @@ class Scatter {
         if (counts[entry].ends_run()) move_to_total(entry);
       });
     } else {
-      // The terms wait in a queue, so that skipping takes no branch.
+      // Every term is written to a queue, but the queue grows only if the entry is in range. So
+      // skipping a term needs no branch.
       for_each_term([&](int32_t index, T weight, const T* features) RAGGED_INLINE_LAMBDA {
         const uint32_t entry = uint32_t(index) - first;
         queue_[waiting_] = {entry, weight, features};
@@ -105,20 +108,22 @@ class Scatter {
   T* entries_;
   int64_t width_, first_, waiting_ = 0;
   std::vector<Count> counts_;
-  std::unordered_map<uint32_t, size_t> places_;  // Where an entry's totals start.
+  std::unordered_map<uint32_t, size_t> places_;  // Where each entry starts in `totals_`.
   std::vector<TotalOf<T>> totals_;
   Term queue_[kQueue];
 };
 
-// Fills one table per member. for_each_term(member, add) gives each up to `terms` terms.
+// Fills one table per member. for_each_term(member, add) gives that member's terms, as for
+// Scatter::add_all. `terms` is the most that a member has, and decides how many threads to use.
 //
-// Each thread reads all the indices, and owns a range of the table. So every entry receives
-// its terms in the order of their slots, however many threads there are.
+// Each thread owns a range of the table, and reads all the indices. So every entry receives its
+// terms in the order of their slots, however many threads there are.
 template <class T, class F>
 void scatter_into(Pool& pool, T* tables, int64_t members, int64_t entries, int64_t width,
                   int64_t terms, F for_each_term) {
   const int64_t threads = members * (terms + entries) * width / kGrain;
-  int64_t parts = std::min(threads, width / 4);  // Each part rereads the indices.
+  // Each range reads all the indices again, which is worthwhile only if the entries are wide.
+  int64_t parts = std::min(threads, width / 4);
   parts = parts > 1 ? std::clamp<int64_t>(pool.num_threads() / members, 1, parts) : 1;
   parallel_for(pool, members * parts, threads, [&](int64_t job) {
     const int64_t member = job / parts, part = job % parts;

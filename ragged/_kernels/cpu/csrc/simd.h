@@ -1,4 +1,8 @@
-// Vectors of the machine's width, on the vector extensions of GCC and Clang.
+// SIMD vectors, written with the vector extensions of GCC and Clang.
+//
+// A Vec<T> holds kLanes<T> scalars, each in a "lane". T has 4 or 8 bytes. A function whose last
+// argument is an integer sequence takes EachLane<T>{} there, which gives it the lanes' numbers at
+// compile time.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +15,8 @@
 #endif
 
 #define RAGGED_INLINE inline __attribute__((always_inline))
-#define RAGGED_ONCE __attribute__((noinline, flatten))  // One copy, to build quickly.
+// The function is compiled once, and not into each caller. That keeps the build quick.
+#define RAGGED_ONCE __attribute__((noinline, flatten))
 #define RAGGED_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace ragged {
@@ -39,6 +44,7 @@ constexpr int kLanes = kVectorBytes / sizeof(T);
 template <class T>
 using EachLane = std::make_integer_sequence<int, kLanes<T>>;
 
+// A vector with x in every lane.
 template <class T, int... I>
 RAGGED_INLINE Vec<T> splat(T x, std::integer_sequence<int, I...>) {
   return Vec<T>{((void)I, x)...};
@@ -57,7 +63,7 @@ RAGGED_INLINE Vec<Signed<T>> first_lanes(int64_t n) {
   return mask;
 }
 
-// The first n lanes of v, and then `fill`.
+// Takes the first n lanes from v, and the others from `fill`.
 template <class V>
 RAGGED_INLINE V keep_first(int64_t n, V v, V fill) {
   const auto mask = first_lanes<Scalar<V>>(n);
@@ -82,7 +88,7 @@ RAGGED_INLINE void store(T* to, Vec<T> v) {
   std::memcpy(to, &v, sizeof v);
 }
 
-// The partial forms touch the first n lanes' memory only. Other lanes load as zero.
+// A partial load or store touches only the first n scalars in memory. The other lanes load as zero.
 template <class T>
 RAGGED_INLINE Vec<T> load(const T* from, int64_t n) {
 #ifdef __AVX2__
@@ -107,7 +113,8 @@ RAGGED_INLINE void store(T* to, Vec<T> v, int64_t n) {
 #endif
 }
 
-// As the partial store. Quicker where n is the same each time: masked stores are slow on AMD.
+// Does the same as the partial store, with branches in place of a mask. It is quicker if n is the
+// same on each call, because masked stores are slow on AMD's CPUs.
 template <class T>
 RAGGED_INLINE void store_fixed(T* to, Vec<T> v, int64_t n) {
   if (n == kLanes<T>) return store(to, v);
@@ -119,7 +126,7 @@ RAGGED_INLINE void store_fixed(T* to, Vec<T> v, int64_t n) {
   }
 }
 
-// Lane k of the result is lane I[k] of a followed by b.
+// Numbers the lanes of a and then those of b. Lane k of the result is the lane with number I[k].
 template <int... I, class V>
 RAGGED_INLINE V shuffle(V a, V b) {
 #ifdef __clang__
@@ -129,18 +136,21 @@ RAGGED_INLINE V shuffle(V a, V b) {
 #endif
 }
 
+// Exchanges each lane i with lane i ^ kDistance.
 template <int kDistance, class V, int... I>
 RAGGED_INLINE V swap_lanes(V v, std::integer_sequence<int, I...>) {
   return shuffle<(I ^ kDistance)...>(v, v);
 }
 
-// Moves lanes up (or down, if negative), and takes the vacated ones from fill.
+// Moves lane i to lane i + kDistance, which may be negative. Lanes left vacant come from `fill`.
 template <int kDistance, class V, int... I>
 RAGGED_INLINE V shift_lanes(V v, V fill, std::integer_sequence<int, I...>) {
   constexpr int n = sizeof...(I);
   return shuffle<(I - kDistance >= 0 && I - kDistance < n ? I - kDistance : n + I)...>(v, fill);
 }
 
+// One step of a transpose. In each square of 2 x 2 blocks of kDistance lanes, it exchanges the top
+// right block, in a, with the bottom left one, in b.
 template <int kDistance, class V, int... I>
 RAGGED_INLINE void swap_corners(V& a, V& b, std::integer_sequence<int, I...>) {
   constexpr int n = sizeof...(I);
@@ -173,8 +183,9 @@ RAGGED_INLINE V fold_lanes(V v) {
   }
 }
 
-// Combines the neighbouring lanes of a, and of b. Like the hardware, it works on each 16 bytes
-// apart, until the last step of a fold joins the halves.
+// One step of fold_each. It combines each pair of neighbouring lanes in a and in b, and packs the
+// results into one vector. AVX2's quick shuffles stay within 16 bytes, so the two halves of a
+// vector are kept apart until the last step. A half has `g` lanes.
 template <class Op, bool kLast, class V, int... I>
 RAGGED_INLINE V fold_pairs(V a, V b, std::integer_sequence<int, I...>) {
   constexpr int n = sizeof...(I), g = 16 / sizeof(Scalar<V>), h = g / 2;
@@ -187,7 +198,8 @@ RAGGED_INLINE V fold_pairs(V a, V b, std::integer_sequence<int, I...>) {
   }
 }
 
-// Lane i of the result is fold_lanes(vector(first + i)), bit for bit, at a third of the cost.
+// Folds kCount vectors at once, one per lane. Lane i of the result has the same bits as
+// fold_lanes(vector(first + i)), at a third of the cost.
 template <class Op, int kCount, int kTotal = kCount, class F>
 RAGGED_INLINE auto fold_each(int64_t first, F vector) {
   if constexpr (kCount == 1) {
@@ -199,7 +211,7 @@ RAGGED_INLINE auto fold_each(int64_t first, F vector) {
   }
 }
 
-// Each lane of the result combines the lanes of v up to it (or from it, in reverse).
+// Lane i of the result combines lanes 0 to i of v, or with kReverse lanes i to the last.
 template <class Op, bool kReverse, int kDistance = 1, class V>
 RAGGED_INLINE V scan_lanes(V v) {
   if constexpr (kDistance == kLanes<Scalar<V>>) {

@@ -1,21 +1,29 @@
-// Softmax and its logarithm. For derivatives, one call also gives the softmax beside the
-// log_softmax or the logsumexp, so that exp is computed once.
+// Softmax and log_softmax within each row.
 //
-// It finds a row's peak, sums exp(x - peak), and writes its results while the row is still in the
-// cache. Tiny rows share one exp per vector of elements, because most lanes would be idle. Short
-// rows take each step together, so that one row need not wait for its own logarithm.
+// The kernel finds a row's maximum (its "peak"), sums exp(x - peak), and writes the results while
+// the row is still in the cache. The results of softmax are called "shares". The derivatives of
+// log_softmax and logsumexp need them, so one call can give them too, without a second exp.
+//
+// There are four paths, by the length of the rows:
+//
+// - Tiny rows would leave most lanes idle, so exp runs over a chunk's elements, ignoring the rows.
+// - Short rows go through each step several at a time, so that the CPU need not wait for one row's
+//   division or logarithm.
+// - Longer rows go one at a time.
+// - Very long rows are cut into pieces for the threads. One pass finds each piece's peak and sum,
+//   those are merged, and a second pass writes.
 #include "ffi.h"
 #include "softmax_weights.h"
 
 namespace ragged {
 namespace {
 
-// Cutting a row costs a second exp, which only a very long one repays.
+// A row of up to this many pieces stays whole, because cutting it costs a second exp per element.
 constexpr int64_t kMostPieces = 32;
-// An element costs as much as this many do in a sum.
+// An element takes about this many times as long as in a sum, so a task has fewer of them.
 constexpr int64_t kExpCost = 8;
 
-// It writes those of `shares`, `logs` and `logsumexps` that are not null.
+// Writes whichever of `shares`, `logs` and `logsumexps` are not null.
 template <class T>
 struct Softmax {
   using V = Vec<T>;
@@ -23,7 +31,7 @@ struct Softmax {
   const T* x;
   T *shares, *logs, *logsumexps;
 
-  // Subtracting the peak first keeps the digits that x - logsumexp would round away.
+  // (x - peak) + by. Computing x - logsumexp would lose digits when the peak is large.
   template <class Span>
   RAGGED_INLINE void write_logs(Span span, V peak, V by) const {
     span.write(logs, [=, x = x](auto at) { return minus_peak(at(x), peak) + by; });
@@ -44,7 +52,8 @@ struct Softmax {
 
   template <class Span>
   RAGGED_INLINE void of_span(Span span, int64_t cell) const {
-    // Reading back what was stored in parts would stall for longer than a second exp takes.
+    // The usual path stores exp(x - peak) and reads it back. After a partial store, that read would
+    // stall for longer than it takes to compute exp again.
     if (!shares || span.stores_in_parts()) {
       const auto weights = Weights<T>::of(span, x);
       if (shares) write_shares(span, weights);
@@ -72,8 +81,9 @@ struct Softmax {
     if (logs) {
       rows.write_rows(per_row, [&](auto at) { return found.of_rows(at).log_scale(); });
       rows.spread(per_row, by);
-      rows.write_slots(logs + chunk.slot,
-                       [&](auto at) { return minus_peak(at(from), at(found.slot_peaks)) + at(by); });
+      rows.write_slots(logs + chunk.slot, [&](auto at) {
+        return minus_peak(at(from), at(found.slot_peaks)) + at(by);
+      });
     }
     if (logsumexps) {
       rows.write_rows(logsumexps + chunk.index,
@@ -108,7 +118,7 @@ void softmax(Pool& pool, Layout layout, Softmax<T> kernel) {
   const int64_t width = layout.width;
   layout.grain = std::max<int64_t>(1, layout.grain_slots() / kExpCost);
   auto of_chunk = [=](const Chunk& chunk) RAGGED_ONCE {
-    const Softmax<T> local = kernel;  // So that its pointers need no reloading after every store.
+    const Softmax<T> local = kernel;  // A local copy's pointers can stay in registers.
     if (chunk.slots() == 0) {
       T* const out = local.logsumexps;
       if (out) std::fill_n(out + chunk.index * width, chunk.count * width, kLowest<T>);
@@ -122,6 +132,7 @@ void softmax(Pool& pool, Layout layout, Softmax<T> kernel) {
   };
   T* const slots = kernel.shares ? kernel.shares : kernel.logs;
   const LongRows long_rows = for_each_chunk(pool, layout, slots, kMostPieces, of_chunk);
+  // for_each_chunk has zeroed the padding of only one result.
   if (kernel.shares && kernel.logs) {
     T* member = kernel.logs;
     for (const int64_t total : element_counts(layout)) {
@@ -137,7 +148,8 @@ void softmax(Pool& pool, Layout layout, Softmax<T> kernel) {
       span.store_one(&peaks[cell], weights.peak), span.store_one(&totals[cell], weights.total);
     });
   });
-  for (const Row& row : long_rows.rows) {  // Gives each piece the weights of its whole row.
+  // Merges the pieces of each row, and gives every piece the peak and the total of its whole row.
+  for (const Row& row : long_rows.rows) {
     for_each_span<T>(row, width, false, [&](auto span, int64_t cell) {
       const Vec<T> peak = fold<Peak<T>>(span, elements(peaks.data()));
       const Vec<T> total = fold<Sum<T>>(span, [&](auto at) {

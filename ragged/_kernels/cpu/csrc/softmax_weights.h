@@ -1,4 +1,5 @@
-// What logsumexp and softmax learn about a row: its peak, and the sum of exp(x - peak).
+// What logsumexp and softmax both need from a row: its maximum, called the peak, and the total of
+// its weights. An element's weight is exp(x - peak), which cannot overflow.
 #pragma once
 
 #include "row_walks.h"
@@ -17,14 +18,16 @@ struct Weights {
   }
 
   RAGGED_INLINE V logsumexp() const { return peak + log_at_least_one(total); }
-  // A row of -inf has no weight at all.
+  // softmax is weight * scale, and log_softmax is x - peak + log_scale. For a row that holds only
+  // -inf, they are 0 and -inf.
   RAGGED_INLINE V scale() const { return (peak == kLowest<T> ? V{} : splat(T(1))) / total; }
   RAGGED_INLINE V log_scale() const {
     return (peak == kLowest<T> ? peak : V{}) - log_at_least_one(total);
   }
 };
 
-// The same for each of a chunk of tiny rows, with one exp for a whole vector of elements.
+// The peaks and the totals of a chunk of tiny rows. Each peak is first repeated over its row's
+// slots, so that exp can run on full vectors whatever the rows.
 template <class T>
 struct TinyWeights {
   typename TinyRows<T>::PerRow peaks, totals;
@@ -32,7 +35,8 @@ struct TinyWeights {
 
   RAGGED_INLINE TinyWeights(TinyRows<T> rows, const T* x) {
     rows.template fold<Peak<T>>(peaks, [=](int64_t) { return elements(x); });
-    // A walk reads up to a vector past the end. Stale bytes there could be slow subnormals.
+    // The loops read up to a vector past the end. Left uninitialised, that could hold subnormal
+    // numbers, which are slow.
     for (T* slots : {slot_peaks, weights}) store(slots + rows.chunk.slots(), Vec<T>{});
     rows.spread(peaks, slot_peaks);
     rows.write_slots(weights, [&](auto at) { return relative_weight(at(x), at(slot_peaks)); });
@@ -45,7 +49,7 @@ struct TinyWeights {
   }
 };
 
-// The same for a chunk of short rows, one vector of rows at a time.
+// The peaks and the totals of a chunk of short rows, W rows at a time.
 template <class T>
 class ShortWeights {
  public:
@@ -64,7 +68,7 @@ class ShortWeights {
     }
   }
 
-  // The rows from `first` on, one in each lane. It keeps each exp(x - peak) until the next call.
+  // The W rows from `first` on, one in each lane. `kept` gives their weights until the next call.
   RAGGED_INLINE Weights<T> of_rows(int64_t first) {
     Vec<T> totals[W];
     for (int64_t i = 0; i < W; ++i) {
@@ -80,6 +84,7 @@ class ShortWeights {
     return {load(peaks_ + first), fold_each<Sum<T>, W>(0, [&](int64_t i) { return totals[i]; })};
   }
 
+  // The weights of row first + i, after of_rows(first).
   RAGGED_INLINE T* kept(int64_t first, int64_t i) {
     return weights_ + (chunk_.bounds[first + i] - chunk_.bounds[first]);
   }

@@ -1,6 +1,12 @@
-// Sorting and ranking inside rows.
+// Sorts, argsorts and ranks within each row.
 //
-// A task turns one feature at a time into integer keys, and sorts those.
+// Each value is first encoded as a signed integer key, such that the wanted order is that of rising
+// keys. So the routines in sort.h need to know nothing of dtypes, descending order or NaN. A task
+// handles one feature at a time.
+//
+// `sort` sorts 32-bit keys directly and decodes them. If the keys have 64 bits, or one of them
+// cannot be decoded, it finds their stable order and copies the values in that order. Argsort and
+// rank always use the stable order.
 #include "sort.h"
 
 #include <cmath>
@@ -10,7 +16,8 @@
 namespace ragged {
 namespace {
 
-// An encoding maps the bits of a value to a signed key of the same size, in the wanted order.
+// An encoding turns the bits of a value into a signed key of the same size, and back. For integers,
+// flipping every bit reverses the order, and flipping the top bit orders unsigned values.
 template <class K>
 struct IntegerKeys {
   using Key = K;
@@ -22,12 +29,14 @@ struct IntegerKeys {
   static bool is_nan(K) { return false; }
 };
 
+// A float's key is its magnitude's bits, negated if it is negative. NaN has the highest key, in
+// either direction.
 template <class K>
 struct FloatKeys {
   using Key = K;
   static constexpr K kSign = std::numeric_limits<K>::min();
   static constexpr K kInfinity = K(sizeof(K) == 4 ? 0x7f800000 : 0x7ff0000000000000);
-  K flip;  // -1 if descending, or else 0
+  K flip;  // -1 if descending, or else 0.
 
   static K negate_if(K mask, K x) { return (x ^ mask) - mask; }
   K encode(K bits) const {
@@ -38,7 +47,7 @@ struct FloatKeys {
     const K value = negate_if(flip, key);
     return value < 0 ? -value | kSign : value;
   }
-  // -0 shares its key with 0, and all NaNs share one.
+  // Whether `decode` may give other bits: -0 shares its key with 0, and all NaNs share one key.
   K is_lossy(K bits) const { return (bits == kSign) | ((bits & ~kSign) > kInfinity); }
   static bool is_nan(K key) { return key == ~kSign; }
 };
@@ -61,14 +70,15 @@ template <class K>
 struct Column {
   RowReader rows;
   int64_t first_slot, size;
-  int64_t start, stride;  // in the input and the output
+  int64_t start, stride;  // Slot i is at start + i * stride, in the input and in the output.
   K* keys;
   int32_t* result;
-  bool decodable;
+  bool decodable;  // Whether no key is lossy.
 
-  // The result is positions in each row, or else slots counted from the task's first.
+  // Sets `result` to each row's stable order: as positions in the row, or else as slots that count
+  // from the task's first.
   __attribute__((noinline)) void order(bool positions) const {
-    const Column c = *this;  // So that its fields need no reloading after every store.
+    const Column c = *this;  // A local copy's fields can stay in registers.
     for (RowReader reader = rows; reader.rows_left() > 0;) {
       const Row row = reader.next();
       const int64_t at = row.slot - c.first_slot;
@@ -76,7 +86,7 @@ struct Column {
     }
   }
 
-  // The result is the keys in order.
+  // Sets `result` to each row's sorted keys.
   __attribute__((noinline)) void sort() const {
     const Column c = *this;
     for (RowReader reader = rows; reader.rows_left() > 0;) {
@@ -87,6 +97,7 @@ struct Column {
   }
 };
 
+// Encodes each feature of each task, and calls visit(column). It sets the padding of `out` to zero.
 template <class Encoding, class T, class F>
 void for_each_column(Pool& pool, const Layout& layout, Encoding encoding, const Buffer& buffer,
                      T* out, F visit) {
@@ -153,8 +164,8 @@ ffi::Error Order(Pool pool, Offsets offsets, Buffer x, Output out, bool descendi
   });
 }
 
-// A rank is a weighted sum of the first and the last place among the ties, the element's own
-// place, and the number of distinct values up to it.
+// Every method of ranking is a weighted sum of four numbers: the first and the last place among the
+// element's ties, its own place, and how many distinct values there are up to it.
 struct RankWeights {
   double first, last, own, distinct;
 };

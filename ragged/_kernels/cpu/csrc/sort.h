@@ -1,4 +1,10 @@
-// Sorts one row of signed integer keys. Every array needs kSlack entries past the row's end.
+// Sorts one row of signed integer keys (sort_row), or finds their stable order (order_row).
+//
+// A row of up to network::kLongest keys goes through a sorting network, which has no branch to
+// mispredict. A longer row takes a radix sort. For the order, each key is packed into one word with
+// its position, so that sorting the words breaks ties by position.
+//
+// Every array needs kSlack spare entries past the row's end, because the loops use whole vectors.
 #pragma once
 
 #include <memory>
@@ -8,9 +14,10 @@
 namespace ragged {
 
 using network::kSlack;
-constexpr int kFew = 8;  // Rows up to this length all take one path, which has no branch.
+// All rows up to this length run the same code, with no branch on their length.
+constexpr int kFew = 8;
 
-// Uninitialised but for the slack, which is read before it is masked.
+// An uninitialised array, followed by kSlack zeros. The loops read those before they mask them.
 template <class T>
 std::unique_ptr<T[]> scratch(int64_t size) {
   std::unique_ptr<T[]> array(new T[size + kSlack]);
@@ -20,7 +27,8 @@ std::unique_ptr<T[]> scratch(int64_t size) {
 
 inline int bit_width(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
 
-// A stable radix sort by the top 32 bits of each word. Returns the array that has the result.
+// A stable radix sort by the top 32 bits of each word. Returns `words` or `spare`, whichever ends
+// up with the result.
 template <class W>
 __attribute__((noinline)) W* radix_sort(W* words, int64_t size, W* spare) {
   constexpr int kPasses = 3, kBits = 11, kDigits = 1 << kBits;
@@ -34,7 +42,7 @@ __attribute__((noinline)) W* radix_sort(W* words, int64_t size, W* spare) {
   }
   for (int pass = 0; pass < kPasses; ++pass) {
     uint32_t* next = counts[pass];
-    if (next[digit(words[0], pass)] == size) continue;
+    if (next[digit(words[0], pass)] == size) continue;  // All words have the same digit.
     for (uint32_t d = 0, start = 0; d < kDigits; ++d) start += std::exchange(next[d], start);
     for (int64_t i = 0; i < size; ++i) {
       const W word = words[i];
@@ -45,7 +53,7 @@ __attribute__((noinline)) W* radix_sort(W* words, int64_t size, W* spare) {
   return words;
 }
 
-// Writes the keys in order. It may overwrite the row's own keys too.
+// Writes the sorted keys to `out`. It may overwrite this row of `keys`.
 RAGGED_INLINE void sort_row(int32_t* keys, int64_t size, int32_t* out) {
   if (size <= kFew) return network::run_group<true, kFew / network::kWidth>(keys, size, out);
   if (size <= network::kLongest) return network::sort(keys, size, out);
@@ -56,7 +64,8 @@ RAGGED_INLINE void sort_row(int32_t* keys, int64_t size, int32_t* out) {
   for (int64_t i = 0; i < size; ++i) out[i] = words[i] ^ kSign;
 }
 
-// Each key's rank is the number of keys that must come before it.
+// order_row for up to kFew keys. It compares all pairs, to count the keys that come before each
+// key.
 template <class K>
 RAGGED_INLINE void order_few(const K* keys, int64_t size, int32_t base, int32_t* out) {
   static constexpr K kPositions[kFew] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -98,8 +107,12 @@ void reorder(const K* keys, int64_t size, int32_t* positions) {
   std::copy_n(order.get(), size, positions);
 }
 
-// Sorts words that hold the leading bits of a key above its position. Then each run of equal
-// leading bits that is out of order is sorted again, on a range that is 2**20 times narrower.
+// order_row for any number of keys. It subtracts the lowest key from each, packs the leading bits
+// of the difference above the key's position, and sorts those words.
+//
+// Keys that differ only in the dropped bits may then be out of order. Each run of such keys is
+// sorted again. Its keys span a range that is at least 2**20 times narrower, so the recursion is
+// shallow.
 template <class K>
 __attribute__((noinline)) void order_many(const K* keys, int64_t size, int32_t base, int32_t* out) {
   using U = Unsigned<K>;
@@ -134,7 +147,7 @@ __attribute__((noinline)) void order_many(const K* keys, int64_t size, int32_t b
   for (int64_t i = 0; i < size; ++i) out[i] += base;
 }
 
-// Writes `base` plus the position of each key, in the stable order of the keys.
+// A stable argsort. It adds `base` to each position that it writes.
 template <class K>
 RAGGED_INLINE void order_row(const K* keys, int64_t size, int32_t base, int32_t* out) {
   size <= kFew ? order_few(keys, size, base, out) : order_many(keys, size, base, out);

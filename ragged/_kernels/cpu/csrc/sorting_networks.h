@@ -1,6 +1,11 @@
 // Bitonic sorting networks on vectors of int32. No branch depends on the data.
 //
-// Every comparison puts the larger word last. So a network for a power of two serves any
+// A network merges sorted runs of length 1, 2, 4 and so on. A merge first compares one run with the
+// mirror image of the next. It then "settles" each half, by comparing words at distances that halve
+// each time. Words in one vector are compared by shuffling its lanes, and up to kGroup vectors are
+// sorted in registers. Only longer runs are merged through memory.
+//
+// Every comparison puts the larger word last. So the network for a power of two also sorts any
 // shorter input, if the comparisons that reach past its end are left out.
 #pragma once
 
@@ -13,8 +18,8 @@ namespace ragged::network {
 
 using Words = Vec<int32_t>;
 constexpr int kWidth = kLanes<int32_t>;
-constexpr int kGroup = 8;  // vectors that are held in registers together
-constexpr int64_t kLongest = 4096;
+constexpr int kGroup = 8;  // How many vectors are held in registers together.
+constexpr int64_t kLongest = 4096;  // sort.h gives longer rows to a radix sort.
 
 RAGGED_INLINE void compare(Words& low, Words& high) {
   const Words a = low, b = high;
@@ -22,7 +27,8 @@ RAGGED_INLINE void compare(Words& low, Words& high) {
   high = b < a ? a : b;
 }
 
-// Compares lane i with lane i ^ kPartner. Of the two, the later has the bit kLater set.
+// Compares each lane i with lane i ^ kPartner. The larger word goes to the lane whose number has
+// the bit kLater set.
 template <int kPartner, int kLater, int... I>
 RAGGED_INLINE Words compare_lanes(Words low, std::integer_sequence<int, I...> lanes) {
   Words high = swap_lanes<kPartner>(low, lanes);
@@ -55,7 +61,7 @@ RAGGED_INLINE Words sort_lanes(Words v) {
 RAGGED_INLINE void compare_mirrored(Words& low, Words& high) {
   Words mirrored = swap_lanes<kWidth - 1>(high, EachLane<int32_t>{});
   compare(low, mirrored);
-  high = mirrored;  // Left mirrored: the rest of the merge works either way round.
+  high = mirrored;  // It stays mirrored, because the rest of the merge works either way round.
 }
 
 template <int kCount>
@@ -82,15 +88,15 @@ RAGGED_INLINE void sort_vectors(Words* v) {
   }
 }
 
-// The lanes of the vector at `from` that come before `size`, and the highest word in the rest.
+// Loads a vector, and replaces the lanes from `size` on with the highest value, which sorts last.
 template <class T>
 RAGGED_INLINE Vec<T> load_or_highest(const T* from, int64_t size) {
   const Vec<T> inside = first_lanes<T>(std::clamp<int64_t>(size, 0, kLanes<T>));
   return (load(from) & inside) | (splat(std::numeric_limits<T>::max()) & ~inside);
 }
 
-// Takes kCount vectors through the registers, to sort them or to finish a merge. A group of more
-// than two is over half full.
+// Loads kCount vectors, sorts them (with kSort) or settles them (without), and stores them. If
+// kCount is more than 2, `size` must fill more than half of them.
 template <bool kSort, int kCount>
 RAGGED_INLINE void run_group(const int32_t* from, int64_t size, int32_t* to) {
   Words v[kCount];
@@ -114,7 +120,8 @@ RAGGED_INLINE void run_groups(const int32_t* from, int64_t size, int32_t* to) {
   if (size > 0) run_group<kSort, 1>(from, size, to);
 }
 
-// Both arrays need kSlack words past `size`, which are read and overwritten. They may be one.
+// `sort` reads and overwrites up to kSlack words past `size`. `from` and `to` may be the same
+// array.
 constexpr int64_t kSlack = kGroup * kWidth;
 
 __attribute__((noinline)) inline void sort(const int32_t* from, int64_t size, int32_t* to) {

@@ -1,8 +1,16 @@
-// The two ways to walk a row with vectors. Kernels are written once, for either span.
+// Loops over one row with vectors. A "span" is the part of a row that one such loop covers.
 //
-// A walk calls term(at) at each step, where at(array) loads that step's lanes of any array.
-// Long spans are halved until they are short, so rounding error grows with the logarithm
-// of the length. The order of operations depends on the span's size alone.
+// There are two kinds of span with the same methods, so each kernel is written once for both. A
+// ScalarSpan is a row of scalars, with consecutive elements in the lanes. A FeatureSpan is a few
+// features of a wider row, with one feature in each lane.
+//
+// A kernel says what to compute with a "term": a function of `at`, where at(array) loads the
+// current lanes of any array. For example, this is a dot product:
+//
+//   fold<Sum<T>>(span, [=](auto at) { return at(x) * at(y); })
+//
+// A long span is halved until it is short, so that the rounding error grows only with the logarithm
+// of its length. The order of the operations depends only on the span's size.
 #pragma once
 
 #include <algorithm>
@@ -12,16 +20,19 @@
 
 namespace ragged {
 
+// The term that gives the elements of x unchanged.
 template <class T>
 RAGGED_INLINE auto elements(const T* x) {
   return [x](auto at) { return at(x); };
 }
 
+// Where to halve a span: near its middle, at a multiple of kShort.
 template <class Span>
 int64_t half_of(Span span) {
   return (span.size / Span::kShort + 1) / 2 * Span::kShort;
 }
 
+// The same as `fold`, but it leaves out the last step, `finish`, which combines the lanes.
 template <class Op, class Span, class F>
 RAGGED_ONCE Vec<ValueOf<Op>> fold_halves(Span span, F term) {
   if (span.size <= Span::kShort) return span.template fold_short<Op>(term);
@@ -37,7 +48,8 @@ RAGGED_INLINE Vec<ValueOf<Op>> fold(Span span, F term) {
                                                              : fold_halves<Op>(span, term));
 }
 
-// Writes the running results, each combined with carry, and returns the span's own total.
+// Writes the scan of x to y, with `carry` combined into each result. Returns the fold of the span
+// without `carry`.
 template <class Op, bool kReverse, class Span, class T>
 RAGGED_ONCE Vec<T> scan_halves(Span span, const T* x, T* y, Vec<T> carry) {
   if (span.size <= Span::kShort) {
@@ -50,7 +62,8 @@ RAGGED_ONCE Vec<T> scan_halves(Span span, const T* x, T* y, Vec<T> carry) {
   return Op::combine(total, scan_halves<Op, kReverse>(second, x, y, Op::combine(carry, total)));
 }
 
-// Where a walk stands: it loads `lanes` scalars from `index` on, of elements from `slot` on.
+// The `at` that a term receives. It loads `lanes` scalars, from scalar `index` on. The first of
+// them belongs to the element in `slot`.
 template <class T, bool kConsecutive>
 struct Step {
   int64_t index, slot, lanes;
@@ -58,7 +71,8 @@ struct Step {
   RAGGED_INLINE Vec<T> operator()(const T* array) const {
     return lanes == kLanes<T> ? load(array + index) : load(array + index, lanes);
   }
-  // Each lane's slot, counted from `first`. Past the span's end it may wrap.
+  // The slot of each lane's element, minus `first`. In lanes past the span's end, it may wrap
+  // around.
   RAGGED_INLINE Vec<Signed<T>> slots_from(int64_t first) const {
     auto slots = splat(Unsigned<T>(slot - first));
     if (kConsecutive) slots += lane_numbers<Unsigned<T>>(EachLane<T>{});
@@ -66,18 +80,19 @@ struct Step {
   }
 };
 
-// A row of scalars. The lanes hold consecutive elements, and a fold fills every lane.
+// A row of scalars. The lanes hold consecutive elements, and a fold gives its result in every lane.
 template <class T>
 struct ScalarSpan {
   using V = Vec<T>;
   static constexpr int64_t W = kLanes<T>, kOneLoop = 16 * W, kShort = 64 * W, stride = 1;
   int64_t start, size;
-  // Whether a vector's worth of slots after the end may be read, and overwritten because
-  // this thread writes them later. That is far quicker than a partial load or store.
+  // Whether a whole vector may be read and written past the span's end. That is safe if this thread
+  // writes those slots afterwards, and is far quicker than a partial load or store.
   bool roomy = false;
 
   ScalarSpan slice(int64_t from, int64_t to) const { return {start + from, to - from}; }
   static bool stores_in_parts() { return false; }
+  // These two read and write the span's entry in an array that has one element per row.
   static RAGGED_INLINE V load_one(const T* from) { return splat(*from); }
   template <class U>
   static RAGGED_INLINE void store_one(U* to, Vec<U> v) {
@@ -89,8 +104,8 @@ struct ScalarSpan {
     roomy ? store(to, v) : store(to, v, n);
   }
 
-  // A product multiplies neighbours first: lanes that each held every W-th element
-  // would overflow on 10, 0.1, 10, 0.1, ...
+  // Whether Op must combine neighbours first. A product of floats must: if each lane multiplied
+  // every W-th element, then the row 10, 0.1, 10, 0.1, ... would overflow.
   template <class Op>
   static constexpr bool kInOrder = std::is_floating_point_v<T> && std::is_same_v<Op, Prod<T>>;
 
@@ -106,7 +121,8 @@ struct ScalarSpan {
     auto step = [&](int k) { return prepare(term(at(i + k * W))); };
     const auto identity = splat(Op::kIdentity);
     auto total = identity;
-    // Each loop of unforeseeable length costs a mispredicted branch, so short rows take one.
+    // The end of each loop costs a mispredicted branch, so only a long span uses the unrolled loop
+    // too.
     if (n > kOneLoop) {
       for (; n > 4 * W; n -= 4 * W, i += 4 * W) {
         auto four = Op::combine(Op::combine(step(0), step(1)), Op::combine(step(2), step(3)));
@@ -148,7 +164,8 @@ struct ScalarSpan {
   }
 };
 
-// A few features of a row. Each lane follows one feature, `stride` scalars apart.
+// Up to one vector of a row's features. Each lane follows one feature, and the elements lie
+// `stride` scalars apart. `start` counts scalars, and `slot` is the first element's slot.
 template <class T>
 struct FeatureSpan {
   using V = Vec<T>;
@@ -198,7 +215,8 @@ struct FeatureSpan {
   }
 };
 
-// Calls visit(span, cell) for the spans that cover a row. `cell` indexes a per-row array.
+// Calls visit(span, cell) for each span of a row. `cell` is the span's index in an array of shape
+// [rows, width].
 template <class T, class F>
 RAGGED_INLINE void for_each_span(Row row, int64_t width, bool roomy, F visit) {
   if (width == 1) return visit(ScalarSpan<T>{row.slot, row.size, roomy}, row.index);

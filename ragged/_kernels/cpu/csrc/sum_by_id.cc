@@ -1,10 +1,12 @@
-// Adds each element to the total that its id names. The ids come in any order.
+// Adds each element to the total that its id names. The ids may come in any order.
 //
-// Adding one term at a time would drift. So a total of floats is kept in a double, and a total of
-// doubles keeps its rounding errors in a second double. The elements are cut into parts for the
-// threads, each with totals of its own. The cuts depend on the shapes alone.
+// A plain running sum would lose accuracy, so sum_by_id keeps each total in a more precise form
+// from totals.h. It cuts the elements into parts for the threads. Each part has a full set of
+// totals, and the sets are added at the end. The cuts depend only on the shapes, so the result is
+// the same for any number of threads.
 //
-// add_by_id is for totals too many to keep in doubles. It adds in place, as scatter.h describes.
+// add_by_id gives the same sums, and is quicker where most totals get few terms. It adds straight
+// into the result, as scatter.h describes.
 #include "ffi.h"
 #include "scatter.h"
 #include "totals.h"
@@ -12,7 +14,8 @@
 namespace ragged {
 namespace {
 
-// A part has this many elements per total, or more. Otherwise merging would cost too much.
+// A part has at least kTermsPerTotal elements per total. With fewer, adding up the parts would cost
+// too much.
 constexpr int64_t kTermsPerTotal = 8, kMostParts = 16;
 
 template <class T>
@@ -27,7 +30,8 @@ void sum_by_id(Pool& pool, const Layout& layout, const int32_t* ids, const T* x,
          capacity * width >= 2 * parts * std::max(kGrain, kTermsPerTotal * cells)) {
     parts *= 2;
   }
-  // With one part, each thread takes a range of the totals, which leaves their order of terms.
+  // If there is only one part, each thread takes a range of the totals. That does not change the
+  // order in which any total receives its terms.
   const int64_t ranges = parts > 1 || width < 8 || threads < 2
                              ? 1
                              : std::max<int64_t>(1, pool.num_threads() / members);
@@ -72,7 +76,7 @@ void add_by_id(Pool& pool, const Layout& layout, const int32_t* ids, const T* x,
   });
 }
 
-// An id outside the result is dropped.
+// An element whose id is out of range is left out.
 template <bool kInPlace>
 ffi::Error SumById(Pool pool, Offsets offsets, Buffer ids, Buffer x, Output out) {
   return guarded([&] {

@@ -1,4 +1,4 @@
-// Totals that take one term at a time, and do not drift.
+// Running sums that stay accurate over millions of terms, although they add one term at a time.
 #pragma once
 
 #include <cmath>
@@ -6,6 +6,7 @@
 
 namespace ragged {
 
+// For float terms. A double has enough spare digits.
 struct WideTotal {
   double sum;
 
@@ -14,7 +15,8 @@ struct WideTotal {
   double value() const { return sum; }
 };
 
-// Knuth's two-sum finds the exact error of each addition.
+// For double terms. Knuth's two-sum finds the exact rounding error of each addition, and `error`
+// collects those errors.
 struct ExactTotal {
   double sum, error;
 

@@ -1,5 +1,7 @@
-// The input of a reduction. A narrow dtype is widened a batch at a time, and flags are applied
-// likewise, so that no copy of the whole is ever made.
+// Gives a reduction its input as type T, with the elements that `where` leaves out replaced.
+//
+// The input may have a narrower dtype, such as bool or bfloat16. It is converted a chunk at a time,
+// so that the whole array is never copied. An input that needs no change is read in place.
 #pragma once
 
 #include <memory>
@@ -14,21 +16,21 @@ class WidenedInput {
  public:
   struct Scalars {
     const T* data;
-    int64_t room;  // How many more may be read.
-    std::unique_ptr<T[]> owner;
+    int64_t room;  // How many scalars after the requested ones may safely be read.
+    std::unique_ptr<T[]> owner;  // Null if `data` points into the input.
   };
 
   explicit WidenedInput(const Buffer& buffer)
       : data_(buffer.untyped_data()), size_(buffer.element_count()), widen_(find_widen(buffer)) {}
 
-  // Reads `fill` where a flag is false. There is one flag for every `width` scalars.
+  // The same input, but with `fill` where a flag is false. Each flag covers `width` scalars.
   WidenedInput only_where(const uint8_t* flags, int64_t width, T fill) const {
     WidenedInput input = *this;
     input.flags_ = flags, input.flag_width_ = width, input.fill_ = fill;
     return input;
   }
 
-  // The range holds whole elements.
+  // `count` scalars from scalar `first` on. They must be whole elements.
   Scalars read(int64_t first, int64_t count) const {
     const T* own = widen_ ? nullptr : static_cast<const T*>(data_) + first;
     if (!widen_ && !flags_) return {own, size_ - first - count, nullptr};
@@ -41,7 +43,8 @@ class WidenedInput {
 
  private:
   using Widen = void (*)(const void*, int64_t, int64_t, T*);
-  static constexpr int64_t kRoom = 18 * kLanes<T>;  // Enough to walk short rows side by side.
+  // The most that EvenRows in row_walks.h needs to read past the end of a chunk.
+  static constexpr int64_t kRoom = 18 * kLanes<T>;
 
   RAGGED_ONCE void mask(const T* from, const uint8_t* flags, int64_t count, T* to) const {
     const T fill = fill_;
@@ -70,6 +73,7 @@ class WidenedInput {
     }
   }
 
+  // The function that converts this buffer to T, or null if it holds T already.
   static Widen find_widen(const Buffer& buffer) {
     const auto type = buffer.element_type();
     if (type == kDtype<T>) return nullptr;

@@ -1,22 +1,28 @@
-// Reductions over the window that ends at each element, at a cost that does not grow with its size.
+// Reduces the window that ends at each element, at a cost that does not grow with the window's
+// size.
 //
-// A row is cut into blocks. Every window that ends in a block holds that block's first element,
-// and starts in the block before it at the earliest. So its result joins two running results: one
-// backwards from the cut, and one forwards. Nothing is ever subtracted, so a NaN or a huge value
-// leaves no trace in a window that does not hold it.
+// A row is cut into blocks, and a block's first element is its "head". The cuts are such that every
+// window that ends in a block holds its head, and starts no earlier than the block before. So a
+// window has two parts: the elements before the head, and those from the head on. One pass
+// backwards from the head gives all the first parts, and one pass forwards gives all the second
+// parts.
+//
+// A running sum that subtracts each element as it leaves the window would be simpler. But then a
+// NaN or a huge value would spoil later windows that do not hold it.
 #include "dispatch.h"
 #include "window_states.h"
 
 namespace ragged {
 namespace {
 
-// How many elements each window of a row holds: `sizes` if there are any, or else up to `window`.
+// The size of the window that ends at each element: `sizes[slot]`, or `window` if `sizes` is null.
+// A window stops at the start of its row.
 struct Windows {
   const int32_t* sizes;
   int64_t window;
 
-  // How many elements before `head` the window of element i holds. It is negative if that window
-  // starts after `head`.
+  // How many elements before position `head` are in the window that ends at position i. It is
+  // negative if that window starts after `head`.
   int64_t reach(Row row, int64_t head, int64_t i) const {
     return std::min((sizes ? sizes[row.slot + i] : window) - 1 - (i - head), head);
   }
@@ -29,7 +35,8 @@ struct Windows {
   }
 };
 
-// An array with one entry per slot, or per scalar, may be left out by passing an empty one.
+// The data of an optional argument with `size` entries. A caller leaves it out by passing an empty
+// array, which gives null.
 template <class T>
 const T* data_or_null(Buffer buffer, ffi::DataType type, int64_t size) {
   require(buffer.element_type() == type, "dtype");
@@ -43,7 +50,8 @@ Windows windows_of(const Layout& layout, Buffer sizes, int64_t window) {
   return {data_or_null<int32_t>(sizes, ffi::S32, layout.offsets.size() * layout.capacity), window};
 }
 
-// `behind[k]` is the state of the k elements before the block.
+// `keep` is null, or flags the scalars to use. `behind` is scratch space, in which behind[k]
+// becomes the state of the k elements before the head.
 template <class State, class T>
 RAGGED_INLINE void reduce_row(Row row, int64_t width, Windows windows, const uint8_t* keep,
                               const T* x, T* out, std::vector<State>& behind) {
@@ -76,7 +84,7 @@ void reduce(Pool& pool, const Layout& layout, Windows windows, const uint8_t* ke
   for_each_task(pool, layout, out, [=](RowReader rows) {
     std::vector<State> behind(1);
     while (rows.rows_left() > 0) {
-      if (width == 1 && !windows.sizes && !keep) {  // The usual case gets a copy of its own.
+      if (width == 1 && !windows.sizes && !keep) {  // Constants make the usual case quicker.
         reduce_row(rows.next(), 1, {nullptr, windows.window}, nullptr, x, out, behind);
       } else {
         reduce_row(rows.next(), width, windows, keep, x, out, behind);
@@ -110,7 +118,8 @@ ffi::Error WindowReduce(Pool pool, Offsets offsets, Buffer x, Buffer keep, Buffe
   });
 }
 
-// The offsets of the blocks, which the derivatives scan. The spare ones at the end are empty.
+// The offsets of the blocks, so that the derivatives can scan each block as a row. If `out` has
+// room for more blocks, the spare ones at the end are empty.
 ffi::Error WindowBlocks(Pool, Offsets offsets, Buffer sizes, Output out, int64_t window,
                         int64_t capacity) {
   return guarded([&] {
@@ -138,7 +147,8 @@ ffi::Error WindowBlocks(Pool, Offsets offsets, Buffer sizes, Output out, int64_t
   });
 }
 
-// For each element, how many of those up to it are no more than `limit` earlier.
+// The sizes of windows in time. For each element, it counts the elements up to and including it
+// whose time is at most `limit` earlier.
 ffi::Error WindowSizes(Pool pool, Offsets offsets, Buffer times, Buffer limit, Output out) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, times, {});

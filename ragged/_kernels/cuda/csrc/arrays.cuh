@@ -1,7 +1,7 @@
-// How a kernel sees an array: where each member of the batch finds its part, and in which dtype.
+// How a kernel finds one member's part of an array, and reads it in the right dtype.
 //
-// The dtype is looked up once per tile, at run time. A kernel for each dtype would be no faster,
-// and would take several times as long to compile.
+// Each tile branches on the dtype once, at run time. Compiling a kernel for each dtype would be no
+// faster, and would make the build several times as long.
 #pragma once
 
 #include <type_traits>
@@ -17,15 +17,17 @@ struct Bfloat16 {
 
   RAGGED_DEVICE explicit Bfloat16(float x) {
     const uint32_t word = bit_cast<uint32_t>(x);
-    // To the nearest, and to even in a tie. Rounding could turn a NaN into a number.
+    // Rounds to the nearest, with ties to even. NaN is handled apart, because rounding its bits
+    // could give a number.
     bits = uint16_t(x != x ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16);
   }
   RAGGED_DEVICE explicit operator float() const { return bit_cast<float>(uint32_t(bits) << 16); }
 };
 
 struct Array {
-  // Neighbouring batch axes along which the array is not shared. They span `count` parts, and one
-  // step along them passes `members` members of the batch and `scalars` scalars of the array.
+  // A group of neighbouring batch axes along which the array is not shared, treated as one axis of
+  // size `count`. One step along it passes `members` members of the batch, and `scalars` scalars of
+  // the array.
   struct Axes {
     uint32_t members, count;
     int64_t scalars;
@@ -53,8 +55,8 @@ struct Array {
     return static_cast<T*>(data) + start_of(member);
   }
 
-  // Calls `body` with a member's part. It holds `T`, or bfloat16 in place of float, or if
-  // `kOrIntegers` also int32 or bool.
+  // Calls `body` with a pointer to a member's part, of the type that the array stores. That is T,
+  // or bfloat16 if T is float. With `kOrIntegers` it may also be int32 or bool.
   template <class T, bool kOrIntegers = false, class Body>
   RAGGED_DEVICE auto with_part(uint32_t member, Body body) const {
     const int64_t at = start_of(member);
@@ -77,7 +79,7 @@ inline bool is_float(const Buffer& x) {
 
 inline size_t batch_rank(const Call& call) { return call.scratch.shape.size() - 1; }
 
-// The size of a member's first axis.
+// The size of the first axis after the batch axes.
 inline int64_t length_of(const Call& call, const Buffer& x) {
   require(x.shape.size() > batch_rank(call), "rank");
   return x.shape[batch_rank(call)];
@@ -90,7 +92,7 @@ inline int64_t width_of(const Call& call, const Buffer& x) {
   return width;
 }
 
-// Checks that each member has `length` entries of `width` scalars.
+// The kernel's view of `x`. It throws unless each member has `length` entries of `width` scalars.
 inline Array array_of(const Call& call, const Buffer& x, int64_t length, int64_t width) {
   require(length_of(call, x) == length && width_of(call, x) == width, "shape");
   Array array{x.data, x.type, 0, {}};

@@ -1,12 +1,19 @@
-// How the threads of one block scan together.
+// How the threads of one block fold and scan a tile together.
 //
-// A block holds up to 32 columns side by side, one for each feature, and `shift` is the logarithm
-// of their number. A thread holds a run of `kItems` neighbours in one column. It scans its run
-// alone, shuffles join the runs of a warp, and shared memory joins the warps. The order of the
-// operations is fixed, so results repeat exactly, and an operation need not commute.
+// A tile has up to 32 columns, one per feature, and `shift` is the base-2 logarithm of their
+// number. Each thread holds `kItems` items of one column in registers, in one of two arrangements:
 //
-// Every thread of the block must call these functions. Each has a barrier before it writes to
-// shared memory and another before it reads, so they may follow one another in any order.
+//   stripes  Neighbouring threads hold neighbouring scalars. Loads and stores are then coalesced.
+//   runs     A thread holds consecutive items of its column, so it can scan them alone.
+//
+// Items change from one to the other by being "staged" in shared memory.
+//
+// A scan has three levels. Each thread scans its run, shuffles join the runs of a warp, and shared
+// memory joins the warps. The order of the operations is fixed, so every call gives the same bits,
+// and an operation need not be commutative.
+//
+// Every thread of the block must call these functions. Each has one barrier before it writes to
+// shared memory and another before it reads, so they may be called in any order.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -19,7 +26,8 @@
 namespace ragged {
 
 constexpr int kLanes = 32, kWarps = 8, kThreads = kLanes * kWarps;
-// It is odd, so that the runs of a warp start in different banks of shared memory.
+// Items per thread. The number is odd, so that the runs of a warp start in different banks of
+// shared memory.
 constexpr int kItems = 15;
 
 template <class T>
@@ -52,8 +60,9 @@ struct Words {
   uint32_t at[kCount];
 };
 
-// A stretch of neighbours, folded from the last row start in it. If it has one, `restarts` is not
-// 0, and may say which it is.
+// The fold of some consecutive items. If a row starts among them, `restarts` is not 0, and `value`
+// covers only the items from the last such start on. row_totals.cuh also uses `restarts` to say
+// which row that is.
 template <class T>
 struct Stretch {
   T value;
@@ -66,6 +75,7 @@ RAGGED_DEVICE Stretch<T> join(Stretch<T> earlier, Stretch<T> later) {
   return {Op::combine(earlier.value, later.value), earlier.restarts};
 }
 
+// The `value` that another lane of this warp holds.
 template <class T>
 RAGGED_DEVICE T from_lane(T value, int lane) {
   auto words = bit_cast<Words<T>>(value);
@@ -76,7 +86,8 @@ RAGGED_DEVICE T from_lane(T value, int lane) {
 
 namespace {
 
-// A value for each warp and column. With words first, neighbouring columns use different banks.
+// One value of up to three words for each warp and column. The column is the last axis, so that
+// neighbouring columns use different banks.
 __shared__ uint32_t warp_words[3][kWarps][kLanes];
 // A tile's items, with the columns of each position side by side.
 __shared__ uint32_t staged[kItems * kThreads];
@@ -85,7 +96,8 @@ RAGGED_DEVICE int own_lane() { return threadIdx.x % kLanes; }
 RAGGED_DEVICE int own_warp() { return threadIdx.x / kLanes; }
 RAGGED_DEVICE int own_column(int shift) { return threadIdx.x & ((1 << shift) - 1); }
 
-// Shows every warp the `value` of the threads that `posts`, one for each warp and column.
+// Puts one `value` per warp and column in shared memory, from the threads for which `posts` is
+// true. Any thread can then read it with `posted_by`.
 template <class T>
 RAGGED_DEVICE void post_warp_value(T value, bool posts, int shift) {
   const auto words = bit_cast<Words<T>>(value);
@@ -94,7 +106,7 @@ RAGGED_DEVICE void post_warp_value(T value, bool posts, int shift) {
   for (int k = 0; k < words.kCount; ++k) {
     if (posts) warp_words[k][own_warp()][own_column(shift)] = words.at[k];
   }
-  __syncthreads();  // Every warp has spoken.
+  __syncthreads();  // Every warp has posted.
 }
 
 template <class T>
@@ -105,7 +117,7 @@ RAGGED_DEVICE T posted_by(int warp, int shift) {
   return bit_cast<T>(words);
 }
 
-// The fold of the values of all threads in this one's column.
+// Folds the values of all the threads in this thread's column.
 template <class Op, class T = typename Op::Value>
 RAGGED_DEVICE T fold_block(T value, int shift) {
 #pragma unroll
@@ -119,7 +131,7 @@ RAGGED_DEVICE T fold_block(T value, int shift) {
   return value;
 }
 
-// The join of the stretches of the threads before this one in its column.
+// An exclusive scan: joins the stretches of all the threads before this one in its column.
 template <class Op, class T = typename Op::Value>
 RAGGED_DEVICE Stretch<T> scan_block(Stretch<T> own, int shift) {
   const int columns = 1 << shift;
@@ -139,7 +151,7 @@ RAGGED_DEVICE Stretch<T> scan_block(Stretch<T> own, int shift) {
   return own_lane() >= columns ? join<Op>(warps, in_warp) : warps;
 }
 
-// Turns a run into running results, which start afresh at each item whose bit is set in `starts`.
+// Scans this thread's run in place. The scan restarts at each item whose bit is set in `starts`.
 template <class Op, class T = typename Op::Value>
 RAGGED_DEVICE void scan_alone(Items<T>& items, uint32_t starts) {
 #pragma unroll
@@ -148,14 +160,17 @@ RAGGED_DEVICE void scan_alone(Items<T>& items, uint32_t starts) {
   }
 }
 
+// Whether a row starts at item j of the run, or at an earlier item.
 RAGGED_DEVICE bool starts_by(uint32_t starts, int j) { return starts & ((2u << j) - 1); }
 
-// The same along the whole block, before which comes `carry`. Returns the result before this run.
+// Scans the runs of the whole block in place. `carry` is the fold of the first row's items in
+// earlier tiles. Returns the scan's result for the item just before this thread's run.
 template <class Op, class T = typename Op::Value>
 RAGGED_DEVICE T scan_runs(Items<T>& items, uint32_t starts, int shift, T carry = Op::identity()) {
   scan_alone<Op>(items, starts);
   const Stretch<T> own{items[kItems - 1], starts_by(starts, kItems - 1)};
-  // The large part is added last, and once, so that a long sum is rounded few times.
+  // The carry may be far larger than the items. It is added last, so that a long sum is rounded at
+  // that size only a few times.
   const T before = join<Op>({carry, true}, scan_block<Op>(own, shift)).value;
 #pragma unroll
   for (int j = 0; j < kItems; ++j) {
@@ -164,8 +179,7 @@ RAGGED_DEVICE T scan_runs(Items<T>& items, uint32_t starts, int shift, T carry =
   return before;
 }
 
-// The two ways to deal a tile to the threads give each item these places in `staged`. Memory is
-// read and written in stripes, where neighbouring threads hold neighbouring scalars.
+// Where this thread's item j lies in `staged`, for stripes and for runs.
 RAGGED_DEVICE int in_stripes(int j) { return j * kThreads + threadIdx.x; }
 RAGGED_DEVICE int in_runs(int j, int shift) {
   return (((threadIdx.x >> shift) * kItems + j) << shift) + own_column(shift);

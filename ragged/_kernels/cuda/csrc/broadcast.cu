@@ -1,17 +1,21 @@
-// Repeating each row's value over its slots, and `gather_dot`, which repeats each row's number.
+// Repeats each row's value over the row's slots.
 //
-// Each row puts its value at its first position in the tile, and a scan copies it along. A row that
-// crosses does so in each of its tiles, so one pass is enough.
+// Each row puts its value at its first position in the tile, and a scan copies it to the rest. A
+// row that crosses tiles does so in each of them, so one pass is enough.
+//
+// gather_dot computes out[slot] = dot(table[indices[slot]], per_row[row]). It is here because it
+// finds each slot's row in the same way, by repeating the rows' numbers.
 #include "table.cuh"
 #include "tile.cuh"
 
 namespace ragged {
 namespace {
 
-// The runs of `value(row)`, for a tile that has elements.
+// Gives each item value(row) for its row, arranged as runs. The tile must have elements.
 template <class Value>
 RAGGED_DEVICE Items<uint32_t> repeat(const Tile& tile, Value value) {
-  // Zeros, so that offsets that are not sorted cannot expose what an earlier kernel left here.
+  // Offsets that are not sorted may leave positions unwritten. Clearing them first keeps an earlier
+  // kernel's data out of the result.
   stage_runs(Items<uint32_t>{}, tile.plan.shift);
   const int rows = min(tile.ends + 1, tile.plan.rows - tile.first.row);
   tile.for_each_row(rows, [&](int row, int from, int to) {
@@ -23,7 +27,7 @@ RAGGED_DEVICE Items<uint32_t> repeat(const Tile& tile, Value value) {
   return items;
 }
 
-// Left to itself, the compiler spills registers to fit more than four blocks on a multiprocessor.
+// Without the 4, the compiler spills registers in order to fit more blocks on a multiprocessor.
 template <bool kNarrow, class Word>
 __global__ void __launch_bounds__(kThreads, 4)
     broadcast_tiles(Plan general, Array per_row, bool over_padding, Array out) {
@@ -34,13 +38,14 @@ __global__ void __launch_bounds__(kThreads, 4)
   Items<uint32_t> stripes{};
   if (tile.real > 0) stripes = to_stripes(repeat(tile, value), plan.shift);
   uint32_t fill = 0;
+  // With `over_padding`, the padding gets the value of the first row that is not empty.
   if (over_padding && tile.real < tile.slots && tile.rows.total() > 0) {
     fill = value(tile.rows.search(0, plan.rows - 1, [](int, int end) { return end > 0; }));
   }
   tile.store(stripes, out.of<Word>(tile.member), fill);
 }
 
-// The columns of a run share out the features, and then add up their parts.
+// The threads that hold the same slots divide the features among them, and then add up their sums.
 __global__ void __launch_bounds__(kThreads)
     dot_tiles(Plan general, Lookup lookup, Array per_row, Array out) {
   const Plan plan = general.specialised<false>();

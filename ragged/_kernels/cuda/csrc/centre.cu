@@ -1,11 +1,16 @@
-// HEADER
+// The derivative of log_softmax, and its transpose. `shares` is the softmax. Within each row:
+//
+//   the derivative is  y - sum(shares * y), which centres y on its weighted mean;
+//   the transpose is   y - shares * sum(y).
+//
+// As in softmax.cu, a first pass sums only the rows that cross tiles. Each tile then keeps its
+// elements in registers while it sums its other rows, so those are read only once.
 #include "crossing.cuh"
 #include "row_totals.cuh"
 
 namespace ragged {
 namespace {
 
-// Within each row, y - sum(shares * y). Its transpose is y - shares * sum(y).
 struct Centred {
   Array shares, y;
   bool transposed;

@@ -1,11 +1,12 @@
-// Completes the rows that cross from tile to tile.
+// Completes the rows that cross from one tile into another.
 //
-// Blocks share nothing within a launch, so each tile first saves the fold of its head and of its
-// tail. Two small launches then scan the tails, in groups of one tail per thread: the first folds
-// each group, and the second scans each group from the groups before it. Afterwards:
+// Blocks cannot wait for each other within a launch. So each tile first saves its "edges": the fold
+// of its head and the fold of its tail, which tile.cuh defines. Two small launches then scan the
+// tails. Each of their blocks takes a "group" of kThreads tails. fold_groups folds each group, and
+// scan_groups scans each group, starting from the groups before it. Afterwards the scratch holds:
 //
-//   tails  holds each tile's carry, which is the fold of its head's row up to the tile;
-//   heads  holds the fold of that whole row, in the tile where the row ends.
+//   tails  each tile's "carry": the fold of its first row's elements in earlier tiles;
+//   heads  in the tile where a crossing row ends, the fold of that whole row.
 //
 // Both are laid out as [member, feature, tile].
 #pragma once
@@ -15,6 +16,7 @@
 namespace ragged {
 namespace {
 
+// One thread's access to the saved edges of its member and feature.
 template <class Op>
 class Edges {
   using T = typename Op::Value;
@@ -35,7 +37,7 @@ class Edges {
     return tile_.first.splits_row() ? tails()[tile_.index].value : Op::identity();
   }
 
-  // The fold of the whole row that this cut splits, if it splits one.
+  // The fold of the whole row that this cut splits, or the identity if it splits none.
   RAGGED_DEVICE T total(Cut cut) const {
     if (!cut.splits_row()) return Op::identity();
     const uint32_t last = (uint32_t(cut.end) + cut.row) / tile_.plan.steps;
@@ -52,7 +54,7 @@ class Edges {
   int64_t line_;
 };
 
-// Joining stretches is an operation too.
+// `join` as an operation, so that fold_block can fold stretches.
 template <class Op>
 struct Join {
   using Value = Stretch<typename Op::Value>;
@@ -72,7 +74,8 @@ __global__ void __launch_bounds__(kThreads) fold_groups(Plan plan, int64_t count
   if (threadIdx.x == 0) static_cast<Stretch<T>*>(plan.groups)[blockIdx.x] = group;
 }
 
-// The fold of the groups before this block's, from the one in which its first row starts.
+// Joins the groups before this block's. It starts at the group in which this block's first row
+// starts.
 template <class Op, class T = typename Op::Value>
 RAGGED_DEVICE Stretch<T> earlier_groups(const Plan& plan) {
   const int64_t index = int64_t(blockIdx.x) * kThreads;
@@ -106,17 +109,19 @@ __global__ void __launch_bounds__(kThreads) scan_groups(Plan plan, int64_t count
     totals.of<T>(member)[int64_t(cuts[0].row) * plan.width + line % plan.width] = head;
 }
 
-// For edges that are already saved. It also writes each crossing row's fold to `totals`, if given.
+// Scans the edges that an earlier launch saved. If `totals` is given, it also writes the fold of
+// each crossing row there.
 template <class Op>
 void join_edges(const Call& call, const Plan& plan, Array totals = {}) {
   if (plan.tiles == 1) return;
   const int64_t count = int64_t(plan.members) * plan.width * plan.tiles;
   const int64_t groups = ceil_div(count, kThreads);
-  launch(call, fold_groups<Op>, groups ? groups - 1 : 0, plan, count);  // None follows the last.
+  // Nothing comes after the last group, so its fold is not needed.
+  launch(call, fold_groups<Op>, groups ? groups - 1 : 0, plan, count);
   launch(call, scan_groups<Op>, groups, plan, count, totals);
 }
 
-// The fold of the first `count` positions, for runs.
+// Folds the tile's first `count` positions. `items` must be arranged as runs.
 template <class Op, class T = typename Op::Value>
 RAGGED_DEVICE T fold_runs(const Tile& tile, const Items<T>& items, int count) {
   const int own = count - tile.run * kItems;
@@ -128,11 +133,11 @@ RAGGED_DEVICE T fold_runs(const Tile& tile, const Items<T>& items, int count) {
   return fold_block<Op>(value, tile.plan.shift);
 }
 
-// `source.fold(tile, from, to)` folds the elements at these positions.
+// Saves each tile's edges. source.fold(tile, from, to) must fold the elements at those positions.
 template <bool kNarrow, class Op, bool kWithHeads, class Source>
 __global__ void __launch_bounds__(kThreads) fold_edges(Plan general, Source source) {
   const Plan plan = general.specialised<kNarrow, /*kMayReverse=*/!kWithHeads>();
-  // From the last tile to the first, so that the next pass begins with what is still in the cache.
+  // It goes from the last tile to the first, so that the next pass starts on what is still cached.
   const Tile tile(plan, gridDim.x - 1 - blockIdx.x);
   auto head = Op::identity(), tail = Op::identity();
   if (tile.tail_start < tile.real) tail = source.fold(tile, tile.tail_start, tile.real);
@@ -140,8 +145,8 @@ __global__ void __launch_bounds__(kThreads) fold_edges(Plan general, Source sour
   Edges<Op>(tile).save(head, tail);
 }
 
-// The first pass of a kernel that needs its carries before it can write, or if `kWithHeads` the
-// folds of whole rows. It reads only the rows that cross.
+// The first pass of a kernel that cannot write a tile until it knows the tile's carry, or with
+// `kWithHeads` the folds of its crossing rows. This pass reads only the rows that cross.
 template <class Op, bool kWithHeads, class Source>
 void fold_crossing_rows(const Call& call, const Plan& plan, Source source) {
   if (plan.tiles == 1) return;

@@ -1,7 +1,9 @@
-// Puts the kernels behind XLA's FFI. The host's compiler builds this file.
+// Makes the functions of kernels.h callable through XLA's FFI. The host's compiler builds this
+// file.
 //
-// The scratch is each call's last result. XLA's ScratchAllocator would free its memory when the
-// handler returns, while a CUDA graph that recorded the launches would go on using that address.
+// Each call gets its scratch memory as one more result, the last. XLA's ScratchAllocator will not
+// do: it frees its memory when the handler returns, but a CUDA graph that recorded the launches
+// would go on using that address.
 #include "kernels.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -64,6 +66,8 @@ auto* handler_of(Body body) {
 
 #define RAGGED_EXPORT extern "C" __attribute__((visibility("default")))
 
+// Exports the handler ragged_cuda_<name>. The braces after the macro are its body, which can use
+// `call` and `f`.
 #define RAGGED_HANDLER(name)                                                  \
   void name##_body(const Call& call, const Frame& f);                         \
   RAGGED_EXPORT XLA_FFI_Error* ragged_cuda_##name(XLA_FFI_CallFrame* frame) { \

@@ -1,4 +1,6 @@
-// What the host may ask of the CUDA kernels. Nothing here knows XLA, so tests can call it directly.
+// The host functions that launch the CUDA kernels. They do not depend on XLA, so tests can call
+// them directly. To learn how the kernels work, read plan.cuh, tile.cuh and block.cuh, in that
+// order.
 //
 // Each function puts a few launches on a stream and returns. It never waits or allocates, so a CUDA
 // graph can record it. It throws if a shape or a dtype is not what it expects.
@@ -16,7 +18,8 @@ namespace ragged {
 
 enum class Type { kFloat32, kBfloat16, kInt32, kBool, kOther };
 
-// An array on the device. Its shape starts with the batch axes, which have size 1 if it is shared.
+// An array on the device. Its shape starts with the batch axes of a vmap, and each index along
+// those is one "member". Where members share the array, the axis has size 1.
 struct Buffer {
   void* data;
   Type type;
@@ -27,7 +30,7 @@ struct Buffer {
 struct Call {
   cudaStream_t stream;
   Buffer offsets;
-  Buffer scratch;  // Its shape is the whole batch, and then `scratch_words`.
+  Buffer scratch;  // Working memory, of shape [*batch, scratch_words].
 };
 
 inline void require(bool condition, const char* what) {

@@ -1,4 +1,5 @@
-// The associative operations: each is an identity and a way to combine two neighbours, in order.
+// The operations of reductions and scans. Each has an identity, and combines an earlier value `a`
+// with a later value `b`.
 #pragma once
 
 #include <cmath>
@@ -10,7 +11,7 @@
 
 namespace ragged {
 
-// Integers wrap, which C++ promises only for unsigned ones.
+// Integers must wrap on overflow, and C++ defines that only for unsigned ones.
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, uint32_t, T>;
 
@@ -41,7 +42,7 @@ struct Extreme {
   static RAGGED_DEVICE T combine(T a, T b) { return (kHighest ? a > b : a < b) || a != a ? a : b; }
 };
 
-// x - peak for x <= peak. It is 0 at an infinite peak too, where the difference is NaN.
+// x - peak for x <= peak. Where both are the same infinity, it gives 0 in place of NaN.
 RAGGED_DEVICE float minus_peak(float x, float peak) { return x == peak ? 0.f : x - peak; }
 
 struct LogSumExp {
@@ -53,8 +54,8 @@ struct LogSumExp {
   }
 };
 
-// Its scan copies each row's first item over the row. It has no true identity, so the scan's very
-// first item must start a row.
+// A scan with this operation copies each row's first item over the row. It has no true identity, so
+// the scan's very first item must be marked as the start of a row.
 template <class T>
 struct First {
   using Value = T;
@@ -62,7 +63,8 @@ struct First {
   static RAGGED_DEVICE T combine(T a, T) { return a; }
 };
 
-// Whether an operation's kernels are also compiled for a width of 1. Each copy lengthens the build.
+// Whether an operation also has "narrow" kernels, which are compiled for a width of 1. Only the
+// commonest do, because each kernel lengthens the build.
 template <class Op>
 constexpr bool kHasNarrow =
     std::is_same_v<Op, Sum<float>> || std::is_same_v<Op, Extreme<float, true>> ||

@@ -1,4 +1,8 @@
-// Sizes the tiles and the scratch, and finds each cut by a binary search along the path.
+// Makes the plan that plan.cuh describes.
+//
+// The host chooses the size of the tiles and lays out the scratch, from the shapes alone. One GPU
+// thread per cut then finds its place. The end of row r is step offsets[r + 1] + r of the path,
+// which rises with r, so a binary search finds the row that a given step falls in.
 #include <algorithm>
 
 #include "plan.cuh"
@@ -38,7 +42,8 @@ Plan plan_for_shapes(int64_t rows, int64_t capacity, int64_t width) {
   return plan;
 }
 
-// One member's share of each part of the scratch, in bytes. Each part stays aligned for a cut.
+// How many bytes one member needs in each part of the scratch. Each size is a multiple of a Cut's,
+// so that the next part is aligned.
 struct ScratchSizes {
   int64_t cuts, heads, tails, groups;
 

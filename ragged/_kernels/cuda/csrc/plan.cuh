@@ -1,11 +1,14 @@
-// Cuts the work into tiles of equal cost, whatever the lengths of the rows.
+// Cuts the work into tiles of equal cost, whatever the lengths of the rows. Each block of threads
+// then handles one tile.
 //
 // Think of one path that lists each row's elements and then that row's end, and last the padding.
-// A tile is a fixed number of steps along it, so one huge row and a million empty ones are split
-// alike. The number of tiles follows from the shapes alone, so the host never reads the offsets.
+// For rows of lengths 2, 0 and 1, it is: element, element, end, end, element, end. A tile is a
+// fixed number of steps along this path, so one huge row and a million empty ones are divided
+// equally well. The number of tiles follows from the shapes alone, so the host never reads the
+// offsets.
 //
-// A row that crosses from one tile to the next costs a second pass. So a cut moves back to the
-// start of its row if that is near, and short rows never cross.
+// A row that crosses from one tile into the next costs a second pass. So a cut that falls near the
+// start of a row moves back to that start, and short rows never cross.
 #pragma once
 
 #include "arrays.cuh"
@@ -18,7 +21,7 @@ RAGGED_DEVICE int clamp(int x, int low, int high) { return min(max(x, low), high
 struct alignas(16) Cut {
   int row;         // The first row that has not ended yet.
   int slot;        // The first slot that is still to come.
-  int start, end;  // The slots of that row. In the padding both equal `slot`.
+  int start, end;  // The slots of `row`. In the padding, both equal `slot`.
 
   RAGGED_DEVICE bool splits_row() const { return start < slot; }
 };
@@ -26,22 +29,23 @@ struct alignas(16) Cut {
 // The most bytes that an operation's value may have.
 constexpr int kValueBytes = 8;
 
+// How one call is divided into tiles. Every kernel takes it as its first argument.
 struct Plan {
   Array offsets;
   int rows, capacity, width;
   bool reverse;             // Whether the elements are numbered from the last to the first.
-  int shift;                // A tile has 2 ** shift columns,
-  uint32_t slices;          // so this many tiles side by side cover the width.
+  int shift;  // A tile has 2**shift columns, one per feature.
+  uint32_t slices;  // How many tiles side by side it takes to cover the width.
   int positions;            // The most slots in a tile.
   int steps;                // The length of the path between two cuts, before they move.
-  uint32_t members, tiles;  // `tiles` is for one member and one slice.
+  uint32_t members, tiles;  // `tiles` counts those of one member and one slice.
 
-  // The scratch. `crossing.cuh` explains the last three.
+  // The parts of the scratch memory. crossing.cuh explains the last three.
   Cut* cuts;
   void *heads, *tails, *groups;
 
-  // The same plan, with facts that the compiler can use. Knowing that the width is 1 saves a third
-  // of the instructions, so the busiest kernels are compiled for that case too.
+  // A copy of the plan in which some fields are constants that the compiler can use. A constant
+  // width of 1 (kNarrow) saves a third of the instructions.
   template <bool kNarrow, bool kMayReverse = false>
   RAGGED_DEVICE Plan specialised() const {
     Plan plan = *this;
@@ -54,7 +58,8 @@ struct Plan {
   RAGGED_DEVICE Cut* cuts_of(uint32_t member) const { return cuts + int64_t(member) * (tiles + 1); }
 };
 
-// One member's offsets. Whatever they hold, each row lies within the capacity.
+// Reads one member's offsets, and clamps them so that each row lies within the capacity. If the
+// plan is reversed, the rows and the slots are numbered from the last to the first.
 class Rows {
  public:
   RAGGED_DEVICE Rows(const Plan& plan, uint32_t member)
@@ -66,8 +71,8 @@ class Rows {
   // How many slots hold an element.
   RAGGED_DEVICE int total() const { return total_; }
 
-  // Where a row starts, counted from slot `origin` and kept within the `size` slots from there.
-  // `row` may also be the number of rows.
+  // Where a row starts, counted from slot `origin` and clamped to [0, size]. If `row` is the number
+  // of rows, it gives the end of the last one.
   RAGGED_DEVICE int start(int row, int origin, int size) const {
     if (!reverse_) return clamp(__ldg(offsets_ + row), origin, origin + size) - origin;
     const int top = total_ - origin;
@@ -76,7 +81,7 @@ class Rows {
 
   RAGGED_DEVICE int start(int row) const { return start(row, 0, total_); }
 
-  // The first row in [low, high) that `is_past(row, its end)` holds for, or else `high`.
+  // The first row in [low, high) for which is_past(row, end of row) is true, or else `high`.
   template <class IsPast>
   RAGGED_DEVICE int search(int low, int high, IsPast is_past) const {
     while (low < high) {
@@ -112,7 +117,7 @@ void launch(const Call& call, void (*kernel)(Parameters...), int64_t blocks,
   }
 }
 
-// Launches one block for each tile, of the `narrow` kernel if the width is 1.
+// Launches one block per tile. It runs the `narrow` kernel if the width is 1, and otherwise `wide`.
 template <class Kernel, class... Arguments>
 void launch_tiles(const Call& call, Kernel narrow, Kernel wide, const Plan& plan,
                   Arguments... arguments) {

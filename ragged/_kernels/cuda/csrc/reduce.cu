@@ -1,14 +1,16 @@
-// Reducing each row. `gather_sum` is a sum whose terms are looked up in a table.
+// Reduces each row. gather_sum is here too, as a sum whose terms are looked up in a table.
 //
-// A tile scans its terms, and each row reads its result at its last position. That costs the same
-// for any lengths, and keeps both the reads and the writes coalesced. Every term is read once: the
-// scan also gives the tile's edges, from which the rows that cross are completed afterwards.
+// Each tile scans its terms, restarting at each row, so a row's result is the scan's value at its
+// last position. That costs the same for any lengths of rows, and keeps both the reads and the
+// writes coalesced. The scan also gives the folds of the tile's head and tail, from which
+// crossing.cuh then completes the rows that cross tiles. So every term is read only once.
 #include "crossing.cuh"
 #include "table.cuh"
 
 namespace ragged {
 namespace {
 
+// The terms of `reduce`: the elements of x, with the identity where `where` is false.
 template <class Op, class T = typename Op::Value>
 struct Elements {
   Array x, where;
@@ -25,6 +27,7 @@ struct Elements {
   }
 };
 
+// The terms of gather_sum: weights[slot] * table[indices[slot]].
 template <class T>
 struct Gathered {
   Lookup lookup;
@@ -99,7 +102,7 @@ void gather_sum(const Call& call, const Buffer& indices, const Buffer& table, co
           "dtype");
   const Plan plan = cut_into_tiles(call, length_of(call, indices), width_of(call, table));
   const Lookup lookup(call, plan, indices, table);
-  // Weights of length 0 stand for ones.
+  // Weights of length 0 mean that every weight is 1.
   const Array factors =
       length_of(call, weights) ? array_of(call, weights, plan.capacity, 1) : Array{};
   if (integers)

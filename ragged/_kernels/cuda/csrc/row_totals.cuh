@@ -1,9 +1,10 @@
 // Gives each item of a tile the fold of its whole row.
 //
-// A thread finishes alone the rows that lie within its run. Any other row is known by the run in
-// which it starts, and the block's scan passes that number along with the fold so far. The thread
-// in which the row ends puts the result in shared memory under that number. All of the row's items
-// then read that one result, so equal elements get equal weights.
+// A thread folds the rows that lie within its run by itself. Any other row is numbered by the run
+// in which it starts, and the block's scan passes that number along with the fold so far. The
+// thread in which the row ends puts the result in shared memory, under that number. All the row's
+// items then read that one result. So they agree to the last bit, and softmax gives equal elements
+// equal weights.
 #pragma once
 
 #include "tile.cuh"
@@ -11,10 +12,12 @@
 namespace ragged {
 namespace {
 
-// For each column: the head's row, and then the last row that starts in each run.
+// For each column, entry 0 is the fold of the head's row. Entry k + 1 is that of the last row that
+// starts in run k.
 __shared__ float row_folds[kLanes + kThreads];
 
-// `head` and `tail` are the folds of the rows that cross. The tile must have elements.
+// `items` are runs, and `starts` comes from Tile::row_starts. `head` and `tail` are the folds of
+// the whole rows that cross into and out of the tile. The tile must have elements.
 template <class Op>
 RAGGED_DEVICE Items<float> row_totals(const Tile& tile, Items<float> items, uint32_t starts,
                                       float head, float tail) {

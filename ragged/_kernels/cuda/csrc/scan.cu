@@ -1,8 +1,11 @@
-// Running results along each row, and the linear recurrence, which is a scan of its steps.
+// Running results along each row, and the linear recurrence state = decay * state + input.
 //
-// A first pass reads only the tiles' tails, to give each tile its carry. Each tile is then read,
-// scanned from its carry, and written. A reverse scan numbers the elements from the other end, and
-// is otherwise the same.
+// A first pass reads only the tiles' tails, and gives each tile its carry, as crossing.cuh
+// explains. The second pass reads each tile, scans it from its carry, and writes it. A reverse scan
+// numbers the elements from the other end, and is otherwise the same.
+//
+// Each step of the recurrence is a function of the state, and composing functions is associative.
+// So the recurrence is a scan too.
 #include <cfloat>
 
 #include "crossing.cuh"
@@ -10,8 +13,8 @@
 namespace ragged {
 namespace {
 
-// A source gives the stripes at some positions, turns them into runs of its operation's values, and
-// says which part of such a value is the result.
+// A source is the input of a scan. `load` reads some positions as stripes, and `runs` turns those
+// into runs of the operation's values. `result` gives the part of such a value that is written out.
 template <class Op, class T = typename Op::Value>
 struct Scanned {
   Array x;
@@ -33,7 +36,8 @@ struct Step {
 struct Compose {
   using Value = Step;
   static RAGGED_DEVICE Step identity() { return {1, 0}; }
-  // A product of many decays may leave the range, and must not turn a state of 0 or inf into NaN.
+  // The product of many decays may underflow to 0 or overflow to inf. Then 0 * inf must not give a
+  // NaN that a plain loop would not, so this guards against both.
   static RAGGED_DEVICE Step combine(Step a, Step b) {
     const float decay = a.decay * b.decay;
     const bool vanished = decay == 0 && a.decay != 0 && b.decay != 0;
@@ -43,6 +47,7 @@ struct Compose {
   }
 };
 
+// The source for the recurrence.
 struct Steps {
   Array decay, inputs;
 
@@ -60,6 +65,7 @@ struct Steps {
   static RAGGED_DEVICE float result(Step step) { return step.input; }
 };
 
+// Lets fold_crossing_rows fold a source.
 template <class Op, class Source>
 struct Tails {
   Source source;

@@ -1,8 +1,9 @@
-// Logsumexp, softmax, and `centre`, which their derivatives use.
+// Logsumexp, softmax and log_softmax within each row. The results of softmax are called "shares".
 //
-// Each needs the fold of a whole row before it can write an element. A first pass reads only the
-// rows that cross tiles, and folds them. Each tile then keeps its elements in registers while it
-// folds its other rows, so those are read once and written once.
+// An element's result needs its row's maximum (the "peak") and the row's sum of exp(x - peak). A
+// first pass finds those for the rows that cross tiles, and reads no other row. In the second pass,
+// each tile keeps its elements in registers while it finds the same for its other rows, and then
+// writes. So a row that lies within a tile is read only once.
 #include <cfloat>
 
 #include "crossing.cuh"
@@ -11,14 +12,15 @@
 namespace ragged {
 namespace {
 
-// A maximum that loses a NaN, which the sum of the weights meets again.
+// A maximum that ignores NaN. The NaN still reaches the result, through the sum of exp(x - peak).
 struct Peak {
   using Value = float;
   static RAGGED_DEVICE float identity() { return -FLT_MAX; }
   static RAGGED_DEVICE float combine(float a, float b) { return fmaxf(a, b); }
 };
 
-// The sum of `exp(x - peak)`. The peak is never -inf, so a row of -inf has no weight at all.
+// The peak of some elements, and their sum of exp(x - peak). The peak is never -inf, so the sum is
+// 0 if all the elements are -inf.
 struct Weight {
   float peak, sum;
 };
@@ -58,7 +60,7 @@ struct Logits {
   }
 };
 
-// Each result is a template's flag, so that one that is not wanted takes no registers.
+// Template flags choose the results, so that one that is not wanted takes no registers.
 template <bool kNarrow, bool kLogSumExp, bool kLogs, bool kShares>
 __global__ void __launch_bounds__(kThreads)
     softmax_tiles(Plan general, Array x, Array logsumexp, Array logs, Array shares) {
@@ -66,7 +68,8 @@ __global__ void __launch_bounds__(kThreads)
   const Tile tile(plan, blockIdx.x);
   const Edges<AddWeights> edges(tile);
   const Weight head = edges.total(tile.first), tail = edges.total(tile.next);
-  // The logsumexp alone needs nothing from a row that crosses.
+  // How many positions to load. If only logsumexp is wanted, the first pass has already done the
+  // rows that cross.
   const int needed = kLogs || kShares                  ? tile.real
                      : tile.head_end < tile.tail_start ? tile.tail_start
                                                        : 0;
@@ -95,7 +98,8 @@ __global__ void __launch_bounds__(kThreads)
                                             : -INFINITY;
     });
   }
-  // The peak itself weighs 1, so this changes only the sum of a row of -inf, which is 0.
+  // This avoids 0 / 0 and log(0) in a row of -inf. Any other row's sum is at least 1, and does not
+  // change.
   sums = each_item([&](int j) { return sums[j] + 1e-30f; });
   if (kLogs) tile.store_runs(each_item([&](int j) { return gaps[j] - logf(sums[j]); }), logs);
   // The quick division is within 2 ulp for any sum that a row can have.

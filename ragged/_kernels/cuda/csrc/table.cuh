@@ -1,4 +1,4 @@
-// A table and the indices that look entries up in it.
+// The table and the indices of gather_sum and gather_dot. Every index is clamped before it is used.
 #pragma once
 
 #include "plan.cuh"

@@ -1,9 +1,13 @@
-// One block's tile: the slots and the row ends between two cuts, for a slice of the features.
+// One block's tile: the slots and the row ends between two cuts, for one slice of the features.
 //
-// A position counts slots from the start of the tile. The positions are, in order: the head, which
-// continues a row from an earlier tile; whole rows; and either the tail, which runs on into a later
-// tile, or padding. In the middle of a very long row, the head and the tail are both the whole
-// tile.
+// A "position" counts slots from the start of the tile. A tile has these parts, any of which may be
+// empty:
+//
+//   1. the head, which continues a row from an earlier tile;
+//   2. whole rows;
+//   3. either the tail, which is a row that continues in a later tile, or padding.
+//
+// In the middle of a very long row, the head and the tail are both the whole tile.
 //
 // Offsets that are not sorted can make tiles overlap or leave gaps, but never reach out of bounds.
 #pragma once
@@ -19,14 +23,15 @@ __shared__ uint32_t start_bits[kThreads];
 
 struct Tile {
   const Plan& plan;
-  // These are the same for all threads, so a branch on them may hold a barrier.
+  // These are the same in all threads, so a branch that depends on them may contain a barrier.
   const uint32_t member, index;
   const Rows rows;
-  const Cut first, next;
-  const int slots, real;  // `real` leaves out the padding.
+  const Cut first, next;  // The cuts before and after the tile.
+  const int slots, real;  // `real` counts the slots that are not padding.
   const int ends;         // How many rows end here.
   const int head_end, tail_start;
-  // These are the thread's own. A column beyond the width repeats the last, and writes nothing.
+  // These differ between threads. A thread whose column lies beyond the width reads the last
+  // feature again, and writes nothing.
   const int run, column;
   const bool writes;
   const int feature;
@@ -37,15 +42,17 @@ struct Tile {
   RAGGED_DEVICE int position(int slot) const { return clamp(slot - first.slot, 0, real); }
   RAGGED_DEVICE int runs() const { return kThreads >> plan.shift; }
 
-  // The stripes of `read(slot)` for the positions [from, to), of which there must be some. The last
-  // is repeated to fill the tile, so that no branch keeps the loads from being in flight together.
+  // Gives read(slot) for the positions [from, to), as stripes. The range must not be empty. Its
+  // last position is repeated to fill the tile, because a branch would keep the loads from
+  // overlapping.
   template <class Read>
   RAGGED_DEVICE auto fetch(int from, int to, Read read) const {
     const int origin = slot_at(from), direction = plan.reverse ? -1 : 1, last = to - from - 1;
     return each_item([&](int j) { return read(origin + direction * min(j * runs() + run, last)); });
   }
 
-  // The same for one member's `[capacity, width]` scalars, as `T`.
+  // Loads the positions [from, to) of one member's [capacity, width] array, as stripes of T. The
+  // caller must ignore the items past `to`.
   template <class T, class Stored>
   RAGGED_DEVICE Items<T> load(const Stored* x, int from, int to) const {
     if (is_flat()) {
@@ -88,14 +95,15 @@ struct Tile {
     out.with_part<T>(member, [&](auto* part) { store(stripes, part); });
   }
 
-  // Where this thread's feature lies in an array of slots or of rows.
+  // The index of this thread's feature in an array of shape [slots, width] or [rows, width].
   RAGGED_DEVICE int64_t cell(int entry) const { return int64_t(entry) * plan.width + feature; }
 
-  // This thread's column of what is staged.
+  // The staged item at a position, in this thread's column.
   RAGGED_DEVICE uint32_t& staged_at(int at) const { return staged[(at << plan.shift) + column]; }
 
-  // A bit for each item of this thread's run that starts a row, and one more for the item after.
-  // Call it at most once. Loads that come before it overlap with its own.
+  // Bit j says whether item j of this thread's run starts a row. Bit kItems says so for the item
+  // after the run. Call it at most once per kernel, and after the kernel's loads, so that they
+  // overlap with its loads of the offsets.
   RAGGED_DEVICE uint32_t row_starts() const {
     start_bits[threadIdx.x] = threadIdx.x == 0 && head_end == 0;
     __syncthreads();
@@ -109,7 +117,8 @@ struct Tile {
     return start_bits[run] | (run + 1 < runs() ? start_bits[run + 1] & 1 : 1) << kItems;
   }
 
-  // Deals out the first `count` rows, as `visit(row, from, to)` with their positions in the tile.
+  // Divides the tile's first `count` rows among the threads of each column. Calls visit(row, from,
+  // to), where [from, to) are the row's positions in the tile.
   template <class Visit>
   RAGGED_DEVICE void for_each_row(int count, Visit visit) const {
 #pragma unroll 2
@@ -140,7 +149,7 @@ struct Tile {
 
   RAGGED_DEVICE int start_of(int row) const { return rows.start(row, first.slot, real); }
 
-  // The usual case, in which a thread's addresses differ by constants.
+  // Whether this is the usual case, in which a thread's addresses lie a constant distance apart.
   RAGGED_DEVICE bool is_flat() const { return plan.width == 1 && !plan.reverse; }
 
   RAGGED_DEVICE int slot_at(int at) const {
