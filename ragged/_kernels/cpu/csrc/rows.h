@@ -1,5 +1,4 @@
-// Divides the rows into tasks of similar cost, and reads their offsets safely. Read this file
-// first.
+// Start here. This divides the rows into tasks of similar cost, and reads their offsets safely.
 //
 // The kernels use these words:
 //
@@ -8,6 +7,8 @@
 //   member   One array of a vmap's batch. A call handles all members, each with its own offsets.
 //   task     Consecutive rows that one thread handles.
 //   chunk    Consecutive rows of a task, whose offsets are read together.
+//   piece    A part of a row that is too long for one thread.
+//   fold     To combine many values into one with an operation, as a sum does.
 //
 // The offsets are not trusted. Each is clamped between the one before it and the capacity. So
 // whatever they hold, the rows stay in bounds, never overlap, and together with the padding cover

@@ -1,5 +1,4 @@
-// Makes the functions of kernels.h callable through XLA's FFI. The host's compiler builds this
-// file.
+// Lets XLA's FFI call the functions of kernels.h. The host's compiler builds this file.
 //
 // Each call gets its scratch memory as one more result, the last. XLA's ScratchAllocator will not
 // do: it frees its memory when the handler returns, but a CUDA graph that recorded the launches
