@@ -34,11 +34,12 @@ class WidenedInput {
   Scalars read(int64_t first, int64_t count) const {
     const T* own = widen_ ? nullptr : static_cast<const T*>(data_) + first;
     if (!widen_ && !flags_) return {own, size_ - first - count, nullptr};
-    std::unique_ptr<T[]> wide(new T[count + kRoom]);
-    if (widen_) widen_(data_, first, count, wide.get());
-    if (flags_) mask(widen_ ? wide.get() : own, flags_ + first / flag_width_, count, wide.get());
-    std::fill_n(wide.get() + count, kRoom, T{});
-    return {wide.get(), kRoom, std::move(wide)};
+    T* const wide = new T[count + kRoom];
+    Scalars copy{wide, kRoom, std::unique_ptr<T[]>(wide)};
+    if (widen_) widen_(data_, first, count, wide);
+    if (flags_) mask(widen_ ? wide : own, flags_ + first / flag_width_, count, wide);
+    std::fill_n(wide + count, kRoom, T{});
+    return copy;
   }
 
  private:
