@@ -45,8 +45,8 @@ struct AttentionShape {
   std::vector<const int32_t*> query_offsets, key_offsets;  // One entry for each member.
   int64_t num_rows, query_capacity, key_capacity;
   int64_t key_heads, group;  // Each head of the keys serves `group` heads of the queries.
-  int64_t depths;  // The depth of a key plus the depth of a value.
-  int64_t left, right;  // How many keys before and after its own position a query sees.
+  int64_t depths;            // The depth of a key plus the depth of a value.
+  int64_t left, right;       // How many keys before and after its own position a query sees.
 };
 
 class AttentionTasks {

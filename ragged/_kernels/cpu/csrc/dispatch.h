@@ -8,9 +8,9 @@ namespace ragged {
 
 // XLA's name for T, which has 4 or 8 bytes. An unsigned T stands for the signed dtype.
 template <class T>
-constexpr ffi::DataType kDtype = std::is_floating_point_v<T>
-                                     ? (sizeof(T) == 4 ? ffi::F32 : ffi::F64)
-                                     : (sizeof(T) == 4 ? ffi::S32 : ffi::S64);
+constexpr ffi::DataType kDtype =
+    std::is_floating_point_v<T> ? (sizeof(T) == 4 ? ffi::F32 : ffi::F64)
+                                : (sizeof(T) == 4 ? ffi::S32 : ffi::S64);
 
 // Calls `call` with a zero of the buffer's type.
 template <class F>

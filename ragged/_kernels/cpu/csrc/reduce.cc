@@ -139,7 +139,7 @@ void reduce(Pool& pool, const Layout& layout, Reducer reducer, WidenedInput<T> s
         }
         // A reducer with no buffer to overflow can treat rows of any length as tiny.
         if (Reducer::kBuffersSlots ? TinyRows<T>::suits(chunk, width)
-                              : width == 1 && is_roomy<T>(chunk) && chunk.count > 1) {
+                                   : width == 1 && is_roomy<T>(chunk) && chunk.count > 1) {
           return reducer.side_by_side(TinyRows<T>{chunk}, x.data, out + chunk.index);
         }
         const bool roomy = is_roomy<T>(chunk);

@@ -122,7 +122,7 @@ struct EvenRows {
 // length, so its result is the same whatever the number of threads and whatever the other rows.
 struct LongRows {
   struct Piece {
-    Row part;  // The piece's slots. Its index is its place in `pieces`.
+    Row part;   // The piece's slots. Its index is its place in `pieces`.
     Row whole;  // The row that it was cut from.
   };
   std::vector<Piece> pieces;

@@ -29,7 +29,7 @@ constexpr int64_t kGrain = 1 << 16;
 struct Layout {
   std::vector<const int32_t*> offsets;  // One entry per member.
   int64_t num_rows, capacity;
-  int64_t width;  // Scalars per element.
+  int64_t width;      // Scalars per element.
   int64_t grain = 0;  // Slots per task. If it is 0, a task has kGrain scalars.
 
   int64_t grain_slots() const { return grain ? grain : std::max<int64_t>(1, kGrain / width); }
@@ -86,8 +86,8 @@ struct Row {
 struct Chunk {
   static constexpr int kRows = 128;
   int64_t index, slot, count;  // The first row, the first slot and the number of rows.
-  int64_t room;  // How many slots follow the chunk in the same task.
-  int32_t bounds[kRows + 1];  // Offsets from `slot`. The rows from `count` on are empty.
+  int64_t room;                // How many slots follow the chunk in the same task.
+  int32_t bounds[kRows + 1];   // Offsets from `slot`. The rows from `count` on are empty.
 
   int64_t slots() const { return bounds[kRows]; }
   Row row(int64_t i) const { return {index + i, slot + bounds[i], bounds[i + 1] - bounds[i]}; }

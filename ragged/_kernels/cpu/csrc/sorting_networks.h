@@ -18,7 +18,7 @@ namespace ragged::network {
 
 using Words = Vec<int32_t>;
 constexpr int kWidth = kLanes<int32_t>;
-constexpr int kGroup = 8;  // How many vectors are held in registers together.
+constexpr int kGroup = 8;           // How many vectors are held in registers together.
 constexpr int64_t kLongest = 4096;  // sort.h gives longer rows to a radix sort.
 
 RAGGED_INLINE void compare(Words& low, Words& high) {

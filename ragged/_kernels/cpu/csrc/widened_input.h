@@ -16,7 +16,7 @@ class WidenedInput {
  public:
   struct Scalars {
     const T* data;
-    int64_t room;  // How many scalars after the requested ones may safely be read.
+    int64_t room;                // How many scalars after the requested ones may safely be read.
     std::unique_ptr<T[]> owner;  // Null if `data` points into the input.
   };
 

@@ -34,8 +34,8 @@ struct Plan {
   Array offsets;
   int rows, capacity, width;
   bool reverse;             // Whether the elements are numbered from the last to the first.
-  int shift;  // A tile has 2**shift columns, one per feature.
-  uint32_t slices;  // How many tiles side by side it takes to cover the width.
+  int shift;                // A tile has 2**shift columns, one per feature.
+  uint32_t slices;          // How many tiles side by side it takes to cover the width.
   int positions;            // The most slots in a tile.
   int steps;                // The length of the path between two cuts, before they move.
   uint32_t members, tiles;  // `tiles` counts those of one member and one slice.
