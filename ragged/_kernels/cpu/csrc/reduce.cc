@@ -1,8 +1,11 @@
-// Reductions: from [batch, capacity, width] to [batch, rows, width].
+// Reduces each row to one element: from [*batch, capacity, width] to [*batch, rows, width].
 //
-// A row is folded with vectors, and a long one in halves, so that rounding errors stay small.
-// The end of a short row costs more than its elements do, so short rows go side by side. A very
-// long row is cut into pieces for the threads to share, and their results are then merged.
+// A row is folded a vector at a time. A long row is folded in halves, so that rounding errors stay
+// small. The end of a short row costs more than its elements do, so several short rows are folded
+// side by side. A very long row is cut into pieces for the threads to share, and the results of the
+// pieces are then folded in turn.
+//
+// The same loops give logsumexp, the deviations behind var, and the positions behind argmax.
 #include "dispatch.h"
 #include "softmax_weights.h"
 #include "widened_input.h"
@@ -10,13 +13,15 @@
 namespace ragged {
 namespace {
 
-// Combines term(element, centre, position) along each row. `centres` has one value a row.
+// A reducer says what `reduce` computes. This one folds term(element, centre, position) along each
+// row with Op, or the elements themselves if Term is nullptr_t. `centres` is null, or has one
+// element per row.
 template <class Op, class T, class Term>
 struct Fold {
   using Operation = Op;
-  using Merge = Fold<Op, ValueOf<Op>, std::nullptr_t>;
+  using Merge = Fold<Op, ValueOf<Op>, std::nullptr_t>;  // Folds the results of a row's pieces.
   static constexpr auto kEmpty = Op::kIdentity;
-  static constexpr bool kBuffers = false;
+  static constexpr bool kBuffersSlots = false;  // Whether side_by_side needs a TinyRows::Slots.
   const T* centres = nullptr;
   Term term = {};
 
@@ -29,32 +34,34 @@ struct Fold {
     }
   }
 
-  // The row starts at slot `first`, which for a piece lies before the span.
+  // `first` is the first slot of the whole row. For a piece of a long row, it lies before the span.
   template <class Span>
   RAGGED_INLINE auto of_span(Span span, const T* x, int64_t cell, int64_t first) const {
     return fold<Op>(span, terms(x, centres ? span.load_one(centres + cell) : Vec<T>{}, first));
   }
 
+  // Whether each step is just a load and Op, in any order. EvenRows and fold_wide need that.
   static constexpr bool kIsCheap =
       std::is_null_pointer_v<Term> && !ScalarSpan<T>::template kInOrder<Op>;
 
   template <class Rows>
   RAGGED_INLINE void side_by_side(Rows rows, const T* x, ValueOf<Op>* out) const {
     typename TinyRows<ValueOf<Op>>::PerRow results;
-    const Batch& batch = rows.batch;
+    const Chunk& chunk = rows.chunk;
     rows.template fold<Op>(results, [&](int64_t i) {
-      const T centre = centres && i < batch.count ? centres[batch.index + i] : T{};
-      return terms(x, splat(centre), batch.bounds[i]);
+      const T centre = centres && i < chunk.count ? centres[chunk.index + i] : T{};
+      return terms(x, splat(centre), chunk.bounds[i]);
     });
-    std::copy_n(results, batch.count, out);
+    std::copy_n(results, chunk.count, out);
   }
 };
 
+// The reducer for logsumexp, which takes two folds: the peak, and then the sum of exp(x - peak).
 template <class T>
 struct Fold<LogSumExp<T>, T, std::nullptr_t> {
   using Merge = Fold;
   static constexpr T kEmpty = kLowest<T>;
-  static constexpr bool kIsCheap = false, kBuffers = true;
+  static constexpr bool kIsCheap = false, kBuffersSlots = true;
 
   template <class Span>
   RAGGED_INLINE Vec<T> of_span(Span span, const T* x, int64_t, int64_t) const {
@@ -67,7 +74,8 @@ struct Fold<LogSumExp<T>, T, std::nullptr_t> {
   }
 };
 
-// Many features at once, so that a wide row is read in the order in which it lies in memory.
+// fold_wide folds this many vectors of features at once. With one vector at a time, a wide row
+// would be read in strides, and not in the order in which it lies in memory.
 constexpr int kVectors = 8;
 
 template <class Op, class T>
@@ -90,7 +98,8 @@ RAGGED_ONCE void fold_wide(const T* x, int64_t size, int64_t width, T* out) {
   for (int k = 0; k < kVectors; ++k) store(out + k * W, totals[k]);
 }
 
-// `x` starts at slot `base`. The result of a piece goes to a cell other than its row's.
+// Reduces `part`, which is the row `whole` or a piece of it, into row `part.index` of `out`. `x`
+// points at slot `base`.
 template <class Reducer, class T, class U>
 RAGGED_ONCE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width, bool roomy,
                             const T* x, int64_t base, U* out) {
@@ -105,6 +114,7 @@ RAGGED_ONCE void reduce_row(Reducer reducer, Row part, Row whole, int64_t width,
   }
   for_each_span<T>({part.index, part.slot - base, part.size}, width, roomy,
                    [=](auto span, int64_t cell) {
+                     // The cell of the whole row, where its centre is.
                      const int64_t own = cell + (whole.index - part.index) * width;
                      span.store_one(out + cell, reducer.of_span(span, x, own, whole.slot - base));
                    });
@@ -114,27 +124,27 @@ template <class Reducer, class T, class U>
 void reduce(Pool& pool, const Layout& layout, Reducer reducer, WidenedInput<T> source, U* out) {
   const int64_t width = layout.width;
   const LongRows long_rows =
-      for_each_batch<T>(pool, layout, nullptr, 1, [=](Batch& batch) RAGGED_ONCE {
-        if (batch.slots() == 0) {
-          return void(std::fill_n(out + batch.index * width, batch.count * width, Reducer::kEmpty));
+      for_each_chunk<T>(pool, layout, nullptr, 1, [=](Chunk& chunk) RAGGED_ONCE {
+        if (chunk.slots() == 0) {
+          return void(std::fill_n(out + chunk.index * width, chunk.count * width, Reducer::kEmpty));
         }
-        const auto x = source.read(batch.slot * width, batch.slots() * width);
-        batch.room = x.room;
+        const auto x = source.read(chunk.slot * width, chunk.slots() * width);
+        chunk.room = x.room;
         if constexpr (Reducer::kIsCheap) {
-          if (width == 1 && batch.count >= kLanes<T> && !TinyRows<T>::suits(batch, width)) {
-            if (const EvenRows<T> rows(batch); rows.suit()) {
-              return reducer.side_by_side(rows, x.data, out + batch.index);
+          if (width == 1 && chunk.count >= kLanes<T> && !TinyRows<T>::suits(chunk, width)) {
+            if (const EvenRows<T> rows(chunk); rows.is_worthwhile()) {
+              return reducer.side_by_side(rows, x.data, out + chunk.index);
             }
           }
         }
-        // Without a buffer to overflow, a few long rows among the tiny ones do no harm.
-        if (Reducer::kBuffers ? TinyRows<T>::suits(batch, width)
-                              : width == 1 && is_roomy<T>(batch) && batch.count > 1) {
-          return reducer.side_by_side(TinyRows<T>{batch}, x.data, out + batch.index);
+        // A reducer with no buffer to overflow can treat rows of any length as tiny.
+        if (Reducer::kBuffersSlots ? TinyRows<T>::suits(chunk, width)
+                                   : width == 1 && is_roomy<T>(chunk) && chunk.count > 1) {
+          return reducer.side_by_side(TinyRows<T>{chunk}, x.data, out + chunk.index);
         }
-        const bool roomy = is_roomy<T>(batch);
-        for (int64_t i = 0; i < batch.count; ++i) {
-          reduce_row(reducer, batch.row(i), batch.row(i), width, roomy, x.data, batch.slot, out);
+        const bool roomy = is_roomy<T>(chunk);
+        for (int64_t i = 0; i < chunk.count; ++i) {
+          reduce_row(reducer, chunk.row(i), chunk.row(i), width, roomy, x.data, chunk.slot, out);
         }
       });
   std::vector<U> partial(long_rows.pieces.size() * width);
@@ -190,7 +200,7 @@ ffi::Error Logsumexp(Pool pool, Offsets offsets, Buffer x, Output out) {
   });
 }
 
-// The sum of x - centre, or of its square.
+// Each row's sum of x - centre, or of (x - centre)**2.
 ffi::Error Deviation(Pool pool, Offsets offsets, Buffer x, Buffer centres, Output out,
                      bool squared) {
   return guarded([&] {
@@ -208,7 +218,7 @@ ffi::Error Deviation(Pool pool, Offsets offsets, Buffer x, Buffer centres, Outpu
   });
 }
 
-// The first position that holds the row's target or NaN, or else the highest integer.
+// Each row's first position that holds its target or NaN. If there is none, the highest integer.
 ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, x, {});
@@ -216,7 +226,7 @@ ffi::Error Find(Pool pool, Offsets offsets, Buffer x, Buffer targets, Output out
     with_number(targets, [&](auto zero) {
       using T = decltype(zero);
       using Position = Signed<T>;
-      require(out->element_type() == (sizeof(T) == 4 ? ffi::S32 : ffi::S64), "dtype");
+      require(out->element_type() == kDtype<Position>, "dtype");
       auto term = [](Vec<T> v, Vec<T> target, Vec<Position> positions) {
         return ((v == target) | (v != v)) ? positions : splat(kHighest<Position>);
       };

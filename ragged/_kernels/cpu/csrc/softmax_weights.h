@@ -1,4 +1,5 @@
-// What logsumexp and softmax learn about a row: its peak, and the sum of exp(x - peak).
+// What logsumexp and softmax both need from a row: its maximum, called the peak, and the total of
+// its weights. An element's weight is exp(x - peak), which cannot overflow.
 #pragma once
 
 #include "row_walks.h"
@@ -17,14 +18,16 @@ struct Weights {
   }
 
   RAGGED_INLINE V logsumexp() const { return peak + log_at_least_one(total); }
-  // A row of -inf has no weight at all.
+  // softmax is weight * scale, and log_softmax is x - peak + log_scale. For a row that holds only
+  // -inf, they are 0 and -inf.
   RAGGED_INLINE V scale() const { return (peak == kLowest<T> ? V{} : splat(T(1))) / total; }
   RAGGED_INLINE V log_scale() const {
     return (peak == kLowest<T> ? peak : V{}) - log_at_least_one(total);
   }
 };
 
-// The same for each of a batch of tiny rows, with one exp for a whole vector of elements.
+// The peaks and the totals of a chunk of tiny rows. Each peak is first repeated over its row's
+// slots, so that exp can run on full vectors whatever the rows.
 template <class T>
 struct TinyWeights {
   typename TinyRows<T>::PerRow peaks, totals;
@@ -32,8 +35,9 @@ struct TinyWeights {
 
   RAGGED_INLINE TinyWeights(TinyRows<T> rows, const T* x) {
     rows.template fold<Peak<T>>(peaks, [=](int64_t) { return elements(x); });
-    // A walk reads up to a vector past the end. Stale bytes there could be slow subnormals.
-    for (T* slots : {slot_peaks, weights}) store(slots + rows.batch.slots(), Vec<T>{});
+    // The loops read up to a vector past the end. Left uninitialised, that could hold subnormal
+    // numbers, which are slow.
+    for (T* slots : {slot_peaks, weights}) store(slots + rows.chunk.slots(), Vec<T>{});
     rows.spread(peaks, slot_peaks);
     rows.write_slots(weights, [&](auto at) { return relative_weight(at(x), at(slot_peaks)); });
     rows.template fold<Sum<T>>(totals, [&](int64_t) { return elements(weights); });
@@ -45,31 +49,31 @@ struct TinyWeights {
   }
 };
 
-// The same for a batch of short rows, one vector of rows at a time.
+// The peaks and the totals of a chunk of short rows, W rows at a time.
 template <class T>
 class ShortWeights {
  public:
   static constexpr int64_t W = kLanes<T>, kLongest = ScalarSpan<T>::kShort;
 
   static bool suits(const EvenRows<T>& even, int64_t width) {
-    return width == 1 && even.longest <= kLongest && is_roomy<T>(even.batch);
+    return width == 1 && even.longest <= kLongest && is_roomy<T>(even.chunk);
   }
 
-  RAGGED_INLINE ShortWeights(const EvenRows<T>& even, const T* x) : batch_(even.batch), x_(x) {
+  RAGGED_INLINE ShortWeights(const EvenRows<T>& even, const T* x) : chunk_(even.chunk), x_(x) {
     auto terms = [=](int64_t) { return elements(x); };
-    if (even.suit()) {
+    if (even.is_worthwhile()) {
       even.template fold<Peak<T>>(peaks_, terms);
     } else {
-      TinyRows<T>{batch_}.template fold<Peak<T>>(peaks_, terms);
+      TinyRows<T>{chunk_}.template fold<Peak<T>>(peaks_, terms);
     }
   }
 
-  // The rows from `first` on, one in each lane. It keeps each exp(x - peak) until the next call.
+  // The W rows from `first` on, one in each lane. `kept` gives their weights until the next call.
   RAGGED_INLINE Weights<T> of_rows(int64_t first) {
     Vec<T> totals[W];
     for (int64_t i = 0; i < W; ++i) {
       const Vec<T> peak = splat(peaks_[first + i]);
-      const T *from = x_ + batch_.bounds[first + i], *end = x_ + batch_.bounds[first + i + 1];
+      const T *from = x_ + chunk_.bounds[first + i], *end = x_ + chunk_.bounds[first + i + 1];
       Vec<T> total{}, weight;
       for (T* to = kept(first, i);; from += W, to += W, total += weight) {
         store(to, weight = relative_weight(load(from), peak));
@@ -80,12 +84,13 @@ class ShortWeights {
     return {load(peaks_ + first), fold_each<Sum<T>, W>(0, [&](int64_t i) { return totals[i]; })};
   }
 
+  // The weights of row first + i, after of_rows(first).
   RAGGED_INLINE T* kept(int64_t first, int64_t i) {
-    return weights_ + (batch_.bounds[first + i] - batch_.bounds[first]);
+    return weights_ + (chunk_.bounds[first + i] - chunk_.bounds[first]);
   }
 
  private:
-  const Batch& batch_;
+  const Chunk& chunk_;
   const T* x_;
   typename TinyRows<T>::PerRow peaks_;
   T weights_[W * kLongest + W];

@@ -1,10 +1,12 @@
-// The input of a reduction. A narrow dtype is widened a batch at a time, and flags are applied
-// likewise, so that no copy of the whole is ever made.
+// Gives a reduction its input as type T, with the elements that `where` leaves out replaced.
+//
+// The input may have a narrower dtype, such as bool or bfloat16. It is converted a chunk at a time,
+// so that the whole array is never copied. An input that needs no change is read in place.
 #pragma once
 
 #include <memory>
 
-#include "ffi.h"
+#include "dispatch.h"
 #include "half_precision.h"
 
 namespace ragged {
@@ -14,34 +16,36 @@ class WidenedInput {
  public:
   struct Scalars {
     const T* data;
-    int64_t room;  // How many more may be read.
-    std::unique_ptr<T[]> owner;
+    int64_t room;                // How many scalars after the requested ones may safely be read.
+    std::unique_ptr<T[]> owner;  // Null if `data` points into the input.
   };
 
   explicit WidenedInput(const Buffer& buffer)
       : data_(buffer.untyped_data()), size_(buffer.element_count()), widen_(find_widen(buffer)) {}
 
-  // Reads `fill` where a flag is false. There is one flag for every `width` scalars.
+  // The same input, but with `fill` where a flag is false. Each flag covers `width` scalars.
   WidenedInput only_where(const uint8_t* flags, int64_t width, T fill) const {
     WidenedInput input = *this;
     input.flags_ = flags, input.flag_width_ = width, input.fill_ = fill;
     return input;
   }
 
-  // The range holds whole elements.
+  // `count` scalars from scalar `first` on. They must be whole elements.
   Scalars read(int64_t first, int64_t count) const {
     const T* own = widen_ ? nullptr : static_cast<const T*>(data_) + first;
     if (!widen_ && !flags_) return {own, size_ - first - count, nullptr};
-    std::unique_ptr<T[]> wide(new T[count + kRoom]);
-    if (widen_) widen_(data_, first, count, wide.get());
-    if (flags_) mask(widen_ ? wide.get() : own, flags_ + first / flag_width_, count, wide.get());
-    std::fill_n(wide.get() + count, kRoom, T{});
-    return {wide.get(), kRoom, std::move(wide)};
+    T* const wide = new T[count + kRoom];
+    Scalars copy{wide, kRoom, std::unique_ptr<T[]>(wide)};
+    if (widen_) widen_(data_, first, count, wide);
+    if (flags_) mask(widen_ ? wide : own, flags_ + first / flag_width_, count, wide);
+    std::fill_n(wide + count, kRoom, T{});
+    return copy;
   }
 
  private:
   using Widen = void (*)(const void*, int64_t, int64_t, T*);
-  static constexpr int64_t kRoom = 18 * kLanes<T>;  // Enough to walk short rows side by side.
+  // The most that EvenRows in row_walks.h needs to read past the end of a chunk.
+  static constexpr int64_t kRoom = 18 * kLanes<T>;
 
   RAGGED_ONCE void mask(const T* from, const uint8_t* flags, int64_t count, T* to) const {
     const T fill = fill_;
@@ -70,12 +74,10 @@ class WidenedInput {
     }
   }
 
+  // The function that converts this buffer to T, or null if it holds T already.
   static Widen find_widen(const Buffer& buffer) {
-    constexpr bool kFloat = std::is_floating_point_v<T>;
-    constexpr auto kOwn =
-        sizeof(T) == 4 ? (kFloat ? ffi::F32 : ffi::S32) : (kFloat ? ffi::F64 : ffi::S64);
     const auto type = buffer.element_type();
-    if (type == kOwn) return nullptr;
+    if (type == kDtype<T>) return nullptr;
     if (type == ffi::PRED || type == ffi::U8) return widen<uint8_t>;
     if (type == ffi::S8) return widen<int8_t>;
     if (type == ffi::U16) return widen<uint16_t>;
@@ -84,7 +86,7 @@ class WidenedInput {
       if (type == ffi::BF16) return widen<Bfloat16>;
       if (type == ffi::F16) return widen<Float16>;
     }
-    if (kFloat && type == ffi::S64) return widen<int64_t>;
+    if (std::is_floating_point_v<T> && type == ffi::S64) return widen<int64_t>;
     require(type == ffi::S32, "dtype");
     return widen<int32_t>;
   }

@@ -1,105 +1,28 @@
-// Reductions over the window that ends at each element, at a cost that does not grow with its size.
+// Reduces the window that ends at each element, at a cost that does not grow with the window's
+// size.
 //
-// A row is cut into blocks. Every window that ends in a block holds that block's first element,
-// and starts in the block before it at the earliest. So its result joins two running results: one
-// backwards from the cut, and one forwards. Nothing is ever subtracted, so a NaN or a huge value
-// leaves no trace in a window that does not hold it.
-#include <cmath>
-
+// A row is cut into blocks, and a block's first element is its "head". The cuts are such that every
+// window that ends in a block holds its head, and starts no earlier than the block before. So a
+// window has two parts: the elements before the head, and those from the head on. One pass
+// backwards from the head gives all the first parts, and one pass forwards gives all the second
+// parts.
+//
+// A running sum that subtracts each element as it leaves the window would be simpler. But then a
+// NaN or a huge value would spoil later windows that do not hold it.
 #include "dispatch.h"
+#include "window_states.h"
 
 namespace ragged {
 namespace {
 
-// A state takes elements with `add`. `join` gives the result for the elements of two states.
-template <class T>
-struct Total {
-  std::conditional_t<std::is_integral_v<T>, Unsigned<T>, double> sum = 0;
-
-  void add(T x) { sum += x; }
-  static auto join(Total a, Total b) { return a.sum + b.sum; }
-};
-
-// No float is wider than a double, so this keeps what each addition rounds away.
-template <>
-struct Total<double> {
-  double sum = 0, lost = 0;
-
-  void add(double x) {
-    const double next = sum + x, part = next - sum;
-    lost += (sum - (next - part)) + (x - part);
-    sum = next;
-  }
-  static double join(Total a, Total b) {
-    a.add(b.sum);
-    return std::isfinite(a.sum) ? a.sum + (a.lost + b.lost) : a.sum;
-  }
-};
-
-template <class T>
-struct Mean {
-  Total<T> total;
-  double count = 0;
-
-  void add(T x) { total.add(x), count += 1; }
-  static double join(Mean a, Mean b) {
-    return Total<T>::join(a.total, b.total) / std::max(a.count + b.count, 1.0);
-  }
-};
-
-// Sums around the first element that it took. That is in the window, so little cancels.
-template <class T>
-struct Variance {
-  double count = 0, origin = 0, sum = 0, squares = 0;
-
-  void add(T x) {
-    origin = count == 0 ? x : origin;
-    const double gap = x - origin;
-    count += 1, sum += gap, squares += gap * gap;
-  }
-  static double join(Variance a, Variance b) {
-    const double move = a.count * b.count == 0 ? 0 : a.origin - b.origin;
-    const double moved = a.sum + a.count * move, sum = moved + b.sum;
-    const double squares = a.squares + b.squares + move * (a.sum + moved);
-    const double share = 1 / std::max(a.count + b.count, 1.0), out = squares - sum * (sum * share);
-    if (__builtin_expect(out >= 0, true)) return out * share;
-    return !std::isfinite(sum) ? NAN : std::isfinite(squares) ? 0 : INFINITY;
-  }
-};
-
-// Compares integer keys in which NaN is highest, because floats would take branches.
-template <class T, bool kMax>
-struct Extreme {
-  using Key = Signed<T>;
-  static constexpr Key kTop = std::numeric_limits<Key>::max(), kFlip = kMax ? 0 : -1;
-  Key best = encode(kMax ? kLowest<T> : kHighest<T>);
-
-  // Puts the bits of floats in order. It is its own inverse.
-  static Key ordered(Key bits) {
-    return std::is_integral_v<T> ? bits : bits ^ (-Key(bits < 0) & kTop);
-  }
-  static Key encode(T x) {
-    Key bits;
-    std::memcpy(&bits, &x, sizeof x);
-    return x != x ? kTop : ordered(bits) ^ kFlip;
-  }
-
-  void add(T x) { best = std::max(best, encode(x)); }
-  static T join(Extreme a, Extreme b) {
-    const Key bits = ordered(std::max(a.best, b.best) ^ kFlip);
-    T x;
-    std::memcpy(&x, &bits, sizeof x);
-    return x;
-  }
-};
-
-// How many elements each window of a row holds: `sizes` if there are any, or else up to `window`.
+// The size of the window that ends at each element: `sizes[slot]`, or `window` if `sizes` is null.
+// A window stops at the start of its row.
 struct Windows {
   const int32_t* sizes;
   int64_t window;
 
-  // How many elements before `head` the window of element i holds. It is negative if that window
-  // starts after `head`.
+  // How many elements before position `head` are in the window that ends at position i. It is
+  // negative if that window starts after `head`.
   int64_t reach(Row row, int64_t head, int64_t i) const {
     return std::min((sizes ? sizes[row.slot + i] : window) - 1 - (i - head), head);
   }
@@ -112,9 +35,10 @@ struct Windows {
   }
 };
 
-// An array with one entry per slot, or per scalar, may be left out by passing an empty one.
+// The data of an optional argument with `size` entries. A caller leaves it out by passing an empty
+// array, which gives null.
 template <class T>
-const T* optional(Buffer buffer, ffi::DataType type, int64_t size) {
+const T* data_or_null(Buffer buffer, ffi::DataType type, int64_t size) {
   require(buffer.element_type() == type, "dtype");
   if (buffer.element_count() == 0) return nullptr;
   require(int64_t(buffer.element_count()) == size, "shape");
@@ -123,10 +47,11 @@ const T* optional(Buffer buffer, ffi::DataType type, int64_t size) {
 
 Windows windows_of(const Layout& layout, Buffer sizes, int64_t window) {
   require(1 <= window && window <= INT32_MAX, "window");
-  return {optional<int32_t>(sizes, ffi::S32, layout.offsets.size() * layout.capacity), window};
+  return {data_or_null<int32_t>(sizes, ffi::S32, layout.offsets.size() * layout.capacity), window};
 }
 
-// `behind[k]` is the state of the k elements before the block.
+// `keep` is null, or flags the scalars to use. `behind` is scratch space, in which behind[k]
+// becomes the state of the k elements before the head.
 template <class State, class T>
 RAGGED_INLINE void reduce_row(Row row, int64_t width, Windows windows, const uint8_t* keep,
                               const T* x, T* out, std::vector<State>& behind) {
@@ -159,7 +84,7 @@ void reduce(Pool& pool, const Layout& layout, Windows windows, const uint8_t* ke
   for_each_task(pool, layout, out, [=](RowReader rows) {
     std::vector<State> behind(1);
     while (rows.rows_left() > 0) {
-      if (width == 1 && !windows.sizes && !keep) {  // The usual case gets a copy of its own.
+      if (width == 1 && !windows.sizes && !keep) {  // Constants make the usual case quicker.
         reduce_row(rows.next(), 1, {nullptr, windows.window}, nullptr, x, out, behind);
       } else {
         reduce_row(rows.next(), width, windows, keep, x, out, behind);
@@ -174,7 +99,7 @@ ffi::Error WindowReduce(Pool pool, Offsets offsets, Buffer x, Buffer keep, Buffe
     const Layout layout = layout_of(offsets, x, {*out});
     if (x.element_count() == 0) return;
     const Windows windows = windows_of(layout, sizes, window);
-    const auto* flags = optional<uint8_t>(keep, ffi::PRED, x.element_count());
+    const auto* flags = data_or_null<uint8_t>(keep, ffi::PRED, x.element_count());
     prefer_huge_pages(*out);
     with_number(x, [&](auto zero) {
       using T = decltype(zero);
@@ -193,7 +118,8 @@ ffi::Error WindowReduce(Pool pool, Offsets offsets, Buffer x, Buffer keep, Buffe
   });
 }
 
-// The offsets of the blocks, which the derivatives scan. The spare ones at the end are empty.
+// The offsets of the blocks, so that the derivatives can scan each block as a row. If `out` has
+// room for more blocks, the spare ones at the end are empty.
 ffi::Error WindowBlocks(Pool, Offsets offsets, Buffer sizes, Output out, int64_t window,
                         int64_t capacity) {
   return guarded([&] {
@@ -214,14 +140,15 @@ ffi::Error WindowBlocks(Pool, Offsets offsets, Buffer sizes, Output out, int64_t
         }
       }
     }
-    const std::vector<int64_t> totals = totals_of(layout);
+    const std::vector<int64_t> totals = element_counts(layout);
     for (size_t i = 0; i < totals.size(); ++i, to += room) {
       std::fill(to + counts[i], to + room, totals[i]);
     }
   });
 }
 
-// For each element, how many of those up to it are no more than `limit` earlier.
+// The sizes of windows in time. For each element, it counts the elements up to and including it
+// whose time is at most `limit` earlier.
 ffi::Error WindowSizes(Pool pool, Offsets offsets, Buffer times, Buffer limit, Output out) {
   return guarded([&] {
     const Layout layout = layout_of(offsets, times, {});

@@ -1,17 +1,21 @@
-// Repeating each row's value over its slots, and `gather_dot`, which repeats each row's number.
+// Repeats each row's value over the row's slots.
 //
-// Each row puts its value at its first position in the tile, and a scan copies it along. A row that
-// crosses does so in each of its tiles, so one pass is enough.
+// Each row puts its value at its first position in the tile, and a scan copies it to the rest. A
+// row that crosses tiles does so in each of them, so one pass is enough.
+//
+// gather_dot computes out[slot] = dot(table[indices[slot]], per_row[row]). It is here because it
+// finds each slot's row in the same way, by repeating the rows' numbers.
 #include "table.cuh"
 #include "tile.cuh"
 
 namespace ragged {
 namespace {
 
-// The runs of `value(row)`, for a tile that has elements.
+// Gives each item value(row) for its row, arranged as runs. The tile must have elements.
 template <class Value>
 RAGGED_DEVICE Items<uint32_t> repeat(const Tile& tile, Value value) {
-  // Zeros, so that offsets that are not sorted cannot expose what an earlier kernel left here.
+  // Offsets that are not sorted may leave positions unwritten. Clearing them first keeps an earlier
+  // kernel's data out of the result.
   stage_runs(Items<uint32_t>{}, tile.plan.shift);
   const int rows = min(tile.ends + 1, tile.plan.rows - tile.first.row);
   tile.for_each_row(rows, [&](int row, int from, int to) {
@@ -23,27 +27,28 @@ RAGGED_DEVICE Items<uint32_t> repeat(const Tile& tile, Value value) {
   return items;
 }
 
-// Left to itself, the compiler spills registers to fit more than four blocks on a multiprocessor.
+// Without the 4, the compiler spills registers in order to fit more blocks on a multiprocessor.
 template <bool kNarrow, class Word>
 __global__ void __launch_bounds__(kThreads, 4)
-    broadcast_tiles(Plan any, Array per_row, bool over_padding, Array out) {
-  const Plan plan = any.known<kNarrow>();
+    broadcast_tiles(Plan general, Array per_row, bool over_padding, Array out) {
+  const Plan plan = general.specialised<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   const Word* values = per_row.of<Word>(tile.member);
   auto value = [&](int row) { return uint32_t(values[tile.cell(row)]); };
   Items<uint32_t> stripes{};
   if (tile.real > 0) stripes = to_stripes(repeat(tile, value), plan.shift);
   uint32_t fill = 0;
+  // With `over_padding`, the padding gets the value of the first row that is not empty.
   if (over_padding && tile.real < tile.slots && tile.rows.total() > 0) {
     fill = value(tile.rows.search(0, plan.rows - 1, [](int, int end) { return end > 0; }));
   }
   tile.store(stripes, out.of<Word>(tile.member), fill);
 }
 
-// The columns of a run share out the features, and then add up their parts.
+// The threads that hold the same slots divide the features among them, and then add up their sums.
 __global__ void __launch_bounds__(kThreads)
-    dot_tiles(Plan any, Lookup lookup, Array per_row, Array out) {
-  const Plan plan = any.known<false>();
+    dot_tiles(Plan general, Lookup lookup, Array per_row, Array out) {
+  const Plan plan = general.specialised<false>();
   const Tile tile(plan, blockIdx.x);
   const int columns = 1 << plan.shift;
   Items<float> dots{};
@@ -54,7 +59,7 @@ __global__ void __launch_bounds__(kThreads)
         tile.fetch(0, tile.real, [&](int at) { return lookup.entry(indices[at]); });
     const float* factors = per_row.of<float>(tile.member);
     lookup.table.with_part<float>(tile.member, [&](const auto* table) {
-      for (int64_t feature = tile.lane; feature < plan.width; feature += columns) {
+      for (int64_t feature = tile.column; feature < plan.width; feature += columns) {
         dots = each_item([&](int j) {
           return dots[j] + float(table[int64_t(entries[j]) * plan.width + feature]) *
                                factors[int64_t(rows[j]) * plan.width + feature];
@@ -69,7 +74,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int j = 0; j < kItems; ++j) {
     const int at = j * tile.runs() + tile.run;
-    if (tile.lane == 0 && at < tile.slots) results[at] = at < tile.real ? dots[j] : 0;
+    if (tile.column == 0 && at < tile.slots) results[at] = at < tile.real ? dots[j] : 0;
   }
 }
 

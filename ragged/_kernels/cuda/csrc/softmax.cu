@@ -1,8 +1,9 @@
-// Logsumexp, softmax, and `centre`, which their derivatives use.
+// Logsumexp, softmax and log_softmax within each row. The results of softmax are called "shares".
 //
-// Each needs the fold of a whole row before it can write an element. A first pass reads only the
-// rows that cross tiles, and folds them. Each tile then keeps its elements in registers while it
-// folds its other rows, so those are read once and written once.
+// An element's result needs its row's maximum (the "peak") and the row's sum of exp(x - peak). A
+// first pass finds those for the rows that cross tiles, and reads no other row. In the second pass,
+// each tile keeps its elements in registers while it finds the same for its other rows, and then
+// writes. So a row that lies within a tile is read only once.
 #include <cfloat>
 
 #include "crossing.cuh"
@@ -11,14 +12,15 @@
 namespace ragged {
 namespace {
 
-// A maximum that loses a NaN, which the sum of the weights meets again.
+// A maximum that ignores NaN. The NaN still reaches the result, through the sum of exp(x - peak).
 struct Peak {
   using Value = float;
   static RAGGED_DEVICE float identity() { return -FLT_MAX; }
   static RAGGED_DEVICE float combine(float a, float b) { return fmaxf(a, b); }
 };
 
-// The sum of `exp(x - peak)`. The peak is never -inf, so a row of -inf has no weight at all.
+// The peak of some elements, and their sum of exp(x - peak). The peak is never -inf, so the sum is
+// 0 if all the elements are -inf.
 struct Weight {
   float peak, sum;
 };
@@ -28,7 +30,7 @@ struct AddWeights {
   static RAGGED_DEVICE Weight identity() { return {Peak::identity(), 0}; }
   static RAGGED_DEVICE Weight combine(Weight a, Weight b) {
     const Weight high = a.peak > b.peak ? a : b, low = a.peak > b.peak ? b : a;
-    return {high.peak, high.sum + low.sum * expf(below(low.peak, high.peak))};
+    return {high.peak, high.sum + low.sum * expf(minus_peak(low.peak, high.peak))};
   }
 };
 
@@ -53,20 +55,21 @@ struct Logits {
     for (int j = 0; j < kItems; ++j) own.peak = Peak::combine(own.peak, items[j]);
     const float peak = fold_block<Peak>(own.peak, tile.plan.shift);
 #pragma unroll
-    for (int j = 0; j < kItems; ++j) own.sum += expf(below(items[j], peak));
+    for (int j = 0; j < kItems; ++j) own.sum += expf(minus_peak(items[j], peak));
     return {peak, fold_block<Sum<float>>(own.sum, tile.plan.shift)};
   }
 };
 
-// Each result is a template's flag, so that one that is not wanted takes no registers.
+// Template flags choose the results, so that one that is not wanted takes no registers.
 template <bool kNarrow, bool kLogSumExp, bool kLogs, bool kShares>
 __global__ void __launch_bounds__(kThreads)
-    softmax_tiles(Plan any, Array x, Array logsumexp, Array logs, Array shares) {
-  const Plan plan = any.known<kNarrow>();
+    softmax_tiles(Plan general, Array x, Array logsumexp, Array logs, Array shares) {
+  const Plan plan = general.specialised<kNarrow>();
   const Tile tile(plan, blockIdx.x);
   const Edges<AddWeights> edges(tile);
   const Weight head = edges.total(tile.first), tail = edges.total(tile.next);
-  // The logsumexp alone needs nothing from a row that crosses.
+  // How many positions to load. If only logsumexp is wanted, the first pass has already done the
+  // rows that cross.
   const int needed = kLogs || kShares                  ? tile.real
                      : tile.head_end < tile.tail_start ? tile.tail_start
                                                        : 0;
@@ -78,7 +81,7 @@ __global__ void __launch_bounds__(kThreads)
     auto peaks = row_totals<Peak>(tile, items, starts, head.peak, tail.peak);
     peaks = each_item([&](int j) { return fmaxf(peaks[j], Peak::identity()); });
     if (kLogSumExp) stage_runs(peaks, plan.shift);
-    gaps = each_item([&](int j) { return below(items[j], peaks[j]); });
+    gaps = each_item([&](int j) { return minus_peak(items[j], peaks[j]); });
     weights = each_item([&](int j) { return expf(gaps[j]); });
     sums = row_totals<Sum<float>>(tile, weights, starts, head.sum, tail.sum);
     if (kLogSumExp) {
@@ -95,7 +98,8 @@ __global__ void __launch_bounds__(kThreads)
                                             : -INFINITY;
     });
   }
-  // The peak itself weighs 1, so this changes only the sum of a row of -inf, which is 0.
+  // This avoids 0 / 0 and log(0) in a row of -inf. Any other row's sum is at least 1, and does not
+  // change.
   sums = each_item([&](int j) { return sums[j] + 1e-30f; });
   if (kLogs) tile.store_runs(each_item([&](int j) { return gaps[j] - logf(sums[j]); }), logs);
   // The quick division is within 2 ulp for any sum that a row can have.
@@ -115,46 +119,6 @@ auto softmax_kernel(bool logsumexp, bool logs, bool shares) {
                 : softmax_tiles<kNarrow, false, true, false>;
 }
 
-// Within each row, y - sum(shares * y). Its transpose is y - shares * sum(y).
-struct Centred {
-  Array shares, y;
-  bool transposed;
-
-  RAGGED_DEVICE Items<float> load(const Tile& tile, const Array& x, int from, int to) const {
-    return tile.load<float>(x.of<float>(tile.member), from, to);
-  }
-
-  RAGGED_DEVICE float fold(const Tile& tile, int from, int to) const {
-    auto terms = load(tile, y, from, to);
-    if (!transposed) {
-      const auto factors = load(tile, shares, from, to);
-      terms = each_item([&](int j) { return factors[j] * terms[j]; });
-    }
-    return fold_runs<Sum<float>>(tile, to_runs(terms, tile.plan.shift), to - from);
-  }
-};
-
-template <bool kNarrow>
-__global__ void __launch_bounds__(kThreads) centre_tiles(Plan any, Centred source, Array out) {
-  const Plan plan = any.known<kNarrow>();
-  const Tile tile(plan, blockIdx.x);
-  Items<float> results{};
-  if (tile.real > 0) {
-    const auto shares = source.load(tile, source.shares, 0, tile.real);
-    const auto y = source.load(tile, source.y, 0, tile.real);
-    const Edges<Sum<float>> edges(tile);
-    const float head = edges.total(tile.first), tail = edges.total(tile.next);
-    const uint32_t starts = tile.row_starts();
-    const auto terms =
-        each_item([&](int j) { return source.transposed ? y[j] : shares[j] * y[j]; });
-    const auto sums = to_stripes(
-        row_totals<Sum<float>>(tile, to_runs(terms, plan.shift), starts, head, tail), plan.shift);
-    results =
-        each_item([&](int j) { return y[j] - (source.transposed ? shares[j] : 1) * sums[j]; });
-  }
-  tile.store(results, out.of<float>(tile.member));
-}
-
 }  // namespace
 
 void softmax(const Call& call, const Buffer& x, const Buffer* logsumexp, const Buffer* logs,
@@ -172,16 +136,6 @@ void softmax(const Call& call, const Buffer& x, const Buffer* logsumexp, const B
                softmax_kernel<false>(logsumexp, logs, shares), plan, logits,
                logsumexp ? per_row(call, plan, *logsumexp) : Array{}, optional(logs),
                optional(shares));
-}
-
-void centre(const Call& call, bool transposed, const Buffer& shares, const Buffer& y,
-            const Buffer& out) {
-  for (const Buffer* x : {&shares, &y, &out}) require(x->type == Type::kFloat32, "dtype");
-  const Plan plan = cut_into_tiles(call, length_of(call, y), width_of(call, y));
-  const Centred source{per_slot(call, plan, shares), per_slot(call, plan, y), transposed};
-  fold_crossing_rows<Sum<float>, true>(call, plan, source);
-  launch_tiles(call, centre_tiles<true>, centre_tiles<false>, plan, source,
-               per_slot(call, plan, out));
 }
 
 }  // namespace ragged
