@@ -30,22 +30,44 @@ _checks = jax.make_user_context(True)
 
 @contextlib.contextmanager
 def options(*, backend: Backend | None = None, checks: bool | None = None) -> Iterator[None]:
-    """Set options inside a `with` block. They are part of the key of `jax.jit`'s cache.
+    """Choose the backend, or turn off run-time checks, inside a `with` block.
 
-    An option that is left out keeps its current value.
+    A backend is the code that computes the operations: compiled kernels, or plain JAX.
+
+    | `backend` | On a CPU | On a GPU or a TPU |
+    |---|---|---|
+    | `"auto"` | Compiled kernels, or plain JAX and one warning if they are missing | Plain JAX |
+    | `"native"` | Compiled kernels. If they are missing, operations raise | Plain JAX |
+    | `"portable"` | Plain JAX | Plain JAX |
+    | `"cuda"` | As `"auto"` | CUDA kernels on an NVIDIA GPU |
+
+    With `"cuda"`, operations raise if the CUDA kernels were not built, or if JAX has no NVIDIA
+    GPU. `jax.export` always uses plain JAX.
+
+    The options are part of the key of `jax.jit`'s cache. So a jitted function follows the options
+    of the block that calls it, and compiles once for each combination of them.
 
     Args:
-        backend: `"auto"` (the default, unless `RAGGED_BACKEND` sets another) uses the
-            compiled kernels on a CPU if they are installed. `"native"` raises if they are
-            not. Both use plain JAX on an accelerator. `"portable"` uses plain JAX everywhere, as
-            `jax.export` always does. `"cuda"` is like `"auto"`, but uses the CUDA kernels on an
-            NVIDIA GPU. It raises if they were not built, or if JAX has no such GPU.
-        checks: `False` drops the checks that run on traced data. Bad offsets then give
-            unspecified values, but never touch memory out of bounds.
+        backend: One of the names above, or `None` to keep the current backend. Outside any block
+            it is `"auto"`, unless the environment variable `RAGGED_BACKEND` named another when
+            `ragged` was imported.
+        checks: Whether to check traced data at run time, as for a capacity that is too small.
+            With `False`, bad data gives unspecified values in place of an error, but never
+            touches memory out of bounds. `None` keeps the current setting, which is `True`
+            outside any block.
 
-    >>> with ragged.options(backend="portable"):
-    ...     ragged.backend()
-    'portable'
+    Yields:
+        Nothing. The earlier options come back when the block ends.
+
+    Raises:
+        ValueError: If `backend` is not one of the four names.
+        TypeError: If `checks` is not `True`, `False` or `None`.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 2], [], [3]])
+        >>> with ragged.options(backend="portable", checks=False):
+        ...     print(ragged.backend(), r.sum())
+        portable [3 0 3]
     """
     if checks is not None and not isinstance(checks, bool):
         raise TypeError(f"checks must be True or False, but it is {checks!r}.")
@@ -57,8 +79,23 @@ def options(*, backend: Backend | None = None, checks: bool | None = None) -> It
 def backend() -> Literal["native", "portable", "cuda"]:
     """The backend that operations on the default device use under the current options.
 
-    >>> ragged.backend() in ("native", "portable", "cuda")
-    True
+    Call it to learn whether the compiled kernels are installed and in use. To choose a backend,
+    use `ragged.options`.
+
+    Returns:
+        `"native"` for the compiled CPU kernels, `"cuda"` for the CUDA kernels, or `"portable"`
+        for plain JAX. It is never `"auto"`: it says what that choice leads to.
+
+    Raises:
+        RuntimeError: If the options ask for `"native"` on a CPU, or for `"cuda"`, and those
+            kernels cannot run here. The message gives the cause and the fix.
+
+    Example:
+        >>> ragged.backend() in ("native", "portable", "cuda")
+        True
+        >>> with ragged.options(backend="portable"):
+        ...     ragged.backend()
+        'portable'
     """
     device = jax.default_device.value or jax.default_backend()
     on_cpu = getattr(device, "platform", device) == "cpu"
