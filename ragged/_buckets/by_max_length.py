@@ -253,4 +253,5 @@ def by_max_length(
             masked_tree(chosen, per_row, out.per_row),
         )
 
-    return branch.cond(jnp.any(sorting.sizes[:long]), add_long_rows, lambda: out)
+    any_long = jnp.any(sorting.sizes[:long])
+    return branch.cond(any_long, add_long_rows, lambda: out, always_branch=True)

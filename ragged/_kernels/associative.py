@@ -68,8 +68,7 @@ def _with_real_pair(
         width = max(MIN_WIDTH, math.floor(capacity ** (1 / _LEVELS)) + 1)
         return run(extend, xs, starts, width)
 
-    needed = ~starts[second]
-    return masked_tree(needed, branch.skip_unless(needed, combine_rows, xs), trivial(xs))
+    return branch.cond(~starts[second], combine_rows, trivial, xs)
 
 
 def scan(combine: Combine, offsets: Offsets, xs: SlotTree, reverse: bool) -> SlotTree:

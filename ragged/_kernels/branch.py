@@ -50,19 +50,6 @@ def _branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     return finish(lax.cond(needed, run, lambda *xs: zeros_like_result(run, *xs), *inputs))
 
 
-def cond(
-    taken: Bool[ArrayLike, ""], run: Function, skip: Function, *operands: Any
-) -> PyTree[Array]:
-    """`lax.cond`, where `run` holds a user's function and `skip` is cheap.
-
-    In `shard_map`, if the casts of replicated parameters cannot be moved out, `run` runs everywhere
-    and its result is dropped. So a NaN in it can then reach the gradient of those parameters.
-    """
-    traced, operands = _trace_for(taken, run, operands)
-    out = run(*operands) if traced is None else _branch(taken, traced, operands)
-    return masked_tree(jnp.asarray(taken), out, varied(skip, varying_axes(taken))(*operands))
-
-
 def _in_any_case(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     """`f(*operands)`, for a harmless `f`. Unless `needed`, what it closes over gets no gradient."""
 
@@ -76,17 +63,41 @@ def _in_any_case(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     return f._replace(consts=consts)(*operands)
 
 
-def skip_unless(needed: Bool[ArrayLike, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """`f(*operands)`, which is skipped unless `needed`. The caller then masks the result.
+def skip_unless(
+    needed: Bool[ArrayLike, ""], f: Function, *operands: Any, always_branch: bool = False
+) -> PyTree[Array]:
+    """`f(*operands)` if `needed`. Otherwise the result is unspecified, and the caller masks it.
 
-    An accelerator runs a harmless `f` in any case, because it would wait for the host to skip it.
+    An accelerator must wait for the host to choose a branch, so it runs a harmless `f` in any case.
+    Pass `always_branch` if `f` costs more than that wait.
+
+    In `shard_map`, the casts of replicated parameters cannot always be moved out of `f`. Every
+    device then runs `f`, so a NaN in an unneeded result can reach those parameters' gradient.
     """
     traced, operands = _trace_for(needed, f, operands)
     if traced is None:
         return f(*operands)
     skip = functools.partial(_branch, needed, traced, operands)
     run = functools.partial(_in_any_case, needed, traced, operands)
-    return by_platform(cpu=skip, accelerator=run) if is_harmless(traced.jaxpr) else skip()
+    if always_branch or not is_harmless(traced.jaxpr):
+        return skip()
+    return by_platform(cpu=skip, accelerator=run)
+
+
+def cond(
+    taken: Bool[ArrayLike, ""],
+    run: Function,
+    skip: Function,
+    *operands: Any,
+    always_branch: bool = False,
+) -> PyTree[Array]:
+    """`run(*operands)` if `taken`, and otherwise `skip(*operands)`.
+
+    `run` holds the user's function, and goes through `skip_unless`. `skip` always runs, so it
+    must be cheap.
+    """
+    out = skip_unless(taken, run, *operands, always_branch=always_branch)
+    return masked_tree(jnp.asarray(taken), out, varied(skip, varying_axes(taken))(*operands))
 
 
 def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
