@@ -26,6 +26,12 @@ class Handler:
     def takes(self, dtypes: Mapping[str, Any]) -> bool:
         return all(takes(dtypes[name]) for name, takes in self._takes.items())
 
+    def can_write(self, results: Sequence[Any]) -> bool:
+        return True
+
+    def scratch_words(self, shapes: Sequence[Sequence[int]]) -> int | None:
+        return None
+
 
 def find(name: str) -> Path | None:
     folders = [Path(__file__).with_name("lib")]

@@ -32,6 +32,17 @@ class TunedForm(Protocol):
         """Whether it is installed, and takes arguments of these dtypes."""
         ...
 
+    def can_write(self, results: Sequence[Any]) -> bool:
+        """Whether it can give results of these shapes and dtypes."""
+        ...
+
+    def scratch_words(self, shapes: Sequence[Sequence[int]]) -> int | None:
+        """How many int32 of scratch memory one member needs, or None if it takes no scratch.
+
+        `shapes` are those of that member's arguments, and then of its results.
+        """
+        ...
+
 
 def bind(primitive: Primitive, /, *operands: Any, **params: Any) -> Sequence[Any]:
     # In shard_map, all operands must vary over the same mesh axes. The cast transposes to
@@ -141,10 +152,13 @@ def only_platform(ctx: Any) -> str | None:
 def_lowering = mlir.register_lowering
 
 
-def _call_with_scratch(form: cuda.Handler, ctx: Any, /, *operands: Any, **attributes: Any) -> Any:
-    """The scratch is one more result, so XLA plans its memory with that of the other arrays."""
+def _lower_tuned(form: TunedForm, ctx: Any, /, *operands: Any, **params: Any) -> Any:
+    attributes = {name: params[name] for name in form.attributes}
     rank = ctx.avals_in[0].ndim - 1
     words = form.scratch_words([x.shape[rank:] for x in (*ctx.avals_in, *ctx.avals_out)])
+    if words is None:
+        return partition.lower_call(form.symbol, ctx, *operands, **attributes)
+    # The scratch is one more result, so XLA plans its memory with that of the other arrays.
     scratch = jax.core.ShapedArray((*ctx.avals_out[0].shape[:rank], words), jnp.dtype("int32"))
     ctx = ctx.replace(avals_out=[*ctx.avals_out, scratch])
     return list(partition.lower_call(form.symbol, ctx, *operands, **attributes))[:-1]
@@ -175,14 +189,15 @@ def def_lowerings(
             if lower_instead and (found := lower_instead(ctx, *operands, **params)) is not None:
                 return found
         dtypes = {name: x.dtype for name, x in zip(names, ctx.avals_in, strict=True)}
-        unfit = isinstance(form, cuda.Handler) and not form.can_write(ctx.avals_out)
-        if form is None or exporting or unfit or not form.can_run(dtypes, backend):
-            with config.options(backend=backend):  # It may be written with other kernels.
-                return lower_portable(ctx, *operands, **params)
-        attributes = {name: params[name] for name in form.attributes}
-        if isinstance(form, cuda.Handler):
-            return _call_with_scratch(form, ctx, *operands, **attributes)
-        return partition.lower_call(form.symbol, ctx, *operands, **attributes)
+        if (
+            form is not None
+            and not exporting
+            and form.can_write(ctx.avals_out)
+            and form.can_run(dtypes, backend)
+        ):
+            return _lower_tuned(form, ctx, *operands, **params)
+        with config.options(backend=backend):  # A portable form may call other kernels.
+            return lower_portable(ctx, *operands, **params)
 
     def lower_for(platform: str | None, ctx: Any, /, *operands: Any, **params: Any) -> Any:
         platform = platform or only_platform(ctx)

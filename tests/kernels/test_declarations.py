@@ -18,7 +18,7 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ragged import _kernels as kernels
-from ragged._kernels import rules
+from ragged._kernels import libraries, rules
 from ragged._kernels.cpu import loader
 from ragged._kernels.kernel import OFFSETS, PER_ROW, SLOTS, Kernel, Result
 
@@ -136,9 +136,7 @@ def test_the_library_has_each_declared_handler(native):
     assert len(symbols) > 10 and all(map(loader._register, symbols))
 
 
-class OnGpu:
-    symbol, attributes = "on_gpu", ["factor"]
-
+class OnGpu(libraries.Handler):
     def can_run(self, dtypes, backend):
         return backend == "native" and dtypes["x"] == "float32"
 
@@ -172,7 +170,7 @@ MIXED = Kernel(
         Result("slots", padding=0, like="x"),
         Result("other", type=lambda offsets, x, y, factor: ((), x.dtype)),
     ],
-    tuned=dict(cpu=loader.Handler("ragged_not_written_yet"), cuda=OnGpu()),
+    tuned=dict(cpu=loader.Handler("ragged_not_written_yet"), cuda=OnGpu("on_gpu", ["factor"])),
     tangent=mixed_tangent,
     transpose=mixed_transpose,
 )
