@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int32, Integer
+from jaxtyping import Array, Float, Int32, Integer, UInt
 
 from ..arrays import Offsets, Op, Slots, expand, masked, valid
 from ..target import on_accelerator
@@ -37,14 +37,25 @@ def take_slots(offsets: Offsets, x: Slots, slots: SlotIndices) -> Slots:
     return masked(valid(offsets, len(x)), jnp.take_along_axis(x, slots, axis=0, mode="clip"))
 
 
+def radix_sort(
+    keys: UInt[Array, "*shape"], slots: Int32[Array, "*shape"]
+) -> tuple[UInt[Array, "*shape"], Int32[Array, "*shape"]]:
+    """`keys` and `slots`, both in the stable order of `keys` along the last axis.
+
+    On a GPU, XLA has a radix sort for one unsigned key along that axis, and a slow sort otherwise.
+    """
+    keys, slots = lax.sort((keys, slots), num_keys=1, is_stable=True)
+    return keys, slots
+
+
 def _sort_in_two_passes(rows: SlotIndices, keys: Slots, slots: SlotIndices) -> SlotIndices:
-    """XLA has a radix sort for one unsigned key along the last axis, and a slow one otherwise."""
+    """Sorts the slots by key and then by row, because `radix_sort` takes only one key."""
 
     def by(keys: Array, slots: Array) -> Array:
         unsigned = jnp.dtype(f"uint{8 * keys.dtype.itemsize}")
         if jnp.issubdtype(keys.dtype, jnp.signedinteger):
-            keys ^= jnp.iinfo(keys.dtype).min
-        return lax.sort((keys.astype(unsigned), slots), num_keys=1, is_stable=True)[1]
+            keys ^= jnp.iinfo(keys.dtype).min  # Flipping the sign bit keeps the order.
+        return radix_sort(keys.astype(unsigned), slots)[1]
 
     rows, keys, slots = (jnp.moveaxis(x, 0, -1) for x in (rows, keys, slots))
     slots = by(keys, slots)

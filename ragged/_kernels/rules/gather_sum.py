@@ -22,6 +22,7 @@ from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
 from ..members import can_join, sum_joined
 from ..portable import gather_sum as portable
 from ..portable.gather_sum import Indices, Table, Weights
+from ..portable.sort import radix_sort
 from .reduce import broadcast
 
 # A table may have these dtypes, and is widened as it is read.
@@ -49,8 +50,8 @@ def group_by_index(
     A gather over these rows replaces a scatter, whose float atomics add in no fixed order on a GPU.
     """
     keys = masked(valid(offsets, len(indices)) & (indices >= 0), indices, size)
-    keys, slots = lax.sort_key_val(keys, jnp.arange(len(keys), dtype=jnp.int32), is_stable=True)
-    bounds = jnp.searchsorted(keys, jnp.arange(size + 1, dtype=jnp.int32), method="scan_unrolled")
+    keys, slots = radix_sort(keys.astype(jnp.uint32), jnp.arange(len(keys), dtype=jnp.int32))
+    bounds = jnp.searchsorted(keys, jnp.arange(size + 1, dtype=jnp.uint32), method="scan_unrolled")
     return bounds.astype(jnp.int32), slots
 
 
