@@ -19,6 +19,7 @@ from jaxtyping import Array
 
 from . import config, partition, target
 from .cuda import loader as cuda
+from .handler_call import lower_call
 
 
 @runtime_checkable
@@ -157,11 +158,11 @@ def _lower_tuned(form: TunedForm, ctx: Any, /, *operands: Any, **params: Any) ->
     rank = ctx.avals_in[0].ndim - 1
     words = form.scratch_words([x.shape[rank:] for x in (*ctx.avals_in, *ctx.avals_out)])
     if words is None:
-        return partition.lower_call(form.symbol, ctx, *operands, **attributes)
+        return lower_call(form.symbol, ctx, *operands, **attributes)
     # The scratch is one more result, so XLA plans its memory with that of the other arrays.
     scratch = jax.core.ShapedArray((*ctx.avals_out[0].shape[:rank], words), jnp.dtype("int32"))
     ctx = ctx.replace(avals_out=[*ctx.avals_out, scratch])
-    return list(partition.lower_call(form.symbol, ctx, *operands, **attributes))[:-1]
+    return list(lower_call(form.symbol, ctx, *operands, **attributes))[:-1]
 
 
 def def_lowerings(

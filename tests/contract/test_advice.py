@@ -33,7 +33,7 @@ EXEMPT = {
     "pass local=True": "tests/feed/distributed_worker.py runs it in two processes.",
 }
 # These files hold formats or lists of names, and no message.
-NO_MESSAGES = {"_core/repr.py", "_kernels/harmless.py", "_kernels/partition.py", "_old_paths.py"}
+NO_MESSAGES = {"_core/repr.py", "_kernels/harmless.py", "_kernels/handler_call.py", "_old_paths.py"}
 
 FIELD = "§"  # Stands for a formatted field, as in "capacity={total}".
 # A name such as `take_rows` is no English word, so it is a call even without `r.` before it.

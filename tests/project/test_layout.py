@@ -40,6 +40,7 @@ LAYERS = [
     "_kernels.kernel",
     "_kernels.members",
     "_kernels.primitives",
+    "_kernels.handler_call",
     "_kernels.partition",
     "_kernels.provenance",
     "_kernels.config",

@@ -19,6 +19,7 @@ from jaxtyping import Array, Bool, Int32
 
 from .. import config, partition, primitives, surroundings, target
 from ..cpu.loader import Handler
+from ..handler_call import lower_call
 from ..portable import check as portable
 
 _HANDLER = Handler("ragged_check", ["message"])
@@ -119,7 +120,7 @@ def _lower_check(
         return primitives.lower_function(lambda *_: [jnp.ones(shape, bool)], ctx, *operands)
 
     axes, devices = surroundings.axes_in_step(ctx), partition.automatic_devices(ctx)
-    together = functools.partial(partition.fail_together, axes, devices)
+    together = functools.partial(portable.fail_together, axes, devices)
     check = functools.partial(
         _one_by_one if native else _in_one_branch,
         together if axes or devices > 1 else None,
@@ -166,7 +167,7 @@ _check_p = _new("check", _like_bad)
 # None is cacheable: on a TPU each host callback needs a channel of its own, and whether the
 # devices can fail together depends on the place in the program.
 _register = functools.partial(primitives.def_lowering, cacheable=False)
-_register(_handler_p, functools.partial(partition.lower_call, _HANDLER.symbol))
+_register(_handler_p, functools.partial(lower_call, _HANDLER.symbol))
 _register(_host_p, _lower_host)
 _register(_host_p, _lower_pure_callback, platform="tpu")
 _register(_check_p, _lower_check)
