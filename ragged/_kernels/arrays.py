@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import jax
@@ -158,6 +158,11 @@ def through_key_data(copy: Callable[[Array], Array], x: Operand) -> Array:
     if not is_key(x.dtype):
         return copy(x)
     return jax.random.wrap_key_data(copy(jax.random.key_data(x)), impl=jax.random.key_impl(x))
+
+
+def replaced(operands: Sequence[Any], new: Mapping[int, Any]) -> list[Any]:
+    """`operands`, with `new[i]` in place of operand `i`."""
+    return [new.get(i, x) for i, x in enumerate(operands)]
 
 
 def add_all(terms: list[Array]) -> Array:

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -19,7 +18,7 @@ from .borrow import borrow, for_any_member
 from .casts import hoist_casts, may_have_gradient, varied
 from .deferred_checks import defer_checks
 from .harmless import is_harmless
-from .partition import on_one_device, vary, varying_axes
+from .partition import on_one_device, vary_tree, varying_axes
 from .primitives import linear_stop_gradient
 from .target import by_platform
 from .traces import Traced, trace
@@ -31,7 +30,7 @@ def _trace_for(needed: Any, f: Function, operands: Any) -> tuple[Traced | None, 
     """The trace and its operands. It is None if every device of a `shard_map` must run `f`."""
     if not (axes := varying_axes(needed)):
         return trace(f, *operands), operands
-    operands = jax.tree.map(lambda x: vary(x, axes), operands)
+    operands = vary_tree(operands, axes)
     safe = hoist_casts(f, axes, *operands)
     return safe and trace(safe, *operands), operands
 

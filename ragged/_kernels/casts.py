@@ -16,7 +16,7 @@ from jax.extend.core.primitives import jit_p, while_p
 from jaxtyping import Array, PyTree
 
 from .arrays import is_traced
-from .partition import vary, varying_axes
+from .partition import vary_tree, varying_axes
 from .traces import apply, interpret, trace
 
 
@@ -36,7 +36,8 @@ def may_have_gradient(x: Any) -> bool:
 
 
 def varied(f: Callable[..., PyTree], axes: frozenset[Any]) -> Callable[..., PyTree[Array]]:
-    return lambda *operands: jax.tree.map(lambda x: vary(x, axes), f(*operands))
+    """`f`, with its results cast to vary along `axes`."""
+    return lambda *operands: vary_tree(f(*operands), axes)
 
 
 def _hoist(
@@ -92,9 +93,5 @@ def cast_before_loop(f: Callable[..., PyTree], *operands: Any) -> Callable[..., 
     """`f`, to be called in a loop on operands like these. A cast inside a loop cannot be moved."""
     if not (axes := frozenset().union(*map(varying_axes, jax.tree.leaves(operands)))):
         return f
-
-    def cast(xs: Any) -> Any:
-        return jax.tree.map(lambda x: vary(x, axes), xs)
-
-    safe = hoist_casts(f, axes, *cast(operands))
-    return f if safe is None else lambda *xs: safe(*cast(xs))
+    safe = hoist_casts(f, axes, *vary_tree(operands, axes))
+    return f if safe is None else lambda *xs: safe(*vary_tree(xs, axes))

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 
-from .traces import apply, nested_jaxprs, trace
+from .arrays import replaced
+from .traces import CUSTOM_DERIVATIVES, apply, nested_jaxprs, trace
 from .wrapped import wrapped_p
 
 _ARITHMETIC = """
@@ -42,8 +43,9 @@ _DIRECT = """
 """
 # These are as harmless as the functions that they hold.
 _CALLS = "checkpoint closed_call cond custom_linear_solve jit remat2 scan"
-_CUSTOM = {"custom_jvp_call", "custom_vjp_call"}
-_HARMLESS = {*f"{_ARITHMETIC} {_MOVES} {_REDUCTIONS} {_DIRECT} {_CALLS}".split(), *_CUSTOM}
+_HARMLESS = CUSTOM_DERIVATIVES.union(
+    f"{_ARITHMETIC} {_MOVES} {_REDUCTIONS} {_DIRECT} {_CALLS}".split()
+)
 
 
 def _is_listed(primitive: Primitive, params: Mapping[str, Any]) -> bool:
@@ -76,7 +78,7 @@ def _derivative(eqn: JaxprEqn) -> Jaxpr:
 
     def differentiate(*operands: Any) -> Any:
         def call(own: dict[int, Any]) -> list[Any]:
-            out = apply(eqn, *(dict(enumerate(operands)) | own).values())
+            out = apply(eqn, *replaced(operands, own))
             return [x for x in out if jnp.issubdtype(x.dtype, jnp.inexact)]
 
         own = {i: operands[i] for i in free}
@@ -95,7 +97,7 @@ def is_harmless(jaxpr: Jaxpr, order: int = 2) -> bool:
     if (equations := _equations(jaxpr)) is None:
         return False
     # A jitted function that is called twice has the same equations both times.
-    custom = {id(eqn): eqn for eqn in equations if order and eqn.primitive.name in _CUSTOM}
+    custom = {id(x): x for x in equations if order and x.primitive.name in CUSTOM_DERIVATIVES}
     try:
         return all(is_harmless(_derivative(eqn), order - 1) for eqn in custom.values())
     except Exception:  # A rule may refuse to run, and the user may never ask for it.

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 from jaxtyping import Array
 
 from . import config, partition, primitives, provenance, target
-from .arrays import Operand
+from .arrays import Operand, replaced
 from .members import (
     Unknown,
     for_each_member,
@@ -47,6 +47,9 @@ class Argument:
 OFFSETS = Argument("offsets", shared=True)
 SLOTS = Argument("slots")
 PER_ROW = Argument("rows")
+SHARED_SLOTS = Argument("slots", shared=True)
+SHARED_PER_ROW = Argument("rows", shared=True)
+SHARED_OTHER = Argument("other", shared=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,8 +132,9 @@ class Kernel:
         if all(result.padding == 0 and result.axis == 0 for result in results):
             provenance.LEAVE_ZEROS.update(form.symbol for form in self.tuned.values())
         shared = [argument.shared for argument in arguments.values()]
-        self._primitive = primitives.new_primitive(self.name, self._result_types, shared)
-        primitives.def_batch_instead(self._primitive, self._batch_in_steps)
+        self._primitive = primitives.new_primitive(
+            self.name, self._result_types, shared, batch_instead=self._batch_in_steps
+        )
         lower = functools.partial(self._lower, beside_cuda)
         instead = shortcut and functools.partial(self._lower_shortcut, shortcut)
         primitives.def_lowerings(
@@ -199,8 +203,7 @@ class Kernel:
         mapped = {i: jnp.moveaxis(x, dim, 0) for i, (x, dim) in pairs if dim is not None}
 
         def on_member(own: dict[int, Array]) -> Sequence[Array]:
-            found = dict(enumerate(operands)) | own
-            return primitives.bind(self._primitive, *found.values(), **params)
+            return primitives.bind(self._primitive, *replaced(operands, own), **params)
 
         needed += num_bytes(jax.eval_shape(lambda xs: map_in_steps(on_member, xs, 1), mapped))
         step = members_per_step(size, copied, needed)

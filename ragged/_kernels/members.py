@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from . import partition
-from .arrays import is_static, zeros_like_result
+from .arrays import is_static, replaced, zeros_like_result
 
 # Copies of this many bytes are harmless, and enough work to pay for one step of a loop.
 _SMALL = 2**21
@@ -68,7 +68,7 @@ def for_each_member(
     shared = {i: x[0] for i, x in arrays.items() if i not in mapped}
 
     def on_member(own: dict[int, Array]) -> Any:
-        found = (dict(enumerate(operands)) | shared | own).values()
+        found = replaced(operands, shared | own)
         return for_each_member(function, batch_rank - 1, *found, copies=copies, needed=needed)
 
     copied = num_bytes(x for i, x in shared.items() if i in copies)
@@ -85,7 +85,7 @@ def sum_in_steps(
 
     def on_slice(own: dict[int, Array]) -> PyTree:
         own = {i: jnp.moveaxis(x, 0, axis) for i, x in own.items()}
-        return function(list((dict(enumerate(operands)) | own).values()))
+        return function(replaced(operands, own))
 
     def add(total: PyTree, own: dict[int, Array]) -> tuple[PyTree, None]:
         return jax.tree.map(jnp.add, total, on_slice(own)), None

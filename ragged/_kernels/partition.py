@@ -21,6 +21,10 @@ def vary(x: Any, axes: frozenset[Any]) -> Any:
     return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
 
 
+def vary_tree(xs: Any, axes: frozenset[Any]) -> Any:
+    return jax.tree.map(lambda x: vary(x, axes), xs)
+
+
 def reshard(x: Array, spec: PartitionSpec) -> Array:
     """`x`, split as `spec` says if there are explicit mesh axes."""
     sharding = jax.typeof(x).sharding

@@ -61,20 +61,38 @@ def _to_front(x: Any, dim: int | None, axis: Any, mesh: AbstractMesh) -> Array:
     return batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
 
 
-def new_primitive(name: str, result_types: Callable[..., Any], shared: Sequence[bool]) -> Primitive:
+def _declare(name: str, result_types: Callable[..., Any], batch: Callable[..., Any]) -> Primitive:
+    """A primitive that gives a list of results. `vmap` calls `batch` only if it maps an operand."""
+    primitive = Primitive(f"ragged_{name}")
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(result_types)
+
+    def batch_if_mapped(axis: Any, operands: Any, dims: Sequence[Any], /, **params: Any) -> Any:
+        if any(dim is not None for dim in dims):
+            return batch(axis, operands, dims, **params)
+        results = primitive.bind(*operands, **params)
+        return results, [None] * len(results)
+
+    batching.fancy_primitive_batchers[primitive] = batch_if_mapped
+    return primitive
+
+
+def new_primitive(
+    name: str,
+    result_types: Callable[..., Any],
+    shared: Sequence[bool],
+    batch_instead: Callable[..., Sequence[Array] | None] | None = None,
+) -> Primitive:
     """A primitive whose operands and results start with one batch axis for each `vmap`.
 
     An operand that is `shared` may have size 1 on such an axis, in place of being copied.
+    `batch_instead(size, operands, dims, **params)` may give the results of a `vmap` in another
+    way. If it gives None, the `vmap` adds its axis as usual.
     """
-    primitive = Primitive(f"ragged_{name}")
-    primitive.multiple_results = True
-    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
-    primitive.def_abstract_eval(result_types)
 
     def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
-        if all(dim is None for dim in dims):
-            results = primitive.bind(*operands, **params)
-            return results, [None] * len(results)
+        if batch_instead and (results := batch_instead(axis.size, operands, dims, **params)):
+            return results, [0] * len(results)
         mesh = partition.mesh_of([jax.typeof(x) for x in operands])
         stacked = [
             x[None] if dim is None and share else _to_front(x, dim, axis, mesh)
@@ -83,7 +101,8 @@ def new_primitive(name: str, result_types: Callable[..., Any], shared: Sequence[
         results = bind(primitive, *stacked, **params)
         return results, [0] * len(results)
 
-    batching.fancy_primitive_batchers[primitive] = batch
+    primitive = _declare(name, result_types, batch)
+    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
     return primitive
 
 
@@ -94,33 +113,10 @@ def new_plain_primitive(
 
     `batch(axis, operands, dims, **params)` gives the results of a `vmap`, and their mapped axes.
     """
-    primitive = Primitive(f"ragged_{name}")
-    primitive.multiple_results = True
+    primitive = _declare(name, types, batch)
     primitive.def_impl(plain)
-    primitive.def_abstract_eval(types)
-
-    def batch_if_mapped(axis: Any, operands: Any, dims: Sequence[Any], /, **params: Any) -> Any:
-        if any(dim is not None for dim in dims):
-            return batch(axis, operands, dims, **params)
-        results = primitive.bind(*operands, **params)
-        return results, [None] * len(results)
-
-    batching.fancy_primitive_batchers[primitive] = batch_if_mapped
     mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results=True))
     return primitive
-
-
-def def_batch_instead(primitive: Primitive, rule: Callable[..., Sequence[Array] | None]) -> None:
-    """`rule(size, operands, dims, **params)` gives the results of a `vmap`, or else None."""
-    usual = batching.fancy_primitive_batchers[primitive]
-
-    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
-        mapped = any(dim is not None for dim in dims)
-        if mapped and (results := rule(axis.size, operands, dims, **params)):
-            return results, [0] * len(results)
-        return usual(axis, operands, dims, **params)
-
-    batching.fancy_primitive_batchers[primitive] = batch
 
 
 def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:

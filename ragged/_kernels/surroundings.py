@@ -13,10 +13,10 @@ from typing import Any
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.extend.mlir import ir
 
-from .traces import nested_equations
+from .traces import CUSTOM_DERIVATIVES, nested_equations
 
 # Each runs its function equally often on every device.
-_CALLS = {"jit", "scan", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
+_CALLS = {"jit", "scan", "checkpoint", "remat2", *CUSTOM_DERIVATIVES}
 _loops: weakref.WeakKeyDictionary[Jaxpr, set[int]] = weakref.WeakKeyDictionary()
 
 

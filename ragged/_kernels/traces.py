@@ -10,6 +10,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_par
 
 from .arrays import is_key
 
+# The primitives that `jax.custom_jvp` and `jax.custom_vjp` leave in a trace.
+CUSTOM_DERIVATIVES = frozenset(["custom_jvp_call", "custom_vjp_call"])
+
 
 class Traced(NamedTuple):
     """A function for operands of one type. `consts` are the arrays that it closes over."""
@@ -93,7 +96,7 @@ def fingerprint(x: Any, with_consts: bool = True) -> Hashable:
 
     def step(eqn: JaxprEqn) -> Hashable:
         # A custom derivative's rules are new objects in each trace.
-        custom = eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call")
+        custom = eqn.primitive.name in CUSTOM_DERIVATIVES
         params = eqn.params["call_jaxpr"] if custom else tuple(eqn.params.items())
         return eqn.primitive, fingerprint(params), name(eqn.invars), name(eqn.outvars)
 

@@ -16,6 +16,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxprs_in_p
 from jaxtyping import Array
 
 from . import primitives
+from .arrays import replaced
 from .traces import trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -117,7 +118,7 @@ def _result_types(*operands: Any, call: Call) -> list[Any]:
 
 def _of_some(call: Call, operands: Sequence[Any]) -> Callable[[dict[int, Any]], list[Array]]:
     """The call as a function of some operands, by their places. The others stay fixed."""
-    return lambda own: plain(*(dict(enumerate(operands)) | own).values(), call=call)
+    return lambda own: plain(*replaced(operands, own), call=call)
 
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> Any:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Int32, Shaped
 
 from ..arrays import Offsets, Operand, Slots, is_static, masked, running_totals, take, valid
 from ..target import on_accelerator
-from .reduce import broadcast, reduce, reduce_by_ids
+from .reduce import reduce, reduce_by_ids, row_starts
 
 Ids = Int32[Operand, " capacity"]
 
@@ -46,9 +46,7 @@ def sum_by_id(offsets: Offsets, ids: Ids, x: Slots, *, size: int) -> Shaped[Arra
     bounds = running_totals(_count(inside, ids, size) // _TERMS + 1)
     first, end = take(bounds, ids), take(bounds, ids + 1)
     # A term's position chooses its partial sum, so other rows do not change its rounding.
-    positions = jnp.arange(len(ids), dtype=jnp.int32) - broadcast(
-        offsets, offsets[:-1], size=len(ids)
-    )
+    positions = jnp.arange(len(ids), dtype=jnp.int32) - row_starts(offsets, len(ids))
     places = masked(inside, first + _spread(positions, end - first), parts)
     sums = jnp.zeros_like(x, shape=(parts, *x.shape[1:]))
     return reduce(bounds, sums.at[places].add(x, mode="drop"))

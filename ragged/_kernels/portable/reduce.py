@@ -101,6 +101,11 @@ def broadcast(offsets: Offsets, per_row: PerRow, *, size: int) -> Slots:
     return masked(valid(offsets, size), take(per_row, ids))
 
 
+def row_starts(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
+    """For each slot, the first slot of its row. The padding holds zeros."""
+    return broadcast(offsets, offsets[:-1], size=capacity)
+
+
 def broadcast_over_padding(offsets: Offsets, per_row: PerRow, *, size: int) -> Slots:
     slots = broadcast(offsets, per_row, size=size)
     return masked(valid(offsets, size), slots, slots[:1])
@@ -120,6 +125,6 @@ def position_dtype(like: Any) -> str:
 def find(offsets: Offsets, x: Slots, target: PerRow) -> Int[Array, "rows *features"]:
     x, dtype = x.astype(target.dtype), position_dtype(target)
     wins = (x == broadcast(offsets, target, size=len(x))) | jnp.isnan(x)
-    positions = jnp.arange(len(x), dtype="int32") - broadcast(offsets, offsets[:-1], size=len(x))
+    positions = jnp.arange(len(x), dtype="int32") - row_starts(offsets, len(x))
     positions = expand(positions.astype(dtype), x.ndim)
     return reduce(offsets, jnp.where(wins, positions, identity("min", dtype)), op="min")

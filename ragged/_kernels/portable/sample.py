@@ -7,7 +7,7 @@ would change a draw from a long row. Sums of integers are exact in any order.
 import jax.numpy as jnp
 
 from ..arrays import Offsets, Slots, masked, take, valid
-from .reduce import broadcast, reduce
+from .reduce import broadcast, reduce, row_starts
 
 _BASE = 2**24
 
@@ -23,7 +23,7 @@ def running_weights(
     offsets: Offsets, x: Slots, *, op: str, reverse: bool, exclusive: bool
 ) -> Slots:
     """The running sums of numbers in `[0, 1]`, each cut to two digits after the point."""
-    real, starts = valid(offsets, len(x)), broadcast(offsets, offsets[:-1], size=len(x))
+    real, starts = valid(offsets, len(x)), row_starts(offsets, len(x))
     x = masked(real, masked(x > 0, x))
 
     def along_rows(terms: Slots) -> Slots:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int32, Integer, UInt
 
 from ..arrays import Offsets, Op, Slots, expand, masked, valid
 from ..target import on_accelerator
-from .reduce import broadcast, row_ids
+from .reduce import row_ids, row_starts
 from .scan import scan
 
 SlotIndices = Int32[Array, "capacity *features"]
@@ -71,7 +71,7 @@ def order(offsets: Offsets, x: Slots, *, descending: bool, positions: bool) -> S
     else:
         *_, slots = lax.sort(operands, dimension=0, num_keys=2)
     if positions:
-        slots -= expand(broadcast(offsets, offsets[:-1], size=len(x)), x.ndim)
+        slots -= expand(row_starts(offsets, len(x)), x.ndim)
     return masked(valid(offsets, len(x)), slots)
 
 
@@ -88,7 +88,7 @@ def rank(
 ) -> Float[Array, "capacity *features"]:
     slots = order(offsets, x, descending=descending, positions=False)
     keys = take_slots(offsets, integer_keys(x), slots)
-    starts = broadcast(offsets, offsets[:-1], size=len(x))
+    starts = row_starts(offsets, len(x))
     places = lax.broadcasted_iota(jnp.int32, x.shape, 0) + 1 - expand(starts, x.ndim)
     opens = (keys != jnp.roll(keys, 1, axis=0)) | (places == 1)
     real = valid(offsets, len(x))

@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Int32, Shaped
 
 from ..arrays import Offsets, Operand, ceil_div, masked, running_totals, take, valid
-from .reduce import broadcast
+from .reduce import broadcast, row_starts
 
 # How many elements each window holds. An empty array means `window`, or fewer as a row starts.
 Sizes = Int32[Operand, " _"]
@@ -18,7 +18,7 @@ def window_sizes(
 ) -> Int32[Array, " capacity"]:
     """For each element, how many of those up to it are no more than `limit` earlier."""
     slots = jnp.arange(len(times), dtype=jnp.int32)
-    positions = slots - broadcast(offsets, offsets[:-1], size=len(times))
+    positions = slots - row_starts(offsets, len(times))
 
     def widen(reach: Array, bit: Array) -> tuple[Array, None]:
         wider = reach + bit

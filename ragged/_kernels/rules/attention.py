@@ -13,14 +13,14 @@ from jaxtyping import Array
 
 from ..arrays import Offsets, add_all, wide_dtype
 from ..cpu.loader import Handler, is_float
-from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
+from ..kernel import OFFSETS, SHARED_OTHER, SHARED_SLOTS, Kernel, Result, Unknown
 from ..portable import attention as portable
 from ..portable.attention import TANGENT, Terms
 from ..portable.pair_tiles import Heads
 from .gather_sum import HALVES
 
 _BOTH_OFFSETS = dict(offsets=OFFSETS, key_offsets=OFFSETS)
-_PER_QUERY, _PER_KEY = Argument("slots", shared=True), Argument("other", shared=True)
+_PER_QUERY, _PER_KEY = SHARED_SLOTS, SHARED_OTHER  # A kernel's slots are those of the queries.
 
 
 def _on_cpu(symbol: str) -> dict[str, Handler]:

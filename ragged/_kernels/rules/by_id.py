@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from ..arrays import Offsets, Slots
 from ..cpu.loader import Handler, is_float
-from ..kernel import OFFSETS, SLOTS, Argument, Kernel, Result
+from ..kernel import OFFSETS, SHARED_OTHER, SHARED_SLOTS, SLOTS, Kernel, Result
 from ..portable import by_id as portable
 from .gather_sum import gather_sum, group_by_index
 
@@ -40,9 +40,7 @@ add_by_id = _summing(portable.add_by_id, "ragged_add_by_id")
 
 take_by_id = Kernel(
     portable.take_by_id,
-    arguments=dict(
-        offsets=OFFSETS, ids=Argument("slots", shared=True), totals=Argument("other", shared=True)
-    ),
+    arguments=dict(offsets=OFFSETS, ids=SHARED_SLOTS, totals=SHARED_OTHER),
     results=[
         Result(
             "slots",

@@ -2,7 +2,7 @@
 
 The sum over the slots of `weights[slot] * table[indices[slot]] * per_row[row of slot]` is linear
 in each of its three arrays. Each kernel takes two of them and gives the gradient for the third,
-so the three kernels are one another's transposes.
+so the three kernels are one another's transposes. Weights of length 0 stand for ones.
 """
 
 import functools
@@ -18,7 +18,7 @@ from jaxtyping import Array, Int32
 from ..arrays import Offsets, PerRow, bilinear_tangent, masked, take, valid, wide_dtype
 from ..cpu.loader import Handler, is_float, is_number
 from ..cuda import loader as cuda
-from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
+from ..kernel import OFFSETS, SHARED_OTHER, SHARED_PER_ROW, SHARED_SLOTS, Kernel, Result, Unknown
 from ..members import can_join, sum_joined
 from ..portable import gather_sum as portable
 from ..portable.gather_sum import Indices, Table, Weights
@@ -27,10 +27,6 @@ from .reduce import broadcast
 
 # A table may have these dtypes, and is widened as it is read.
 HALVES = ("float16", "bfloat16")
-
-# The members of a batch may share any argument. Weights of length 0 stand for ones.
-_SLOTS, _PER_ROW = Argument("slots", shared=True), Argument("rows", shared=True)
-_TABLE = Argument("other", shared=True)
 
 
 def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weights | None) -> PerRow:
@@ -126,7 +122,7 @@ def _table_transpose(
 # Each row's sum of weights * table[indices].
 _gather_sum = Kernel(
     portable.gather_sum,
-    arguments=dict(offsets=OFFSETS, indices=_SLOTS, table=_TABLE, weights=_SLOTS),
+    arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS, table=SHARED_OTHER, weights=SHARED_SLOTS),
     results=[
         Result(
             "rows",
@@ -155,7 +151,7 @@ _gather_sum = Kernel(
 # For each slot, the dot product of table[indices] with its row's features.
 _gather_dot = Kernel(
     portable.gather_dot,
-    arguments=dict(offsets=OFFSETS, indices=_SLOTS, table=_TABLE, per_row=_PER_ROW),
+    arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS, table=SHARED_OTHER, per_row=SHARED_PER_ROW),
     results=[
         Result(
             "slots",
@@ -179,7 +175,7 @@ _gather_dot = Kernel(
 # A table of `size` entries, to which each slot adds its weight times its row's features.
 _scatter_sum = Kernel(
     portable.scatter_sum,
-    arguments=dict(offsets=OFFSETS, indices=_SLOTS, weights=_SLOTS, per_row=_PER_ROW),
+    arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS, weights=SHARED_SLOTS, per_row=SHARED_PER_ROW),
     results=[
         Result(
             "other",
@@ -198,7 +194,7 @@ _scatter_sum = Kernel(
 # The lowest and the highest index. With no elements, the limits of int32 the other way round.
 index_range = Kernel(
     portable.index_range,
-    arguments=dict(offsets=OFFSETS, indices=_SLOTS),
+    arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS),
     results=[Result("other", type=lambda offsets, indices: ((), jnp.int32))] * 2,
     tuned=dict(cpu=Handler("ragged_index_range")),
 )

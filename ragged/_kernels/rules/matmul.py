@@ -9,10 +9,8 @@ from jaxtyping import Array
 
 from ..arrays import Offsets, bilinear_tangent
 from ..cpu.loader import Handler, is_float
-from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
+from ..kernel import OFFSETS, SHARED_PER_ROW, SHARED_SLOTS, Kernel, Result, Unknown
 from ..portable import matmul as portable
-
-_SLOTS, _PER_ROW = Argument("slots", shared=True), Argument("rows", shared=True)
 
 
 def _matmul_transpose(
@@ -32,7 +30,7 @@ def _outer_sum_transpose(cotangent: Array, offsets: Offsets, a: Any, b: Any) -> 
 # From [capacity, d] and [rows, d, f], or [rows, f, d] if `transposed`, to [capacity, f].
 matmul = Kernel(
     portable.matmul,
-    arguments=dict(offsets=OFFSETS, x=_SLOTS, matrices=_PER_ROW),
+    arguments=dict(offsets=OFFSETS, x=SHARED_SLOTS, matrices=SHARED_PER_ROW),
     results=[
         Result(
             "slots",
@@ -53,7 +51,7 @@ matmul = Kernel(
 # From [capacity, d] and [capacity, f] to [rows, d, f].
 outer_sum = Kernel(
     portable.outer_sum,
-    arguments=dict(offsets=OFFSETS, a=_SLOTS, b=_SLOTS),
+    arguments=dict(offsets=OFFSETS, a=SHARED_SLOTS, b=SHARED_SLOTS),
     results=[
         Result(
             "rows",

@@ -11,7 +11,7 @@ from jaxtyping import Array, Int32
 
 from ..arrays import Offsets, Operand, Slots, masked, through_key_data, valid, wide_dtype
 from ..cpu.loader import Handler, is_whole_bytes
-from ..kernel import OFFSETS, PER_ROW, SLOTS, Argument, Kernel, Result, Unknown
+from ..kernel import OFFSETS, PER_ROW, SHARED_OTHER, SLOTS, Argument, Kernel, Result, Unknown
 from ..members import can_join, sum_joined
 from ..portable import sources as portable
 from ..portable.sources import Source, Sources
@@ -123,7 +123,7 @@ _copy_slots = Kernel(
     arguments=dict(
         offsets=OFFSETS,
         sources=Argument("slots", axis=1, shared=True),
-        x=Argument("other", shared=True),
+        x=SHARED_OTHER,
     ),
     results=[
         Result(
@@ -172,7 +172,7 @@ def _runs_transpose(
 
 _copy_runs = Kernel(
     portable.copy_runs,
-    arguments=dict(offsets=OFFSETS, starts=PER_ROW, x=Argument("other", shared=True)),
+    arguments=dict(offsets=OFFSETS, starts=PER_ROW, x=SHARED_OTHER),
     results=[
         Result(
             "slots",
