@@ -48,11 +48,11 @@ def _batch_any(axis: Any, operands: Sequence[Any], dims: Sequence[Any]) -> Any:
     return _any_p.bind(operands[0].any()), [None]
 
 
-def _alone(needed: Any, x: Any, *, is_tangent: bool, gate: bool) -> list[Any]:
+def _borrow_outside_vmap(needed: Any, x: Any, *, is_tangent: bool, gate: bool) -> list[Any]:
     return [masked(jnp.asarray(needed), jnp.asarray(x)) if is_tangent and gate else x]
 
 
-def _of_first(needed: Bool[Array, " members"], x: Array) -> Array:
+def _from_first_lender(needed: Bool[Array, " members"], x: Array) -> Array:
     def read(needed: Array, x: Array) -> Array:
         return x[jnp.argmax(needed)]
 
@@ -70,14 +70,14 @@ def _batch_borrow(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **par
     if dims[0] is not None and dim is not None and len(needed):
         x, dim = jnp.moveaxis(x, dim, 0), 0
         lent = (
-            None if params["is_tangent"] else primitives.linear_stop_gradient(_of_first(needed, x))
+            None if params["is_tangent"] else primitives.linear_stop_gradient(_from_first_lender(needed, x))
         )
         x = masked(needed, x, lent)
     # An outer vmap may have members with nothing to lend.
     return _borrow_p.bind(jnp.any(needed), x, **params), [dim]
 
 
-def _mask(needed: Any, tangent: Any, gate: bool) -> list[Any]:
+def _borrow_tangent(needed: Any, tangent: Any, gate: bool) -> list[Any]:
     return _borrow_p.bind(needed, tangent, is_tangent=True, gate=gate)
 
 
@@ -85,19 +85,19 @@ _any_p = primitives.new_plain_primitive(
     "any_member", lambda needed: [needed], lambda needed: [needed], _batch_any
 )
 _borrow_p = primitives.new_plain_primitive(
-    "borrow", lambda needed, x, **_: [x], _alone, _batch_borrow
+    "borrow", lambda needed, x, **_: [x], _borrow_outside_vmap, _batch_borrow
 )
 primitives.def_jvp(
     _borrow_p,
     lambda operands, tangents, **params: (
         _borrow_p.bind(*operands, **params),
-        _mask(operands[0], tangents[1], params["gate"]),
+        _borrow_tangent(operands[0], tangents[1], params["gate"]),
     ),
 )
 primitives.def_transpose(
     _borrow_p,
     lambda cotangents, operands, linear, **params: [
         None,
-        *_mask(operands[0], cotangents[0], params["gate"]),
+        *_borrow_tangent(operands[0], cotangents[0], params["gate"]),
     ],
 )

@@ -26,7 +26,7 @@ from .traces import Traced, trace
 Function = Callable[..., PyTree]
 
 
-def _trace_for(needed: Any, f: Function, operands: Any) -> tuple[Traced | None, Any]:
+def _trace_with_casts_outside(needed: Any, f: Function, operands: Any) -> tuple[Traced | None, Any]:
     """The trace and its operands. It is None if every device of a `shard_map` must run `f`."""
     if not (axes := varying_axes(needed)):
         return trace(f, *operands), operands
@@ -35,7 +35,7 @@ def _trace_for(needed: Any, f: Function, operands: Any) -> tuple[Traced | None, 
     return safe and trace(safe, *operands), operands
 
 
-def _branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
+def _run_in_branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     """`f(*operands)` in a branch of its own. Unless `needed`, the result is unspecified."""
     f, finish = defer_checks(f, *operands) if varying_axes(needed) else (f, lambda out: out)
     inputs = f.consts, operands
@@ -49,7 +49,7 @@ def _branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     return finish(lax.cond(needed, run, lambda *xs: zeros_like_result(run, *xs), *inputs))
 
 
-def _in_any_case(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
+def _run_without_branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     """`f(*operands)`, for a harmless `f`. Unless `needed`, what it closes over gets no gradient."""
 
     def gate(x: Any) -> Any:
@@ -73,11 +73,11 @@ def skip_unless(
     In `shard_map`, the casts of replicated parameters cannot always be moved out of `f`. Every
     device then runs `f`, so a NaN in an unneeded result can reach those parameters' gradient.
     """
-    traced, operands = _trace_for(needed, f, operands)
+    traced, operands = _trace_with_casts_outside(needed, f, operands)
     if traced is None:
         return f(*operands)
-    skip = functools.partial(_branch, needed, traced, operands)
-    run = functools.partial(_in_any_case, needed, traced, operands)
+    skip = functools.partial(_run_in_branch, needed, traced, operands)
+    run = functools.partial(_run_without_branch, needed, traced, operands)
     if always_branch or not is_harmless(traced.jaxpr):
         return skip()
     return by_platform(cpu=skip, accelerator=run)
@@ -105,10 +105,10 @@ def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array
     XLA fuses nothing across a branch, and stores every intermediate of `f` for the gradient. That
     takes several times as long.
     """
-    traced, operands = _trace_for(needed, f, operands)
+    traced, operands = _trace_with_casts_outside(needed, f, operands)
     if traced is None:
         return f(*operands)
-    return (_in_any_case if is_harmless(traced.jaxpr) else _branch)(needed, traced, operands)
+    return (_run_without_branch if is_harmless(traced.jaxpr) else _run_in_branch)(needed, traced, operands)
 
 
 def run_if_any(offsets: Offsets, f: Function, *operands: Any) -> PyTree[Array]:
@@ -124,4 +124,4 @@ def in_own_case(chosen: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[
     The casts of `shard_map` must already lie outside the switch.
     """
     traced = trace(f, *operands)
-    return traced(*operands) if is_harmless(traced.jaxpr) else _branch(chosen, traced, operands)
+    return traced(*operands) if is_harmless(traced.jaxpr) else _run_in_branch(chosen, traced, operands)

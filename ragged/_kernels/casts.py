@@ -21,10 +21,10 @@ from .traces import apply, interpret, trace
 
 
 class _Early(NamedTuple):
-    """A value that is known before the branch. If `outer`, it may have a gradient."""
+    """A value that is known before the branch. If `with_gradient`, it may have a gradient."""
 
     value: Any
-    outer: bool
+    has_gradient: bool
 
 
 class _CastCannotMove(Exception):
@@ -55,18 +55,18 @@ def _hoist(
 
     def prepare(eqn: Any) -> Callable[..., list[Any]]:
         given = known(eqn.invars)
-        outer = [x.value for x in given if x and x.outer]
+        with_gradient = [x.value for x in given if x and x.has_gradient]
         if all(given) and not eqn.effects:
             outs = apply(eqn, *(x.value for x in given if x))
-            early.update(zip(eqn.outvars, (_Early(x, bool(outer)) for x in outs), strict=True))
-            if outer:
+            early.update(zip(eqn.outvars, (_Early(x, bool(with_gradient)) for x in outs), strict=True))
+            if with_gradient:
                 return lambda *_: outs
-        elif eqn.primitive is jit_p and outer:
+        elif eqn.primitive is jit_p and with_gradient:
             results, step = _hoist(eqn.params["jaxpr"], given, axes)
             early.update(zip(eqn.outvars, results, strict=True))
             return step
         # A while loop has no reverse derivative, so a cast inside it never becomes a psum.
-        elif eqn.primitive is not while_p and not all(axes <= varying_axes(x) for x in outer):
+        elif eqn.primitive is not while_p and not all(axes <= varying_axes(x) for x in with_gradient):
             raise _CastCannotMove
         return functools.partial(apply, eqn)
 

@@ -30,7 +30,7 @@ def _sharding_rule(shapes: Sequence[Sequence[int]], num_operands: int, num_batch
     return ir.Attribute.parse(f"#sdy.op_sharding_rule<{rule}>")
 
 
-def _like(x: Any, shape: Sequence[int]) -> Any:
+def _type_with_shape(x: Any, shape: Sequence[int]) -> Any:
     return ir.RankedTensorType.get(list(shape), x.type.element_type)
 
 
@@ -54,14 +54,14 @@ def lower_call(target: str, ctx: Any, /, *operands: Any, **attributes: Any) -> A
     def to_split(x: Any) -> Any:
         shape, wanted = x.type.shape, split(x.type.shape)
         pairs = [size for i in range(n) for size in (shape[i] // wanted[n + i], wanted[n + i])]
-        x = stablehlo.reshape(_like(x, [*pairs, *shape[n:]]), x)
+        x = stablehlo.reshape(_type_with_shape(x, [*pairs, *shape[n:]]), x)
         order = [*range(0, 2 * n, 2), *range(1, 2 * n, 2), *range(2 * n, len(wanted))]
         x = stablehlo.transpose(x, order)
-        return stablehlo.broadcast_in_dim(_like(x, wanted), x, list(range(len(wanted))))
+        return stablehlo.broadcast_in_dim(_type_with_shape(x, wanted), x, list(range(len(wanted))))
 
     def from_split(x: Any, aval: Any) -> Any:
         order = [*(axis for i in range(n) for axis in (i, n + i)), *range(2 * n, n + aval.ndim)]
-        return stablehlo.reshape(_like(x, aval.shape), stablehlo.transpose(x, order))
+        return stablehlo.reshape(_type_with_shape(x, aval.shape), stablehlo.transpose(x, order))
 
     inputs, outputs = (
         [jax.core.ShapedArray(split(a.shape), a.dtype) for a in avals]

@@ -53,7 +53,7 @@ def _is_listed(primitive: Primitive, params: Mapping[str, Any]) -> bool:
     return name in _HARMLESS or (name.startswith("ragged_") and not name.endswith("_check"))
 
 
-def _equations(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
+def _equations_if_harmless(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
     """All of them, or None if one is risky."""
     found = list(nested_jaxprs(jaxpr))
     equations = [eqn for inner in found for eqn in inner.eqns]
@@ -66,7 +66,7 @@ def _equations(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
 def is_harmless_call(primitive: Primitive, params: Mapping[str, Any]) -> bool:
     """For one operation, without its derivatives."""
     return _is_listed(primitive, params) and all(
-        _equations(inner) is not None for inner in jaxprs_in_params(params)
+        _equations_if_harmless(inner) is not None for inner in jaxprs_in_params(params)
     )
 
 
@@ -94,7 +94,7 @@ def is_harmless(jaxpr: Jaxpr, order: int = 2) -> bool:
     """For a function and its derivatives up to this order. A rule usually calls its own function,
     so there must be a limit.
     """
-    if (equations := _equations(jaxpr)) is None:
+    if (equations := _equations_if_harmless(jaxpr)) is None:
         return False
     # A jitted function that is called twice has the same equations both times.
     custom = {id(x): x for x in equations if order and x.primitive.name in CUSTOM_DERIVATIVES}

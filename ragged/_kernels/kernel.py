@@ -137,13 +137,13 @@ class Kernel:
         )
         lower = functools.partial(self._lower, beside_cuda)
         instead = shortcut and functools.partial(self._lower_shortcut, shortcut)
-        primitives.def_lowerings(
+        primitives.def_kernel_lowerings(
             self._primitive, list(arguments), lower, self.tuned, instead, cacheable=not shortcut
         )
         if jvp is not None:
-            primitives.def_jvp(self._primitive, functools.partial(self._by_jvp, jvp))
+            primitives.def_jvp(self._primitive, functools.partial(self._jvp_from_jvp_rule, jvp))
         else:
-            primitives.def_jvp(self._primitive, functools.partial(self._by_tangent, tangent))
+            primitives.def_jvp(self._primitive, functools.partial(self._jvp_from_tangent_rule, tangent))
         if transpose is not None:
             rule = functools.partial(self._cotangents, transpose, batch_transpose)
             primitives.def_transpose(self._primitive, rule)
@@ -243,7 +243,7 @@ class Kernel:
             lambda *arrays: self._as_list(for_each_member(form, rank, *arrays)), ctx, *operands
         )
 
-    def _by_tangent(
+    def _jvp_from_tangent_rule(
         self, rule: Callable[..., Any] | None, operands: Any, tangents: Any, /, **params: Any
     ) -> tuple[list[Array], list[Array | None]]:
         results = self._as_list(self(*operands, **params))
@@ -255,7 +255,7 @@ class Kernel:
         found = for_each_member(rule, rank, *results, *operands, *tangents[1:])
         return results, self._as_list(found)
 
-    def _by_jvp(
+    def _jvp_from_jvp_rule(
         self, rule: Callable[..., Any], operands: Any, tangents: Any, /, **params: Any
     ) -> tuple[list[Array], list[Array | None]]:
         rule, rank = functools.partial(rule, **params), operands[0].ndim - 1

@@ -161,7 +161,7 @@ def _lower_tuned(form: TunedForm, ctx: Any, /, *operands: Any, **params: Any) ->
     return list(lower_call(form.symbol, ctx, *operands, **attributes))[:-1]
 
 
-def def_lowerings(
+def def_kernel_lowerings(
     primitive: Primitive,
     names: Sequence[str],
     lower_portable: Callable[..., Any],

@@ -18,14 +18,14 @@ from jaxtyping import Array
 
 from . import primitives
 from .arrays import ceil_div, is_static
-from .wrapped import Call, plain, wrap, wrapped_p
+from .wrapped import Call, unwrapped, wrap, wrapped_p
 
 # jaxlib splits a batch at this many operations, and an FFT at this many scalars.
 _LAPACK_WORK, _FFT_SIZE = 200_000, 2**15
 # For a matrix of m by n with m >= n, jaxlib counts no more than this many times m * n * n.
 _CHEAP = dict.fromkeys(["cholesky", "lu", "triangular_solve"], 1)
-_DEAR = "eig eigh geqp3 geqrf hessenberg householder_product ormqr qr schur svd tridiagonal"
-_COSTS = _CHEAP | dict.fromkeys(_DEAR.split(), 20)
+_COSTLY = "eig eigh geqp3 geqrf hessenberg householder_product ormqr qr schur svd tridiagonal"
+_COSTS = _CHEAP | dict.fromkeys(_COSTLY.split(), 20)
 # Lineax's primitive, and what Equinox makes of it under vmap. Their calls appear only as they run.
 _SOLVES = ("linear_solve", "vprim")
 _LAPACK: list[str] = [*_SOLVES, *_COSTS] if jax.__version_info__ < (0, 11, 2) else []
@@ -61,7 +61,7 @@ def _in_small_batches(*operands: Array, call: Call) -> list[Array]:
     rank, most = _largest_batch(operands, call)
     batch = operands[0].shape[:rank]
     if (size := math.prod(batch)) <= max(1, most):
-        return plain(*operands, call=call)
+        return unwrapped(*operands, call=call)
     steps = ceil_div(size, max(1, most))
     spare = -size % steps
 
@@ -69,13 +69,13 @@ def _in_small_batches(*operands: Array, call: Call) -> list[Array]:
         x = lax.collapse(x, 0, rank)
         return jnp.concatenate([x, x[:spare]]).reshape(steps, (size + spare) // steps, *x.shape[1:])
 
-    out = lax.map(lambda xs: plain(*xs, call=call), list(map(split, operands)))
+    out = lax.map(lambda xs: unwrapped(*xs, call=call), list(map(split, operands)))
     return [lax.collapse(x, 0, 2)[:size].reshape(*batch, *x.shape[2:]) for x in out]
 
 
 def _lower_on_cpu(ctx: Any, *operands: Any, call: Call) -> Any:
     loops = call.names == _BLOCKING and all(is_static(*x.shape) for x in ctx.avals_in)
-    run = functools.partial(_in_small_batches if loops else plain, call=call)
+    run = functools.partial(_in_small_batches if loops else unwrapped, call=call)
     return primitives.lower_function(run, ctx, *operands)
 
 

@@ -17,29 +17,29 @@ from .traces import CUSTOM_DERIVATIVES, nested_equations
 
 # Each runs its function equally often on every device.
 _CALLS = {"jit", "scan", "checkpoint", "remat2", *CUSTOM_DERIVATIVES}
-_loops: weakref.WeakKeyDictionary[Jaxpr, set[int]] = weakref.WeakKeyDictionary()
+_loops_by_program: weakref.WeakKeyDictionary[Jaxpr, set[int]] = weakref.WeakKeyDictionary()
 
 
-def _in_progress() -> list[tuple[Jaxpr, JaxprEqn]]:
+def _being_lowered() -> list[tuple[Jaxpr, JaxprEqn]]:
     """Each equation that is being lowered, with its trace, from the innermost outwards."""
     frames = [x for x, _ in traceback.walk_stack(None) if x.f_code.co_name == "jaxpr_subcomp"]
     found = [(x.f_locals.get("jaxpr"), x.f_locals.get("eqn")) for x in frames]
     return [(a, b) for a, b in found if isinstance(a, Jaxpr) and isinstance(b, JaxprEqn)]
 
 
-def _in_loops(program: Jaxpr) -> set[int]:
+def _equations_in_loops(program: Jaxpr) -> set[int]:
     """The ids of the equations that lie in a while loop."""
-    if program not in _loops:
+    if program not in _loops_by_program:
         loops = [eqn for eqn in nested_equations(program) if eqn.primitive.name == "while"]
         bodies = [body for eqn in loops for body in jaxprs_in_params(eqn.params)]
-        _loops[program] = {id(eqn) for body in bodies for eqn in nested_equations(body)}
-    return _loops[program]
+        _loops_by_program[program] = {id(eqn) for body in bodies for eqn in nested_equations(body)}
+    return _loops_by_program[program]
 
 
 def is_in_while_loop() -> bool:
     """Here, or in another use of the function. A scan does not count: it is known to run."""
-    found = _in_progress()
-    return any(id(eqn) in _in_loops(found[-1][0]) for _, eqn in found)
+    found = _being_lowered()
+    return any(id(eqn) in _equations_in_loops(found[-1][0]) for _, eqn in found)
 
 
 def _paths(jaxpr: Jaxpr, target: JaxprEqn) -> Iterator[list[JaxprEqn]]:
@@ -54,7 +54,7 @@ def _paths(jaxpr: Jaxpr, target: JaxprEqn) -> Iterator[list[JaxprEqn]]:
 def _axes_through_calls() -> frozenset[Any]:
     """JAX lowers a function once for all its uses, so none of them may lie in a branch."""
     axes: set[frozenset[Any]] = set()
-    if found := _in_progress():
+    if found := _being_lowered():
         for path in _paths(found[-1][0], found[0][1]):
             around = next((eqn for eqn in path if eqn.primitive.name not in _CALLS), None)
             params = around.params if around and around.primitive.name == "shard_map" else {}

@@ -106,7 +106,7 @@ def _rewrite_rule(
     return linear_util.wrap_init(run, debug_info=rule.debug_info)
 
 
-def plain(*operands: Any, call: Call) -> list[Array]:
+def unwrapped(*operands: Any, call: Call) -> list[Array]:
     out = call.primitive.bind(*operands, **dict(call.params))
     return list(out) if call.primitive.multiple_results else [out]
 
@@ -116,9 +116,9 @@ def _result_types(*operands: Any, call: Call) -> list[Any]:
     return list(out) if call.primitive.multiple_results else [out]
 
 
-def _of_some(call: Call, operands: Sequence[Any]) -> Callable[[dict[int, Any]], list[Array]]:
+def _as_function_of_some(call: Call, operands: Sequence[Any]) -> Callable[[dict[int, Any]], list[Array]]:
     """The call as a function of some operands, by their places. The others stay fixed."""
-    return lambda own: plain(*replaced(operands, own), call=call)
+    return lambda own: unwrapped(*replaced(operands, own), call=call)
 
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> Any:
@@ -126,7 +126,7 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> Any
 
     def run(operands: Sequence[Any], moving: dict[int, Any]) -> Any:
         own = {i: operands[i] for i in moving}
-        out, found = jax.jvp(_of_some(call, operands), (own,), (moving,))
+        out, found = jax.jvp(_as_function_of_some(call, operands), (own,), (moving,))
         return out, [None if dx.dtype == jax.dtypes.float0 else dx for dx in found]
 
     return wrap(call.names, run)(list(operands), moving)
@@ -138,7 +138,7 @@ def _transpose(cotangents: Any, operands: Any, linear: Sequence[bool], *, call: 
 
     def run(known: list[Any], cotangents: list[Any]) -> Any:
         def used(own: dict[int, Any]) -> list[Any]:
-            pairs = zip(_of_some(call, known)(own), cotangents, strict=True)
+            pairs = zip(_as_function_of_some(call, known)(own), cotangents, strict=True)
             return [None if cotangent is None else x for x, cotangent in pairs]
 
         return jax.linear_transpose(used, unknown)(cotangents)[0]
@@ -148,10 +148,10 @@ def _transpose(cotangents: Any, operands: Any, linear: Sequence[bool], *, call: 
 
 
 def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, call: Call) -> Any:
-    out = wrap(call.names, jax.vmap(functools.partial(plain, call=call), tuple(dims)))(*operands)
+    out = wrap(call.names, jax.vmap(functools.partial(unwrapped, call=call), tuple(dims)))(*operands)
     return out, [0] * len(out)
 
 
-wrapped_p = primitives.new_plain_primitive("wrapped", _result_types, plain, _batch)
+wrapped_p = primitives.new_plain_primitive("wrapped", _result_types, unwrapped, _batch)
 primitives.def_jvp(wrapped_p, _jvp)
 primitives.def_transpose(wrapped_p, _transpose)

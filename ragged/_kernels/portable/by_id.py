@@ -26,15 +26,15 @@ def num_partial_sums(terms: int, totals: int) -> int:
     return terms // _TERMS + totals
 
 
-def _inside(offsets: Offsets, ids: Ids, size: int) -> Array:
+def _names_a_total(offsets: Offsets, ids: Ids, size: int) -> Array:
     return valid(offsets, len(ids)) & (ids >= 0) & (ids < size)
 
 
-def _count(inside: Array, ids: Ids, size: int) -> Int32[Array, " {size}"]:
+def _count_terms(inside: Array, ids: Ids, size: int) -> Int32[Array, " {size}"]:
     return jnp.zeros(size, jnp.int32).at[masked(inside, ids, size)].add(1, mode="drop")
 
 
-def _spread(positions: Ids, choices: Ids) -> Ids:
+def _choose_partial_sum(positions: Ids, choices: Ids) -> Ids:
     """For each position, a number below its `choices`. Each is about equally common."""
     phases = (positions.astype(jnp.uint32) * jnp.uint32(_GOLDEN) >> 8).astype(jnp.float32)
     choice = (phases * 2.0**-24 * choices.astype(jnp.float32)).astype(jnp.int32)
@@ -42,12 +42,12 @@ def _spread(positions: Ids, choices: Ids) -> Ids:
 
 
 def sum_by_id(offsets: Offsets, ids: Ids, x: Slots, *, size: int) -> Shaped[Array, "{size} ..."]:
-    inside, parts = _inside(offsets, ids, size), num_partial_sums(len(ids), size)
-    bounds = running_totals(_count(inside, ids, size) // _TERMS + 1)
+    inside, parts = _names_a_total(offsets, ids, size), num_partial_sums(len(ids), size)
+    bounds = running_totals(_count_terms(inside, ids, size) // _TERMS + 1)
     first, end = take(bounds, ids), take(bounds, ids + 1)
     # A term's position chooses its partial sum, so other rows do not change its rounding.
     positions = jnp.arange(len(ids), dtype=jnp.int32) - row_starts(offsets, len(ids))
-    places = masked(inside, first + _spread(positions, end - first), parts)
+    places = masked(inside, first + _choose_partial_sum(positions, end - first), parts)
     sums = jnp.zeros_like(x, shape=(parts, *x.shape[1:]))
     return reduce(bounds, sums.at[places].add(x, mode="drop"))
 
@@ -60,15 +60,15 @@ def scatter_in_runs(
     A total takes its terms in place, unless it has many. It then spreads them over partial sums,
     which lie after the totals.
     """
-    inside, spare = _inside(offsets, ids, size), len(ids) // _RUN
+    inside, spare = _names_a_total(offsets, ids, size), len(ids) // _RUN
 
     def in_place() -> Array:
         return scatter(masked(inside, ids, -1), size)
 
     def in_runs() -> Array:
-        bounds = running_totals(_count(inside, ids, size) // _RUN)
+        bounds = running_totals(_count_terms(inside, ids, size) // _RUN)
         first, end = take(bounds, ids), take(bounds, ids + 1)
-        choice = _spread(jnp.arange(len(ids), dtype=jnp.int32), end - first + 1)
+        choice = _choose_partial_sum(jnp.arange(len(ids), dtype=jnp.int32), end - first + 1)
         places = masked(inside, jnp.where(choice == 0, ids, size + first + choice - 1), -1)
         if size > len(ids):  # A second scatter then costs less than a copy of the totals.
             totals, parts = scatter(places, size), scatter(places - size, spare)
@@ -85,7 +85,7 @@ def scatter_in_runs(
         return in_runs()
     # Usually no total has many terms. Where totals outnumber the terms, several share a count.
     counts = min(size, 2 ** len(ids).bit_length())
-    most = _count(inside, ids if counts == size else ids & (counts - 1), counts).max()
+    most = _count_terms(inside, ids if counts == size else ids & (counts - 1), counts).max()
     return lax.cond(most < _RUN, in_place, in_runs)
 
 
@@ -98,4 +98,4 @@ def add_by_id(offsets: Offsets, ids: Ids, x: Slots, *, size: int) -> Shaped[Arra
 
 
 def take_by_id(offsets: Offsets, ids: Ids, totals: Shaped[Operand, "_ *features"]) -> Slots:
-    return masked(_inside(offsets, ids, len(totals)), take(totals, ids))
+    return masked(_names_a_total(offsets, ids, len(totals)), take(totals, ids))

@@ -36,7 +36,7 @@ def _num_chunks(capacity: int, features: tuple[int, ...]) -> int:
     return max(1, min(capacity * width // _CHUNK_SCALARS, width, _MAX_CHUNKS))
 
 
-def _split(x: Shaped[Array, " _"], count: int) -> Shaped[Array, "count _"]:
+def _into_chunks(x: Shaped[Array, " _"], count: int) -> Shaped[Array, "count _"]:
     size = ceil_div(len(x), count)
     return resize(x, count * size).reshape(count, size)
 
@@ -46,7 +46,7 @@ def _terms(source: Table, sources: Indices, weights: Weights) -> Slots:
     return terms * expand(weights, terms.ndim) if len(weights) else terms
 
 
-def _transfer(
+def _gather_and_scatter(
     offsets: Offsets, source: Table, sources: Indices, weights: Weights, targets: Indices, size: int
 ) -> Shaped[Array, "{size} *features"]:
     """Adds `weights * source[sources]` at `targets`, and drops the targets out of range."""
@@ -57,8 +57,8 @@ def _transfer(
 
     count = _num_chunks(len(sources), source.shape[1:])
     # Shifted by one, so that the zeros that fill the last chunk are dropped with the padding.
-    targets = _split(masked(valid(offsets, len(sources)), targets + 1), count) - 1
-    chunks = _split(sources, count), _split(weights, count), targets
+    targets = _into_chunks(masked(valid(offsets, len(sources)), targets + 1), count) - 1
+    chunks = _into_chunks(sources, count), _into_chunks(weights, count), targets
     return lax.scan(add, jnp.zeros((size, *source.shape[1:]), weights.dtype), chunks)[0]
 
 
@@ -94,7 +94,7 @@ def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weight
         return reduce(offsets, _terms(table, indices, weights), op="sum")
     # A scatter would drift on a long row. So it adds short pieces, which are then reduced.
     piece_ids = row_ids(offsets, capacity) + jnp.arange(capacity, dtype=jnp.int32) // _PIECE
-    pieces = _transfer(offsets, table, indices, weights, piece_ids, rows + capacity // _PIECE)
+    pieces = _gather_and_scatter(offsets, table, indices, weights, piece_ids, rows + capacity // _PIECE)
     bounds = jnp.arange(rows + 1, dtype=jnp.int32) + offsets // _PIECE
     return reduce(bounds, pieces, op="sum")
 
@@ -105,7 +105,7 @@ def gather_dot(offsets: Offsets, indices: Indices, table: Table, per_row: PerRow
         return products.sum(tuple(range(1, table.ndim)), dtype=per_row.dtype)
 
     capacity, count = len(indices), _num_chunks(len(indices), table.shape[1:])
-    out = lax.map(dot, (_split(indices, count), _split(row_ids(offsets, capacity), count)))
+    out = lax.map(dot, (_into_chunks(indices, count), _into_chunks(row_ids(offsets, capacity), count)))
     return masked(valid(offsets, capacity), out.ravel()[:capacity])
 
 
@@ -113,7 +113,7 @@ def scatter_sum(
     offsets: Offsets, indices: Indices, weights: Weights, per_row: PerRow, *, size: int
 ) -> Table:
     scatter = functools.partial(
-        _transfer, offsets, per_row, row_ids(offsets, len(indices)), weights
+        _gather_and_scatter, offsets, per_row, row_ids(offsets, len(indices)), weights
     )
     return scatter_in_runs(scatter, offsets, indices, size)
 

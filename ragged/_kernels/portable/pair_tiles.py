@@ -49,14 +49,14 @@ class _Tiles(NamedTuple):
     opposite: Int32[Array, " tiles"]
 
 
-def _width(side: Side) -> int:
+def _tile_width(side: Side) -> int:
     """About the mean length. Wider tiles are quicker, but each row leaves part of one unused."""
     capacity = len(side.arrays[0])
     mean = max(1, capacity // (len(side.offsets) - 1))
     return min(max(1 << (mean.bit_length() - 1), _NARROWEST), _WIDEST, capacity)
 
 
-def _cut(own: Side, other: Side, width: int, count: int) -> _Tiles:
+def _cut_into_tiles(own: Side, other: Side, width: int, count: int) -> _Tiles:
     """The tiles, those that see the most first."""
     bounds, other_bounds = (jnp.clip(x.offsets, 0, len(x.arrays[0])) for x in (own, other))
     firsts = running_totals(ceil_div(jnp.diff(bounds), width))
@@ -81,7 +81,7 @@ def _take(x: Heads, slots: Array) -> Array:
     return lax.bitcast_convert_type(take(lax.bitcast_convert_type(x, jnp.uint16), slots), x.dtype)
 
 
-def _read(x: Heads, first: Array, size: Array, width: int, heads: int) -> Float[Array, "_ _ _ _"]:
+def _read_tiles(x: Heads, first: Array, size: Array, width: int, heads: int) -> Float[Array, "_ _ _ _"]:
     """[tiles, heads, width * group, depth], with zeros in the spare places."""
     places = jnp.arange(width, dtype="int32")[None]
     tiles = masked(places < size[:, None], _take(x, first[:, None] + places))
@@ -90,8 +90,8 @@ def _read(x: Heads, first: Array, size: Array, width: int, heads: int) -> Float[
     return tiles.reshape(len(first), heads, width * group, depth).astype(wide_dtype(tiles.dtype))
 
 
-def _write(out: Array, tiles: Array, first: Array, size: Array, width: int) -> Array:
-    """The inverse of `_read`."""
+def _write_tiles(out: Array, tiles: Array, first: Array, size: Array, width: int) -> Array:
+    """The inverse of `_read_tiles`."""
     places = jnp.arange(width, dtype="int32")[None]
     slots = masked(places < size[:, None], first[:, None] + places, len(out))
     count, heads, _, depth = tiles.shape
@@ -120,7 +120,7 @@ def fold_pairs(
     )
     if 0 in (len(own.offsets) - 1, capacity, other_capacity, own_heads, other_heads):
         return outs
-    width, other_width, heads = _width(own), _width(other), min(own_heads, other_heads)
+    width, other_width, heads = _tile_width(own), _tile_width(other), min(own_heads, other_heads)
     count = num_tiles(len(own.offsets) - 1, capacity, width)
     scores = max(own_heads, other_heads) * width * other_width
     size = own.arrays[0].size + other.arrays[0].size
@@ -128,7 +128,7 @@ def fold_pairs(
     budget = min(most, size // 4) if is_static(size) else most
     at_once = max(1, min(budget // scores, count // 8))
     groups = ceil_div(count, at_once)
-    tiles = _cut(own, other, width, groups * at_once)
+    tiles = _cut_into_tiles(own, other, width, groups * at_once)
 
     # The place in its tile of each row of a matrix, on either side.
     mine = (jnp.arange(width * own_heads // heads, dtype="int32") // (own_heads // heads))[:, None]
@@ -141,13 +141,13 @@ def fold_pairs(
 
     def on_group(outs: list[Array], group: _Tiles) -> tuple[list[Array], None]:
         def read(arrays: Sequence[Heads]) -> list[Array]:
-            return [_read(x, group.first, group.size, width, heads) for x in arrays]
+            return [_read_tiles(x, group.first, group.size, width, heads) for x in arrays]
 
         own_tiles = read(own.arrays)
 
         def meet(i: Array, state: Any) -> Any:
             first, size = group.first_seen + i * other_width, group.num_seen - i * other_width
-            other_tiles = [_read(x, first, size, other_width, heads) for x in other.arrays]
+            other_tiles = [_read_tiles(x, first, size, other_width, heads) for x in other.arrays]
             mask = jax.vmap(sees)(group.size, size, first - group.opposite)
             return jax.vmap(jax.vmap(step, (0, 0, 0, None)))(state, own_tiles, other_tiles, mask)
 
@@ -155,7 +155,7 @@ def fold_pairs(
         steps = ceil_div(group.num_seen[0], other_width)
         state = lax.fori_loop(jnp.int32(0), steps, meet, jax.vmap(jax.vmap(start))(zeros))
         found = zip(outs, jax.vmap(jax.vmap(finish))(state), strict=True)
-        return [_write(out, x, group.first, group.size, width) for out, x in found], None
+        return [_write_tiles(out, x, group.first, group.size, width) for out, x in found], None
 
     if at_once > _FEW:
         # Tiles that go side by side all take as many steps as the first. So a tile goes alone if

@@ -38,7 +38,7 @@ def _peaks_and_totals(offsets: Offsets, x: Slots) -> tuple[Int32[Array, " _"], P
     return ids, *reduce_rows(Monoid(_merge, (-jnp.inf, 0)), offsets, runs, marks > 0)
 
 
-def _weigh(offsets: Offsets, x: Slots) -> tuple[PerRow, Slots, Slots]:
+def _all_results(offsets: Offsets, x: Slots) -> tuple[PerRow, Slots, Slots]:
     """The logsumexp, the log_softmax and the softmax."""
     capacity = len(x)
     x = resize(x, max(1, capacity))  # So that the result depends on the offsets and their checks.
@@ -50,20 +50,20 @@ def _weigh(offsets: Offsets, x: Slots) -> tuple[PerRow, Slots, Slots]:
 
 
 def logsumexp(offsets: Offsets, x: Slots, *, dtype: Any) -> PerRow:
-    return _weigh(offsets, x.astype(dtype))[0]
+    return _all_results(offsets, x.astype(dtype))[0]
 
 
 def softmax(offsets: Offsets, x: Slots, *, log: bool) -> Slots:
-    return _weigh(offsets, x)[1 if log else 2]
+    return _all_results(offsets, x)[1 if log else 2]
 
 
 def logsumexp_and_shares(offsets: Offsets, x: Slots) -> tuple[PerRow, Slots]:
-    out, _, shares = _weigh(offsets, x)
+    out, _, shares = _all_results(offsets, x)
     return out, shares
 
 
 def log_softmax_and_shares(offsets: Offsets, x: Slots) -> tuple[Slots, Slots]:
-    return _weigh(offsets, x)[1:]
+    return _all_results(offsets, x)[1:]
 
 
 def centre(offsets: Offsets, shares: Slots, y: Slots, *, transposed: bool) -> Slots:

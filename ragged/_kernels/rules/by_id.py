@@ -18,7 +18,7 @@ def _sum_by_sorting(offsets: Offsets, ids: portable.Ids, x: Slots, *, size: int)
     return gather_sum(*group_by_index(offsets, ids, size), x, None)
 
 
-def _summing(form: Callable[..., Array], symbol: str) -> Kernel:
+def _declare_sum(form: Callable[..., Array], symbol: str) -> Kernel:
     kernel = Kernel(
         form,
         arguments=dict(offsets=OFFSETS, ids=SLOTS, x=SLOTS),
@@ -33,10 +33,10 @@ def _summing(form: Callable[..., Array], symbol: str) -> Kernel:
     return kernel
 
 
-sum_by_id = _summing(portable.sum_by_id, "ragged_sum_by_id")
+sum_by_id = _declare_sum(portable.sum_by_id, "ragged_sum_by_id")
 # The same sums, for the gradient of a gather: quicker where most totals get few terms. It adds up
 # to about 64 terms one by one.
-add_by_id = _summing(portable.add_by_id, "ragged_add_by_id")
+add_by_id = _declare_sum(portable.add_by_id, "ragged_add_by_id")
 
 take_by_id = Kernel(
     portable.take_by_id,

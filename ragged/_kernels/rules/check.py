@@ -155,22 +155,22 @@ def _lower_pure_callback(ctx: Any, *operands: Any, messages: tuple[str, ...]) ->
     )
 
 
-def _new(name: str, result_types: Callable[..., Any]) -> Any:
+def _new_check_primitive(name: str, result_types: Callable[..., Any]) -> Any:
     return primitives.new_primitive(name, result_types, shared=[False, False])
 
 
 # These two are bound only while a check is lowered.
-_handler_p = _new("handler_check", _like_bad)
-_host_p = _new("host_check", lambda bad, numbers, **_: [jax.typeof(np.True_)])
-_check_p = _new("check", _like_bad)
+_handler_p = _new_check_primitive("handler_check", _like_bad)
+_host_p = _new_check_primitive("host_check", lambda bad, numbers, **_: [jax.typeof(np.True_)])
+_check_p = _new_check_primitive("check", _like_bad)
 
 # None is cacheable: on a TPU each host callback needs a channel of its own, and whether the
 # devices can fail together depends on the place in the program.
-_register = functools.partial(primitives.def_lowering, cacheable=False)
-_register(_handler_p, functools.partial(lower_call, _HANDLER.symbol))
-_register(_host_p, _lower_host)
-_register(_host_p, _lower_pure_callback, platform="tpu")
-_register(_check_p, _lower_check)
+_def_uncached_lowering = functools.partial(primitives.def_lowering, cacheable=False)
+_def_uncached_lowering(_handler_p, functools.partial(lower_call, _HANDLER.symbol))
+_def_uncached_lowering(_host_p, _lower_host)
+_def_uncached_lowering(_host_p, _lower_pure_callback, platform="tpu")
+_def_uncached_lowering(_check_p, _lower_check)
 
 _for_all_p = primitives.new_plain_primitive(
     "for_all",
