@@ -1,7 +1,14 @@
 """Functions of arrays and offsets, with their derivatives. Nothing here sees a `Ragged`.
 
-`rules/` declares each kernel, `portable/` computes it in plain JAX, `cpu/` in C++, and `cuda/`
-for an NVIDIA GPU.
+`rules/` declares each kernel. `portable/` computes it in plain JAX, `cpu/` in C++, and `cuda/` on
+an NVIDIA GPU. These words recur throughout:
+
+- A *slot* is one place along the first axis of the values, and *features* are the other axes.
+  Row `i` lies in the slots from `offsets[i]` up to `offsets[i + 1]`.
+- The *padding* is the slots after the last row. The *capacity* counts all slots.
+- A *member* is one entry of a `vmap`'s batch. The members *share* an array that is not mapped.
+- A *form* is one implementation of a kernel. The *portable* form is plain JAX. A *tuned* form calls
+  a *handler*, which is a compiled function that XLA knows by name.
 """
 
 from .arrays import (

@@ -39,11 +39,15 @@ def is_staging() -> bool:
 
 
 def in_shard_map() -> bool:
-    """There JAX cannot run an operation at once, if a mesh is also set for the whole program."""
+    """Whether this is the body of a `shard_map`.
+
+    JAX cannot run an operation eagerly there, if a mesh is also set for the whole program.
+    """
     return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
 def is_key(dtype: Any) -> bool:
+    """Whether this is the dtype of a random key."""
     return jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
@@ -57,7 +61,7 @@ def ceil_div(a: Any, b: Any) -> Any:
 
 
 def running_totals(counts: Int[Operand, " n"]) -> Int32[Array, " n+1"]:
-    """Zero, and then the sum up to each count."""
+    """The offsets of rows of these lengths: `[2, 0, 3]` gives `[0, 2, 2, 5]`."""
     return jnp.pad(jnp.cumsum(counts, dtype=jnp.int32), (1, 0))
 
 
@@ -83,31 +87,36 @@ def resize(x: Shaped[Operand, "_ *features"], size: int) -> Shaped[Operand, "siz
 
 
 def take(x: Shaped[Operand, "_ *features"], indices: Int[Operand, "..."]) -> Shaped[Operand, "..."]:
-    """`x[indices]`, for a caller that masks the indices out of range. `x` may be empty."""
+    """`x[indices]`, where `x` may be empty.
+
+    An index out of range reads the nearest entry, so the caller must mask that part of the result.
+    """
     x = resize(x, max(1, len(x)))
     low, high = np.array([0, len(x) - 1], indices.dtype)
-    inside = lax.clamp(low, indices, high)  # checkify would report what mode="clip" mends.
+    inside = lax.clamp(low, indices, high)  # With mode="clip", checkify would still report them.
     return x.at[inside].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def mapped_like(x: Int[Operand, "..."], other: Int[Operand, "..."]) -> Int[Operand, "..."]:
-    """`x`, mapped wherever `other` is. Under `vmap` on an explicit mesh, JAX refuses to index a
-    shared array with sharded indices.
+    """The values of `x`, mapped by every `vmap` that maps `other`.
+
+    Under `vmap` on an explicit mesh, JAX refuses to index a shared array with sharded indices.
     """
     return x + 0 * other.ravel()[:1].sum(dtype=x.dtype)
 
 
 def valid(offsets: Offsets, capacity: int) -> Bool[Operand, " capacity"]:
-    # Without the barrier, XLA would fold whatever follows from a closed-over Ragged.
+    """Whether each slot holds an element, rather than padding."""
+    # Without the barrier, XLA would compute on a closed-over Ragged while it compiles.
     return jnp.arange(capacity, dtype=jnp.int32) < lax.optimization_barrier(offsets[-1])
 
 
 def masked(
     keep: Bool[Operand, "..."], x: Shaped[Operand, "..."], fill: ArrayLike | None = None
 ) -> Shaped[Operand, "..."]:
-    """`x` where `keep`, which lines up with its leading axes, and `fill` or zero elsewhere.
+    """`x` where `keep` is true, and elsewhere `fill` or zero. `keep` covers the first axes of `x`.
 
-    A select drops NaN in both the value and the gradient, which a product would keep.
+    This is a select, which drops a NaN from both the value and the gradient. A product keeps it.
     """
     if fill is None:
         other = jnp.zeros_like(x)
@@ -136,7 +145,10 @@ def zeros_like_result(function: Callable[..., Any], *operands: Any) -> PyTree[Ar
 
 
 def cast(offsets: Offsets, x: Slots, dtype: DTypeLike) -> Slots:
-    """`x.astype(dtype)`. The mask costs nothing beside it, and stops constant folding."""
+    """`x.astype(dtype)`. A real conversion also masks the padding, to stop constant folding.
+
+    The mask costs nothing, because XLA fuses it with the conversion.
+    """
     return (x if x.dtype == dtype else masked(valid(offsets, len(x)), x)).astype(dtype)
 
 
@@ -147,14 +159,14 @@ def wide_dtype(dtype: Any) -> Any:
 
 
 def with_wide_gradient(repeat: Callable[[Array], Array], x: Operand) -> Array:
-    """`repeat(x)`, such that its gradient, which is a sum, accumulates in the wide dtype."""
+    """`repeat(x)`. The gradient of a repeat is a sum, which this makes add up in `wide_dtype`."""
     if wide_dtype(x.dtype) == x.dtype:
         return repeat(x)  # Keeps a weak type.
     return repeat(x.astype(wide_dtype(x.dtype))).astype(x.dtype)
 
 
 def through_key_data(copy: Callable[[Array], Array], x: Operand) -> Array:
-    """`copy(x)`, for a function of plain arrays that only moves elements. `x` may hold keys."""
+    """`copy(x)`, even if `x` holds random keys. `copy` must only move elements, not compute."""
     if not is_key(x.dtype):
         return copy(x)
     return jax.random.wrap_key_data(copy(jax.random.key_data(x)), impl=jax.random.key_impl(x))
@@ -166,7 +178,7 @@ def replaced(operands: Sequence[Any], new: Mapping[int, Any]) -> list[Any]:
 
 
 def add_all(terms: list[Array]) -> Array:
-    """As `sum`, without a first addition to 0, which JAX could not transpose."""
+    """The sum of the terms. Python's `sum` would add them to 0, which JAX could not transpose."""
     return functools.reduce(operator.add, terms)
 
 

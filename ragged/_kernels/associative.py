@@ -1,7 +1,8 @@
 """Reductions and scans along rows with any associative function, in plain JAX.
 
-JAX differentiates these as they stand. So that no derivative meets 0 * NaN, the function sees
-only neighbouring runs of one row: a lane with nothing to combine repeats one real pair.
+These are not kernels: JAX differentiates their steps. On made-up input the user's function could
+give NaN, and a gradient would then meet 0 * NaN. So the function only ever combines neighbouring
+parts of one row. Where a vectorised step has nothing to combine, it gets a copy of one real pair.
 """
 
 import math
@@ -29,7 +30,7 @@ from .wrapped import out_of_range_ok
 
 Combine = Callable[[PyTree[Array], PyTree[Array]], PyTree[Array]]
 
-# Each level is one loop to compile. Blocks grow with the data, so that the program does not.
+# Each level of blocks is one loop to compile. More data gets wider blocks, and no more levels.
 _LEVELS = 3
 
 
@@ -41,7 +42,11 @@ def _with_real_pair(
     run: Callable[[Extend, SlotTree, Array, int], PyTree[Array]],
     trivial: Callable[[SlotTree], PyTree[Array]],
 ) -> PyTree[Array]:
-    """`run(extend, xs, starts, width)`, or `trivial(xs)` if no row has two elements."""
+    """`run(extend, xs, starts, width)`, or `trivial(xs)` if no row has two elements.
+
+    `starts` flags the first slot of each row, and all the padding. With `reverse`, both functions
+    get the slots in reverse order.
+    """
     capacity = len(jax.tree.leaves(xs)[0])
     real = valid(offsets, capacity)
     # The zeros have the result's type, which in shard_map may vary over more axes than `xs`.
@@ -56,7 +61,7 @@ def _with_real_pair(
     )
     if reverse:
         xs, starts = jax.tree.map(lambda x: x[::-1], (xs, starts))
-    second = jnp.argmin(starts)
+    second = jnp.argmin(starts)  # This slot and the one before it are the real pair.
 
     def combine_rows(xs: SlotTree) -> PyTree[Array]:
         pair = lax.stop_gradient((take_tree(xs, second - 1), take_tree(xs, second)))

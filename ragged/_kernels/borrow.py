@@ -1,8 +1,9 @@
-"""Giving a member of a `vmap` that has no real input the input of a member that has.
+"""Letting a member of a `vmap` that has no real input borrow the input of another member.
 
-Under `vmap`, JAX turns a branch into a select, and runs both sides for every member. With these
-two primitives the branch stays one, for the whole batch, and never sees made-up input. Outside
-`vmap` they change nothing.
+Under `vmap`, JAX turns a branch into a select, and runs both sides for every member. Two primitives
+prevent that. `for_any_member` gives the whole batch one condition, so the branch stays a branch.
+`borrow` then gives real input to the members that would have skipped it. Outside `vmap`, both
+return their argument.
 """
 
 import functools
@@ -20,14 +21,15 @@ from .partition import varying_axes
 
 
 def for_any_member(needed: Bool[ArrayLike, ""]) -> Bool[ArrayLike, ""]:
+    """Whether any member needs the branch. No `vmap` maps the result."""
     return _any_p.bind(needed)[0]
 
 
 def borrow(needed: Bool[ArrayLike, ""], tree: PyTree, gate: bool = False) -> PyTree:
-    """`tree` if `needed`, or else that of a member for which it is. The lender gets no gradient
-    from the borrower, and an array that the members share is not copied.
+    """This member's `tree` if `needed`, and otherwise that of a member whose `needed` is true.
 
-    With `gate`, `tree` also gets no gradient if no member needs it.
+    The lender gets no gradient from the borrower. An array that the members share is not copied.
+    With `gate`, the gradient of `tree` is also zero if no member's `needed` is true.
     """
 
     def on_leaf(x: Any) -> Any:
@@ -69,10 +71,10 @@ def _batch_borrow(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **par
     (needed, x), dim = operands, dims[1]
     if dims[0] is not None and dim is not None and len(needed):
         x, dim = jnp.moveaxis(x, dim, 0), 0
-        lent = (
-            None if params["is_tangent"] else primitives.linear_stop_gradient(_from_first_lender(needed, x))
-        )
-        x = masked(needed, x, lent)
+        if params["is_tangent"]:
+            x = masked(needed, x)
+        else:
+            x = masked(needed, x, primitives.linear_stop_gradient(_from_first_lender(needed, x)))
     # An outer vmap may have members with nothing to lend.
     return _borrow_p.bind(jnp.any(needed), x, **params), [dim]
 

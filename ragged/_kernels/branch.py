@@ -1,7 +1,9 @@
 """Running a user's function only where it has real input.
 
-`lax.cond` alone is not enough. Under `vmap` it runs both sides for every member, and in `shard_map`
-it can hold a `psum` or a check that only some devices reach.
+`lax.cond` alone is not enough. Under `vmap` it runs both sides for every member. In `shard_map` it
+can hold a `psum` or a check, which the devices that skip the branch never join.
+
+A branch also costs time. So a harmless function (see `harmless.py`) may run without one.
 """
 
 import functools
@@ -27,7 +29,10 @@ Function = Callable[..., PyTree]
 
 
 def _trace_with_casts_outside(needed: Any, f: Function, operands: Any) -> tuple[Traced | None, Any]:
-    """The trace and its operands. It is None if every device of a `shard_map` must run `f`."""
+    """The trace of `f`, and the operands to call it with.
+
+    The trace is None if the casts of a `shard_map` cannot leave `f`. Every device must then run it.
+    """
     if not (axes := varying_axes(needed)):
         return trace(f, *operands), operands
     operands = vary_tree(operands, axes)
@@ -39,7 +44,7 @@ def _run_in_branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     """`f(*operands)` in a branch of its own. Unless `needed`, the result is unspecified."""
     f, finish = defer_checks(f, *operands) if varying_axes(needed) else (f, lambda out: out)
     inputs = f.consts, operands
-    # Members on several devices would have to send each other data, so they do only if they must.
+    # Members on several devices borrow only for a risky function, because that moves data.
     if on_one_device([needed]) or not is_harmless(f.jaxpr):
         inputs, needed = borrow(needed, inputs), for_any_member(needed)
 
@@ -50,7 +55,7 @@ def _run_in_branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
 
 
 def _run_without_branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
-    """`f(*operands)`, for a harmless `f`. Unless `needed`, what it closes over gets no gradient."""
+    """Runs a harmless `f`, needed or not. If not, the arrays it closes over get no gradient."""
 
     def gate(x: Any) -> Any:
         return masked(needed, x, linear_stop_gradient(x)) if may_have_gradient(x) else x
@@ -100,28 +105,32 @@ def cond(
 
 
 def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """As `skip_unless`, but a CPU too runs a harmless `f` in any case.
+    """Like `skip_unless`, but a harmless `f` gets no branch on any platform, not even a CPU.
 
-    XLA fuses nothing across a branch, and stores every intermediate of `f` for the gradient. That
-    takes several times as long.
+    XLA fuses nothing across a branch, and stores every intermediate of `f` for the gradient. With
+    a branch, `f` can take several times as long.
     """
     traced, operands = _trace_with_casts_outside(needed, f, operands)
     if traced is None:
         return f(*operands)
-    return (_run_without_branch if is_harmless(traced.jaxpr) else _run_in_branch)(needed, traced, operands)
+    run = _run_without_branch if is_harmless(traced.jaxpr) else _run_in_branch
+    return run(needed, traced, operands)
 
 
 def run_if_any(offsets: Offsets, f: Function, *operands: Any) -> PyTree[Array]:
-    """As `run_if`, where `f` is needed if there is any element."""
+    """`run_if`, for an `f` that is needed only if some row has an element."""
     if is_traced(offsets):
         return run_if(offsets[-1] > 0, f, *operands)
     return f(*operands) if np.asarray(offsets)[-1] > 0 else zeros_like_result(f, *operands)
 
 
 def in_own_case(chosen: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """`f(*operands)`, for a case of `lax.switch`, all of which run under `vmap`.
+    """`f(*operands)`, inside one case of a `lax.switch`. `chosen` says whether that case is taken.
 
-    The casts of `shard_map` must already lie outside the switch.
+    Under `vmap` JAX runs every case, so a risky `f` needs a branch of its own. The caller must
+    already have moved the casts of `shard_map` out of the switch.
     """
     traced = trace(f, *operands)
-    return traced(*operands) if is_harmless(traced.jaxpr) else _run_in_branch(chosen, traced, operands)
+    if is_harmless(traced.jaxpr):
+        return traced(*operands)
+    return _run_in_branch(chosen, traced, operands)

@@ -1,8 +1,9 @@
 """Moving the casts of `shard_map` out of a branch that only some devices take.
 
-Where a replicated parameter first meets a device's own data, JAX casts it to varying, and the
-gradient of that cast is a `psum`. Inside `lax.cond`, a device that skips the branch would
-never join it. `vmap` of such a branch fails outright. So the cast must come before the branch.
+In `shard_map`, a value is either replicated (the same on all devices) or varying. Where a
+replicated parameter first meets a device's own data, JAX casts it to varying, and the gradient of
+that cast is a `psum`. If the cast lies in a `lax.cond`, a device that skips the branch never joins
+the `psum`, and a `vmap` of that branch fails outright. So the cast must come before the branch.
 """
 
 import functools
@@ -21,7 +22,7 @@ from .traces import apply, interpret, trace
 
 
 class _Early(NamedTuple):
-    """A value that is known before the branch. If `with_gradient`, it may have a gradient."""
+    """A value that can be computed before the branch, and whether a gradient may flow into it."""
 
     value: Any
     has_gradient: bool
@@ -43,7 +44,11 @@ def varied(f: Callable[..., PyTree], axes: frozenset[Any]) -> Callable[..., PyTr
 def _hoist(
     closed: Any, arguments: Sequence[_Early | None], axes: frozenset[Any]
 ) -> tuple[list[_Early | None], Callable[..., list[Any]]]:
-    """Computes all that needs no varying value. Returns such results, and the whole function."""
+    """Runs at once each equation of a trace whose inputs are all `_Early`, the casts among them.
+
+    It returns the results that are known early, with None for the others, and a function that
+    finishes the work.
+    """
     jaxpr = closed.jaxpr
     consts = [
         None if axes <= varying_axes(x) else _Early(x, may_have_gradient(x)) for x in closed.consts
@@ -55,18 +60,18 @@ def _hoist(
 
     def prepare(eqn: Any) -> Callable[..., list[Any]]:
         given = known(eqn.invars)
-        with_gradient = [x.value for x in given if x and x.has_gradient]
+        parameters = [x.value for x in given if x and x.has_gradient]
         if all(given) and not eqn.effects:
             outs = apply(eqn, *(x.value for x in given if x))
-            early.update(zip(eqn.outvars, (_Early(x, bool(with_gradient)) for x in outs), strict=True))
-            if with_gradient:
+            early.update(zip(eqn.outvars, (_Early(x, bool(parameters)) for x in outs), strict=True))
+            if parameters:
                 return lambda *_: outs
-        elif eqn.primitive is jit_p and with_gradient:
+        elif eqn.primitive is jit_p and parameters:
             results, step = _hoist(eqn.params["jaxpr"], given, axes)
             early.update(zip(eqn.outvars, results, strict=True))
             return step
         # A while loop has no reverse derivative, so a cast inside it never becomes a psum.
-        elif eqn.primitive is not while_p and not all(axes <= varying_axes(x) for x in with_gradient):
+        elif eqn.primitive is not while_p and not all(axes <= varying_axes(x) for x in parameters):
             raise _CastCannotMove
         return functools.partial(apply, eqn)
 
@@ -77,9 +82,10 @@ def _hoist(
 def hoist_casts(
     f: Callable[..., PyTree], axes: frozenset[Any], *operands: Any
 ) -> Callable[..., PyTree[Array]] | None:
-    """`f`, for operands like these, such that all it closes over varies along `axes`.
+    """Casts the parameters that `f` closes over to vary along `axes`, and gives the rest of `f`.
 
-    The operands must vary already. The result is None if the casts cannot be moved out of `f`.
+    The new function takes operands of the same types as these, which must vary already. The result
+    is None if the casts cannot be moved out of `f`.
     """
     closed = trace(varied(f, axes), *operands)
     try:
@@ -90,7 +96,10 @@ def hoist_casts(
 
 
 def cast_before_loop(f: Callable[..., PyTree], *operands: Any) -> Callable[..., PyTree]:
-    """`f`, to be called in a loop on operands like these. A cast inside a loop cannot be moved."""
+    """`f` with its casts done now, for a loop to call on operands of the same types as these.
+
+    Once a cast lies inside a loop, `hoist_casts` can no longer move it.
+    """
     if not (axes := frozenset().union(*map(varying_axes, jax.tree.leaves(operands)))):
         return f
     safe = hoist_casts(f, axes, *vary_tree(operands, axes))

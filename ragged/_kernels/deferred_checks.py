@@ -19,9 +19,10 @@ from .traces import Traced, apply, interpret, nested_equations, trace
 
 
 def defer_checks(f: Traced, *operands: Any) -> tuple[Traced, Callable[[Any], PyTree[Array]]]:
-    """`f` such that it returns its checks' operands too, and a function of that to run them.
+    """Splits `f` into a part for the branch, and a function to call on its result afterwards.
 
-    A check within a loop or a branch of `f` stays there.
+    The first runs no checks, but also returns their operands. The second runs the checks, and gives
+    the result of `f`. A check within a loop or a branch of `f` stays there.
     """
     if not any(map(is_check, nested_equations(f.jaxpr))):
         return f, lambda out: out

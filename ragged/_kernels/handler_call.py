@@ -13,7 +13,10 @@ from .partition import automatic_devices
 
 
 def _sharding_rule(shapes: Sequence[Sequence[int]], num_operands: int, num_batch_axes: int) -> Any:
-    """Shardy's rule for operands, and then results, that have only their batch axes in common."""
+    """Tells Shardy, XLA's partitioner, that the arrays have only their batch axes in common.
+
+    `shapes` lists the operands and then the results.
+    """
 
     def name(factor: int) -> str:  # Shardy insists on i, j, ..., z, z_1, z_2, ...
         return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
@@ -35,11 +38,12 @@ def _type_with_shape(x: Any, shape: Sequence[int]) -> Any:
 
 
 def lower_call(target: str, ctx: Any, /, *operands: Any, **attributes: Any) -> Any:
-    """Calls a kernel's handler such that XLA splits its batch axes, and gathers nothing.
+    """Calls the handler named `target`. Each device runs its own members, and gathers nothing.
 
-    XLA splits all operands alike, and would leave a shared one on the first device alone. So
-    each batch axis becomes two: an outer one that XLA may split, with no more entries than
-    there are devices, and an inner one along which an operand stays shared.
+    XLA splits all operands alike, so a shared one, of size 1, would reach only the first device.
+    Each batch axis therefore becomes two. XLA may split the outer one, which has no more entries
+    than there are devices. A shared operand is copied along the outer axis, and keeps size 1 on
+    the inner one.
     """
     devices, n = automatic_devices(ctx), ctx.avals_in[0].ndim - 1
     batch = ctx.avals_out[0].shape[:n]

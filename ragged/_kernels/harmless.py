@@ -1,6 +1,7 @@
-"""Whether a user's function can run on made-up input without hanging, raising or being noticed.
+"""Whether a user's function is harmless: on made-up input it cannot hang, raise or have an effect.
 
-The harmless primitives are listed, so that one which JAX adds or renames counts as risky.
+Any other function is risky. The lists name the harmless primitives, so that one which JAX adds or
+renames counts as risky.
 """
 
 from collections.abc import Mapping
@@ -54,7 +55,7 @@ def _is_listed(primitive: Primitive, params: Mapping[str, Any]) -> bool:
 
 
 def _equations_if_harmless(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
-    """All of them, or None if one is risky."""
+    """The equations of a trace at any depth, or None if one of them is risky."""
     found = list(nested_jaxprs(jaxpr))
     equations = [eqn for inner in found for eqn in inner.eqns]
     risky = any(x.effects for x in found) or not all(
@@ -64,7 +65,7 @@ def _equations_if_harmless(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
 
 
 def is_harmless_call(primitive: Primitive, params: Mapping[str, Any]) -> bool:
-    """For one operation, without its derivatives."""
+    """Whether one operation is harmless. This does not look at its derivatives."""
     return _is_listed(primitive, params) and all(
         _equations_if_harmless(inner) is not None for inner in jaxprs_in_params(params)
     )
@@ -91,8 +92,9 @@ def _derivative(eqn: JaxprEqn) -> Jaxpr:
 
 
 def is_harmless(jaxpr: Jaxpr, order: int = 2) -> bool:
-    """For a function and its derivatives up to this order. A rule usually calls its own function,
-    so there must be a limit.
+    """Whether a function is harmless, and so are its custom derivatives up to this order.
+
+    A custom rule usually calls its own function, so without a limit the search would never end.
     """
     if (equations := _equations_if_harmless(jaxpr)) is None:
         return False

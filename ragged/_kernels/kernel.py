@@ -23,7 +23,8 @@ from .members import (
 )
 from .primitives import TunedForm
 
-# What the main axis of an array runs over. Slots and rows are those of the first argument.
+# What the main axis of an array runs over. "slots" and "rows" are those that the kernel's first
+# argument, its offsets, describes.
 Along = Literal["offsets", "slots", "rows", "other"]
 
 
@@ -32,11 +33,11 @@ class Argument:
     """How a kernel reads one array.
 
     Args:
-        along: What its main axis runs over. No result may depend on the padding among slots.
-        axis: Which axis of one member that is.
-        shared: What happens when `vmap` does not map it. A shared argument is passed once, with
-            size 1 on that batch axis. Any other is copied for each member, or if it is large,
-            the members run a few at a time.
+        along: What its main axis runs over. If that is slots, no result may depend on its padding.
+        axis: Which axis is the main one, not counting the batch axes.
+        shared: Whether the kernel takes one copy for all members, when `vmap` does not map this
+            argument. That copy has size 1 on the batch axis. Otherwise each member gets a copy of
+            its own, and if those would be large, the members run a few at a time.
     """
 
     along: Along
@@ -58,10 +59,10 @@ class Result:
 
     Args:
         along: What its main axis runs over.
-        axis: Which axis of one member that is.
+        axis: Which axis is the main one, not counting the batch axes.
         padding: For a result along slots, the value that the kernel leaves in the padding.
-        like: The argument that it resembles. It takes that argument's weak type, and the
-            sharding of its features, where they apply.
+        like: The name of the argument that it resembles. The result takes that argument's weak
+            type if their dtypes match, and its sharding along the features if those match.
         type: Gives one member's shape and dtype. It is called like the portable form, but with
             shapes and dtypes in place of arrays. The default is the type of `like`, with one
             entry per row if the result runs along rows.
@@ -75,7 +76,7 @@ class Result:
 
     def __post_init__(self) -> None:
         if (self.along == "slots") != (self.padding is not None):
-            raise TypeError("A result states its padding if, and only if, it runs along slots.")
+            raise TypeError("A result along slots must state its padding, and no other result may.")
         if self.like is None and self.type is None:
             raise TypeError("A result needs like= or type=.")
 
@@ -91,22 +92,22 @@ class Kernel:
         portable: The kernel in plain JAX. Its name becomes the name of the primitive.
         arguments: Each array by name, in order. The first one is the offsets.
         results: Each array that it returns.
-        tuned: A faster form for some platforms. The portable form runs wherever there is none.
-        beside_cuda: Replaces the portable form for float32 results, where the CUDA kernels run.
-            It is written with kernels that have a CUDA form.
-        shortcut: `shortcut(*operands)` looks at where the operands come from, with the help of
-            `provenance.py`. It gives None, or a function to run in place of the kernel.
+        tuned: A faster form by platform, "cpu" or "cuda". The portable form runs everywhere else.
+        beside_cuda: A function that computes this kernel by calling others, which have CUDA forms.
+            Under the CUDA backend it replaces the portable form, if the result is float32.
+        shortcut: `shortcut(*operands)` runs during lowering, and asks `provenance.py` how the
+            operands were made. It gives a function to run in place of the kernel, or None.
         tangent: `tangent(*results, *arguments, *tangents, **params)` gives the tangent of each
             result. The offsets have no entry in `tangents`, and a zero tangent is None.
-        jvp: Replaces `tangent` where the results and their tangents share work.
+        jvp: Pass this in place of `tangent` if the results and their tangents share work.
             `jvp(*arguments, *tangents, **params)` gives both.
-        transpose: `transpose(*cotangents, *arguments, **params)`, for a kernel that a tangent
-            rule applies to tangents. It gives a dict with a cotangent for each argument that is
-            an `Unknown`. A zero cotangent is None.
-        batch_transpose: Replaces `transpose` where a rule must see the whole batch, because
-            summing one cotangent per member of a shared argument would take too much memory. It
-            is called as `batch_transpose(by_member, *cotangents, *arguments, **params)`, where
-            `by_member()` gives the usual result, and an unknown argument is its abstract value.
+        transpose: Needed only if some tangent rule calls this kernel on tangents.
+            `transpose(*cotangents, *arguments, **params)` gives a dict, with a cotangent for each
+            argument that is an `Unknown`. It is passed None for a zero cotangent.
+        batch_transpose: An optional second transpose, which sees the whole batch. Without it, a
+            shared argument gets one cotangent per member, which may take too much memory. It is
+            called as `batch_transpose(by_member, *cotangents, *arguments, **params)`. There,
+            `by_member()` falls back on `transpose`, and an unknown argument is an abstract value.
     """
 
     def __init__(
@@ -141,9 +142,9 @@ class Kernel:
             self._primitive, list(arguments), lower, self.tuned, instead, cacheable=not shortcut
         )
         if jvp is not None:
-            primitives.def_jvp(self._primitive, functools.partial(self._jvp_from_jvp_rule, jvp))
+            primitives.def_jvp(self._primitive, functools.partial(self._jvp_from_rule, jvp))
         else:
-            primitives.def_jvp(self._primitive, functools.partial(self._jvp_from_tangent_rule, tangent))
+            primitives.def_jvp(self._primitive, functools.partial(self._jvp_from_tangent, tangent))
         if transpose is not None:
             rule = functools.partial(self._cotangents, transpose, batch_transpose)
             primitives.def_transpose(self._primitive, rule)
@@ -191,7 +192,10 @@ class Kernel:
     def _batch_in_steps(
         self, size: Any, operands: Sequence[Any], dims: Sequence[int | None], /, **params: Any
     ) -> Sequence[Array] | None:
-        """The results under `vmap`, if copying the unmapped arguments would take too much."""
+        """The results of a `vmap`, from a loop over a few members at a time.
+
+        It gives None if copies of the unmapped arguments are small enough to need no loop.
+        """
         unmapped = zip(operands, dims, self.arguments.values(), strict=True)
         copied = num_bytes(
             x for x, dim, argument in unmapped if dim is None and not argument.shared
@@ -215,7 +219,8 @@ class Kernel:
         on_cuda = config.requested_backend() == "cuda" and target.on_accelerator()
         suits = on_cuda and not primitives.is_exporting(ctx) and ctx.avals_out[0].dtype == "float32"
         form = functools.partial(beside_cuda if beside_cuda and suits else self.portable, **params)
-        # Plain JAX looks entries up in place, but computes on slots and rows for each member.
+        # A portable form only indexes an "other" array, such as a table. But it computes on slots
+        # and rows, so `vmap` would give each member a copy of those.
         copies = [i for i, x in enumerate(self.arguments.values()) if x.along in ("slots", "rows")]
         each = functools.partial(
             for_each_member,
@@ -235,7 +240,7 @@ class Kernel:
     def _lower_shortcut(
         self, shortcut: Callable[..., Any], ctx: Any, /, *operands: Any, **params: Any
     ) -> Any:
-        # Without barriers, which would keep XLA from fusing.
+        # Unlike `_lower`, this adds no barriers, because a shortcut exists to let XLA fuse.
         if (form := shortcut(*operands)) is None:
             return None
         form, rank = functools.partial(form, **params), ctx.avals_in[0].ndim - 1
@@ -243,7 +248,7 @@ class Kernel:
             lambda *arrays: self._as_list(for_each_member(form, rank, *arrays)), ctx, *operands
         )
 
-    def _jvp_from_tangent_rule(
+    def _jvp_from_tangent(
         self, rule: Callable[..., Any] | None, operands: Any, tangents: Any, /, **params: Any
     ) -> tuple[list[Array], list[Array | None]]:
         results = self._as_list(self(*operands, **params))
@@ -255,7 +260,7 @@ class Kernel:
         found = for_each_member(rule, rank, *results, *operands, *tangents[1:])
         return results, self._as_list(found)
 
-    def _jvp_from_jvp_rule(
+    def _jvp_from_rule(
         self, rule: Callable[..., Any], operands: Any, tangents: Any, /, **params: Any
     ) -> tuple[list[Array], list[Array | None]]:
         rule, rank = functools.partial(rule, **params), operands[0].ndim - 1

@@ -17,7 +17,7 @@ from jaxtyping import Array, PyTree
 from . import partition
 from .arrays import is_static, replaced, zeros_like_result
 
-# Copies of this many bytes are harmless, and enough work to pay for one step of a loop.
+# Copies of this many bytes take little memory, yet are enough work to pay for one step of a loop.
 _SMALL = 2**21
 
 
@@ -33,8 +33,9 @@ def num_bytes(arrays: Iterable[Any]) -> Any:
 
 
 def members_per_step(members: Any, copied: Any, needed: Any) -> int | None:
-    """For members that each copy `copied` bytes, in a call whose inputs and results take
-    `needed`. None means all at once.
+    """How many members one step of a loop should take, or None to run them all at once.
+
+    Each member copies `copied` bytes. The call's inputs and results take `needed` bytes anyway.
     """
     if not is_static(members, copied, needed) or members < 2:
         return None
@@ -42,6 +43,7 @@ def members_per_step(members: Any, copied: Any, needed: Any) -> int | None:
 
 
 def map_in_steps(function: Callable[[Any], Any], mapped: PyTree, step: int | None) -> PyTree:
+    """`vmap(function)(mapped)`, on `step` members at a time, or on all of them if that is None."""
     if step is None:
         return jax.vmap(function)(mapped)
     # Without the checkpoint, a gradient would keep the copies of every step.
@@ -58,7 +60,8 @@ def for_each_member(
 ) -> Any:
     """Maps `function` over the batch axes. An operand is an array, None or an `Unknown`.
 
-    `copies` names the operands of which `function` would make a copy for each member.
+    `copies` numbers the operands that `function` would copy for each member if they were shared.
+    If those copies would dwarf `needed` bytes, the members run a few at a time.
     """
     if batch_rank == 0:
         return function(*operands)
@@ -97,7 +100,7 @@ def sum_in_steps(
 
 
 def can_join(batch: tuple[int, ...], offsets: Array, indices: Array) -> bool:
-    """Whether the slots of all members can be laid end to end."""
+    """Whether the slots of all members can be laid end to end, on one device and within int32."""
     slots = math.prod(batch) * max(offsets.shape[-1], indices.shape[-1])
     return partition.on_one_device([offsets, indices]) and is_static(slots) and 0 < slots < 2**31
 
@@ -105,9 +108,11 @@ def can_join(batch: tuple[int, ...], offsets: Array, indices: Array) -> bool:
 def sum_joined(
     add_up: Callable[..., Array], batch: tuple[int, ...], shape: tuple[int, ...], *arrays: Array
 ) -> Array:
-    """The gradient for an argument of this shape, which has size 1 on the shared batch axes.
+    """The gradient of a shared argument, without a separate gradient for each member.
 
-    `add_up(*arrays)` gives one gradient for the members along the first axis of its arrays.
+    `shape` is the argument's, with size 1 on each batch axis along which it is shared. The members
+    that share one copy form a group. `add_up(*arrays)` gets a group's arrays, with the members
+    along the first axis, and gives their total gradient.
     """
     rank = len(batch)
     own = [axis for axis in range(rank) if shape[axis] != 1]

@@ -26,7 +26,7 @@ def vary_tree(xs: Any, axes: frozenset[Any]) -> Any:
 
 
 def reshard(x: Array, spec: PartitionSpec) -> Array:
-    """`x`, split as `spec` says if there are explicit mesh axes."""
+    """`x`, split among the devices as `spec` says. Without explicit mesh axes this does nothing."""
     sharding = jax.typeof(x).sharding
     if not any((*sharding.spec, *spec)):
         return x
@@ -41,7 +41,7 @@ def join_mesh(x: Array) -> Array:
 
 
 def automatic_devices(ctx: Any) -> int:
-    """Among how many devices XLA may split this operation. `shard_map` has split the rest."""
+    """Among how many devices XLA may split this operation, apart from the axes of a `shard_map`."""
     context = ctx.module_context.axis_context
     if not hasattr(context, "manual_axes"):
         return getattr(context, "num_devices", 1)
@@ -55,6 +55,9 @@ def mesh_of(avals: Sequence[Any]) -> AbstractMesh:
 
 
 def on_one_device(arrays: Sequence[Any]) -> bool:
-    """Otherwise the members of a `vmap` may lie on several, and mixing them would move data."""
+    """Whether these arrays lie whole on one device. In `shard_map`, each device's part counts so.
+
+    If not, the members of a `vmap` may lie on different devices, and mixing them would move data.
+    """
     mesh = mesh_of([jax.typeof(x) for x in arrays])
     return all(size == 1 or axis in mesh.manual_axes for axis, size in mesh.shape.items())

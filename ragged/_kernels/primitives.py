@@ -46,14 +46,14 @@ class TunedForm(Protocol):
 
 
 def bind(primitive: Primitive, /, *operands: Any, **params: Any) -> Sequence[Any]:
-    # In shard_map, all operands must vary over the same mesh axes. The cast transposes to
-    # a psum; without it, a replicated operand would get one device's gradient alone.
+    # In shard_map, all operands must vary over the same mesh axes. The gradient of this cast is a
+    # psum. Without it, a replicated operand would get only one device's share of its gradient.
     axes = frozenset().union(*map(partition.varying_axes, operands))
     return primitive.bind(*(partition.vary(x, axes) for x in operands), **params)
 
 
 def _to_front(x: Any, dim: int | None, axis: Any, mesh: AbstractMesh) -> Array:
-    """`x` with the mapped axis first, which it gains if it has none."""
+    """`x` with the mapped axis first. An unmapped `x` is repeated along a new first axis."""
     if dim is None and axis.explicit_mesh_axis and jax.typeof(x).sharding.mesh.empty:
         # JAX would leave an array that is on no mesh yet, such as a constant, unsharded.
         spread = NamedSharding(mesh, PartitionSpec(axis.explicit_mesh_axis))
@@ -109,8 +109,9 @@ def new_primitive(
 def new_plain_primitive(
     name: str, types: Callable[..., Any], plain: Callable[..., Any], batch: Callable[..., Any]
 ) -> Primitive:
-    """A primitive that runs as `plain`, and exists for its rules. Each gives a list of results.
+    """A primitive that just runs the function `plain`, but has its own rules under transforms.
 
+    `plain` and `types` each give a list, with one entry per result.
     `batch(axis, operands, dims, **params)` gives the results of a `vmap`, and their mapped axes.
     """
     primitive = _declare(name, types, batch)
@@ -125,8 +126,9 @@ def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
 
 def lower_function(function: Callable[..., Sequence[Array]], ctx: Any, *operands: Any) -> Any:
     """Lowers plain JAX in place of a primitive."""
-    # The results' types are settled, so the function is spared the rules of sharding in types:
-    # varying axes would make loop carries mismatch, and explicit ones refuse many gathers.
+    # The results' types are already settled, so the function is traced with no sharding in its
+    # types. With varying axes, loop carries would mismatch. With explicit ones, JAX would refuse
+    # many gathers.
     mesh = partition.mesh_of(ctx.avals_in)
     mesh = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
     sharding = NamedSharding(mesh, PartitionSpec())
@@ -172,7 +174,7 @@ def def_kernel_lowerings(
 ) -> None:
     """Lowers to a platform's tuned form where that can run, and to plain JAX everywhere else.
 
-    `lower_instead` comes before both, unless it gives None.
+    `names` are those of the operands. `lower_instead` is tried first, and declines by giving None.
     """
 
     def lower(
@@ -181,7 +183,7 @@ def def_kernel_lowerings(
         # An exported program may run where the compiled kernels are not installed.
         exporting = is_exporting(ctx)
         if not exporting:
-            cuda.is_in_use(backend)  # It raises if they are missing, even for work on a CPU.
+            cuda.is_in_use(backend)  # Raises if "cuda" was chosen and cannot run, even on a CPU.
         with config.options(backend=backend):
             if lower_instead and (found := lower_instead(ctx, *operands, **params)) is not None:
                 return found
@@ -198,10 +200,10 @@ def def_kernel_lowerings(
 
     def lower_for(platform: str | None, ctx: Any, /, *operands: Any, **params: Any) -> Any:
         platform = platform or only_platform(ctx)
-        if platform == "cpu":
+        if platform == "cpu":  # The tests run an accelerator's forms, and emulated CUDA, on a CPU.
             form = tuned.get("cuda" if target.on_accelerator() else "cpu")
             return lower(form, ctx, *operands, **params)
-        # A TPU's forms rely on no fusion, so they also serve several platforms at once.
+        # An export for several platforms gets a TPU's forms, which do not depend on XLA's fusion.
         with target.accelerator_forms("gpu" if platform in ("cuda", "rocm") else "tpu"):
             return lower(tuned.get(platform or ""), ctx, *operands, **params)
 
@@ -259,8 +261,9 @@ def_lowering(_stop_p, lambda ctx, x: [x])
 
 
 def linear_stop_gradient(x: Any) -> Any:
-    """`stop_gradient`, for a copy that no result depends on. Unlike that, it can be transposed,
-    as the linear solvers need.
+    """Stops the gradient of a copy that no result depends on.
+
+    JAX's linear solvers transpose a function, and `lax.stop_gradient` cannot be transposed.
     """
     return _stop_p.bind(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 

@@ -1,16 +1,16 @@
 """Where an operand comes from, as seen in the program while it is lowered.
 
-XLA fuses nothing into a kernel or out of it. With these facts, a kernel can step aside where
-plain JAX would be fused with its neighbours, and so save a pass over memory.
+XLA fuses nothing into a kernel or out of it. A kernel's `shortcut` asks these questions to learn
+when plain JAX would be fused with its neighbours, which saves a pass over memory.
 """
 
 from typing import Any
 
 from jax.extend.mlir import ir
 
-# Each gives one value throughout, if its operands hold one value throughout.
+# If each operand of one of these is a repeated scalar, then so is its result.
 _ELEMENTWISE = ("add", "broadcast_in_dim", "convert", "divide", "multiply", "negate", "reshape")
-_DEEPEST = 8
+_DEEPEST = 8  # How many operations `is_uniform` looks back through.
 
 # The handlers whose results all run along slots, with zeros in the padding. `Kernel` fills this.
 LEAVE_ZEROS: set[str] = set()
@@ -36,7 +36,7 @@ def is_uniform(x: Any, depth: int = 0) -> bool:
 
 
 def is_stored(x: Any) -> bool:
-    """Whether `x` lies in memory in any case, as an argument or a kernel's result does."""
+    """Whether XLA must store `x` however it fuses. It must for an argument or a kernel's result."""
     name, operands = _maker(x)
     return is_stored(operands[0]) if name == "reshape" else name in ("", "custom_call")
 

@@ -20,13 +20,14 @@ from . import primitives
 from .arrays import ceil_div, is_static
 from .wrapped import Call, unwrapped, wrap, wrapped_p
 
-# jaxlib splits a batch at this many operations, and an FFT at this many scalars.
+# jaxlib uses several threads from this many operations of LAPACK, or this many scalars of an FFT.
 _LAPACK_WORK, _FFT_SIZE = 200_000, 2**15
-# For a matrix of m by n with m >= n, jaxlib counts no more than this many times m * n * n.
+# For a matrix of m by n with m >= n, jaxlib counts at most `cost * m * n * n` operations.
 _CHEAP = dict.fromkeys(["cholesky", "lu", "triangular_solve"], 1)
 _COSTLY = "eig eigh geqp3 geqrf hessenberg householder_product ormqr qr schur svd tridiagonal"
 _COSTS = _CHEAP | dict.fromkeys(_COSTLY.split(), 20)
-# Lineax's primitive, and what Equinox makes of it under vmap. Their calls appear only as they run.
+# Lineax's primitive, and what Equinox makes of it under vmap. A trace does not show the LAPACK
+# calls inside them, so they are wrapped whole, and opened when they are lowered.
 _SOLVES = ("linear_solve", "vprim")
 _LAPACK: list[str] = [*_SOLVES, *_COSTS] if jax.__version_info__ < (0, 11, 2) else []
 _BLOCKING = frozenset(["fft", *_LAPACK])
@@ -38,7 +39,7 @@ def without_blocking(f: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _largest_batch(types: Sequence[Any], call: Call) -> tuple[int, int]:
-    """The number of batch axes, and how many members jaxlib runs without other threads."""
+    """The number of batch axes, and the largest batch that jaxlib runs on the calling thread."""
     if call.primitive.name == "fft":
         lengths = dict(call.params)["fft_lengths"]
         return types[0].ndim - len(lengths), (_FFT_SIZE - 1) // max(1, math.prod(lengths))

@@ -1,8 +1,8 @@
 """The loops, branches and calls around an operation while it is lowered.
 
-JAX lowers each of those apart, and tells a rule nothing of what lies around it. So this reads the
-Python stack. If a later JAX lowers in another way, nothing is found, and the answers are the safe
-ones.
+JAX lowers each of those separately, and tells a lowering rule nothing about what lies around it. So
+this module reads the Python stack. If a later JAX lowers in another way, the search finds nothing,
+and the functions report no while loop and no enclosing calls.
 """
 
 import traceback
@@ -37,7 +37,10 @@ def _equations_in_loops(program: Jaxpr) -> set[int]:
 
 
 def is_in_while_loop() -> bool:
-    """Here, or in another use of the function. A scan does not count: it is known to run."""
+    """Whether the operation lies in a while loop, here or in another call of the same function.
+
+    A scan does not count, because its number of steps is known.
+    """
     found = _being_lowered()
     return any(id(eqn) in _equations_in_loops(found[-1][0]) for _, eqn in found)
 
@@ -52,7 +55,10 @@ def _paths(jaxpr: Jaxpr, target: JaxprEqn) -> Iterator[list[JaxprEqn]]:
 
 
 def _axes_through_calls() -> frozenset[Any]:
-    """JAX lowers a function once for all its uses, so none of them may lie in a branch."""
+    """The axes of the enclosing `shard_map`, if only `_CALLS` lie between it and the operation.
+
+    JAX lowers a function once for all its calls, so this must hold for every one of them.
+    """
     axes: set[frozenset[Any]] = set()
     if found := _being_lowered():
         for path in _paths(found[-1][0], found[0][1]):
@@ -65,8 +71,8 @@ def _axes_through_calls() -> frozenset[Any]:
 def axes_in_step(ctx: Any) -> tuple[Any, ...]:
     """The axes of `shard_map` along which every device is sure to reach this operation.
 
-    That holds in its body, and in calls and scans from there. A branch or a while loop may run on
-    some devices only.
+    All devices reach the body of the `shard_map`, and the calls and scans in it. A branch or a
+    while loop may run on some devices only.
     """
     context = ctx.module_context.axis_context
     if not getattr(context, "manual_axes", None):

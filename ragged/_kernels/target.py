@@ -1,7 +1,8 @@
 """Whether the code being traced is for an accelerator.
 
-A GPU pays for each launch and each wait for the host, and a CPU for each operation. So some steps
-have a form for each. The tests turn on the accelerator's forms to run them on a CPU.
+A GPU loses time on each launch and each wait for the host, and a CPU on each arithmetic operation.
+So some steps are written twice, once for each. The tests use `accelerator_forms` to run the
+accelerator's steps on a CPU.
 """
 
 import contextlib
@@ -16,7 +17,11 @@ _device = jax.make_user_context("cpu")
 
 
 def on_accelerator() -> bool:
-    """Only a kernel's portable form may ask, because it is traced once the platform is known."""
+    """Whether the code is for a GPU or a TPU.
+
+    Only code that runs during lowering, such as a portable form, may ask. Before that the platform
+    is not known, so other code uses `by_platform`.
+    """
     return _device.value != "cpu"
 
 
@@ -30,7 +35,7 @@ def accelerator_forms(device: str = "gpu") -> contextlib.AbstractContextManager[
 
 
 def by_platform(*, cpu: Callable[[], _Result], accelerator: Callable[[], _Result]) -> _Result:
-    """The choice for code outside a kernel. Both are traced, and one is compiled."""
+    """`cpu()` or `accelerator()`, for code outside a kernel. JAX traces both, and compiles one."""
     if on_accelerator():
         return accelerator()
     return lax.platform_dependent(cpu=cpu, default=accelerator)

@@ -15,7 +15,10 @@ CUSTOM_DERIVATIVES = frozenset(["custom_jvp_call", "custom_vjp_call"])
 
 
 class Traced(NamedTuple):
-    """A function for operands of one type. `consts` are the arrays that it closes over."""
+    """A traced function, which can be called on operands of the types that it was traced with.
+
+    `consts` are the arrays that it closes over, and `structure` is the pytree of its result.
+    """
 
     jaxpr: Jaxpr
     consts: list[Any]
@@ -50,6 +53,7 @@ def nested_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
 
 
 def apply(eqn: JaxprEqn, *operands: Any) -> list[Any]:
+    """Runs one equation of a trace on these operands."""
     with eqn.ctx.manager:
         out = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
     return out if eqn.primitive.multiple_results else [out]
@@ -76,9 +80,10 @@ def _contents(x: Any) -> Hashable:
 
 
 def fingerprint(x: Any, with_consts: bool = True) -> Hashable:
-    """Equal for traces that compute the same from the same inputs. Derivatives may differ.
+    """A key for a cache of traces. Traces with equal keys give equal results for equal inputs.
 
-    The text of a trace would not do: it leaves out arrays and the functions of callbacks.
+    Their custom derivatives may still differ. The text of a trace would not do as a key, because it
+    leaves out arrays and the functions of callbacks.
     """
     if isinstance(x, tuple):
         return tuple(map(fingerprint, x))

@@ -1,7 +1,7 @@
 """Wrapping chosen primitives of JAX in one of ours, wherever they occur in a function.
 
-A wrapped call computes the same, and its derivatives and its `vmap` are wrapped too. It can have a
-lowering of its own, and `checkify` does not look inside it.
+A wrapped call gives the same results, and its derivatives and its `vmap` are wrapped too. This has
+two uses: `serial.py` gives the call another lowering, and `checkify` does not look inside it.
 """
 
 import functools
@@ -27,7 +27,7 @@ _rewritten: weakref.WeakKeyDictionary[Any, dict[_Names, Any]] = weakref.WeakKeyD
 
 
 class Call(NamedTuple):
-    """A primitive with its parameters, and the names of all that are wrapped along with it."""
+    """A wrapped primitive and its parameters. `names` are the primitives to wrap in its rules."""
 
     primitive: Primitive
     params: tuple[tuple[str, Any], ...]
@@ -53,7 +53,7 @@ def out_of_range_ok(f: Callable[[], Array]) -> Array:
 
 
 def _rewrite(names: _Names, x: Any) -> Any:
-    """`x`, with those primitives wrapped in the traces that it holds."""
+    """Wraps the named primitives in each trace that the pytree `x` holds."""
 
     def on_leaf(x: Any) -> Any:
         if not isinstance(x, Jaxpr | ClosedJaxpr):
@@ -89,7 +89,10 @@ def _ids(tree: Any) -> list[int]:
 def _rewrite_rule(
     names: _Names, rule: linear_util.WrappedFun, is_backward: bool
 ) -> linear_util.WrappedFun:
-    """A custom derivative. A backward rule takes arrays, and the others return a trace."""
+    """Wraps the named primitives in the rule of a custom derivative.
+
+    A backward rule computes on arrays, so it is traced here. The other rules return a trace.
+    """
 
     def run(*arguments: Any) -> Any:
         if not is_backward:
@@ -116,8 +119,8 @@ def _result_types(*operands: Any, call: Call) -> list[Any]:
     return list(out) if call.primitive.multiple_results else [out]
 
 
-def _as_function_of_some(call: Call, operands: Sequence[Any]) -> Callable[[dict[int, Any]], list[Array]]:
-    """The call as a function of some operands, by their places. The others stay fixed."""
+def _as_function(call: Call, operands: Sequence[Any]) -> Callable[[dict[int, Any]], list[Array]]:
+    """The call as a function of `{position: operand}`. The other operands stay fixed."""
     return lambda own: unwrapped(*replaced(operands, own), call=call)
 
 
@@ -126,7 +129,7 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> Any
 
     def run(operands: Sequence[Any], moving: dict[int, Any]) -> Any:
         own = {i: operands[i] for i in moving}
-        out, found = jax.jvp(_as_function_of_some(call, operands), (own,), (moving,))
+        out, found = jax.jvp(_as_function(call, operands), (own,), (moving,))
         return out, [None if dx.dtype == jax.dtypes.float0 else dx for dx in found]
 
     return wrap(call.names, run)(list(operands), moving)
@@ -138,7 +141,7 @@ def _transpose(cotangents: Any, operands: Any, linear: Sequence[bool], *, call: 
 
     def run(known: list[Any], cotangents: list[Any]) -> Any:
         def used(own: dict[int, Any]) -> list[Any]:
-            pairs = zip(_as_function_of_some(call, known)(own), cotangents, strict=True)
+            pairs = zip(_as_function(call, known)(own), cotangents, strict=True)
             return [None if cotangent is None else x for x, cotangent in pairs]
 
         return jax.linear_transpose(used, unknown)(cotangents)[0]
@@ -148,7 +151,8 @@ def _transpose(cotangents: Any, operands: Any, linear: Sequence[bool], *, call: 
 
 
 def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, call: Call) -> Any:
-    out = wrap(call.names, jax.vmap(functools.partial(unwrapped, call=call), tuple(dims)))(*operands)
+    mapped = jax.vmap(functools.partial(unwrapped, call=call), tuple(dims))
+    out = wrap(call.names, mapped)(*operands)
     return out, [0] * len(out)
 
 

@@ -1,7 +1,7 @@
 """Attention within each row, and the sums over pairs that its derivatives are made of.
 
 A query's weight for a key is `exp(score - peak - log_total)`, where `peak` is its largest score.
-Kept apart, those two stay exact where their sum would round.
+`peak` and `log_total` are stored separately, because adding them could round `log_total` away.
 """
 
 from collections.abc import Callable
@@ -59,14 +59,16 @@ def attention(
 
 
 class Terms(NamedTuple):
-    """A sum over the pairs of a query and a key, which is linear in some of its arrays.
+    """Describes a sum over the pairs of a query and a key.
+
+    The sum is linear in some of its arrays, the "linear" ones. The others are "fixed".
 
     Args:
         on_tiles: `on_tiles(fixed, linear, sees, scale)` gives the sums over one tile of queries
             and one of keys. Its arrays are matrices, as in `fold_pairs`.
         of_keys: For each fixed array, whether it runs over the keys or over the queries.
-        linear: For each linear array, the number of a fixed one that has its shape.
-        results: The same for each result.
+        linear: For each linear array, the index of a fixed array with the same shape.
+        results: For each result, the index of a fixed array with the same shape.
     """
 
     on_tiles: Callable[..., list[Array]]
@@ -82,7 +84,10 @@ class Terms(NamedTuple):
         return Terms(on_tiles, self.of_keys, self.results, self.linear)
 
     def derivative(self) -> "Terms":
-        """Its fixed arrays are all those of `self`. It is linear in the tangents of the fixed."""
+        """The sum that gives this sum's tangent with respect to its fixed arrays.
+
+        Its fixed arrays are the fixed and the linear ones here. Its linear arrays are the tangents.
+        """
         count = len(self.of_keys)
 
         def on_tiles(fixed: list[Array], tangents: list[Array], *rest: Any) -> list[Array]:
@@ -100,7 +105,8 @@ class Terms(NamedTuple):
 
 def _tangent(fixed: list[Array], linear: list[Array], sees: Array, scale: float) -> list[Array]:
     (q, k, v, out, peak, log_total), (dq, dk, dv) = fixed, linear
-    # The peak came from another computation of the scores, which may have rounded differently.
+    # The peak came from another computation of the scores, which may have rounded differently. So
+    # a gap above 0 is cut to 0, in a way that keeps its derivative.
     gap = _scores(q, k, scale) - peak
     gap -= lax.stop_gradient(masked(gap > 0, gap))
     weights = jnp.exp(masked(sees, gap - log_total, -jnp.inf))
@@ -122,7 +128,7 @@ def sum_pairs(
     right: int,
     scale: float,
 ) -> list[Array]:
-    """The results for the queries and those for the keys each take a pass of their own."""
+    """Adds up `terms`, in one pass for the results per query, and one for the results per key."""
     count, of_keys = len(terms.of_keys), terms.all_of_keys()
     places = {side: [i for i, x in enumerate(of_keys) if x == side] for side in (False, True)}
     sides = {

@@ -21,7 +21,7 @@ MIN_WIDTH = 32
 
 
 class Blocks(NamedTuple):
-    """Blocks of slots that have been scanned one by one, with the position in a block first."""
+    """The scan of each block by itself. The first axis is the position within a block."""
 
     partial: PyTree[Array]  # [width, blocks, ...]
     complete: Bool[Array, "width blocks"]  # Whether the slot's row starts within its block.

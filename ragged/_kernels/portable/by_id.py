@@ -16,13 +16,13 @@ from .reduce import reduce, reduce_by_ids, row_starts
 
 Ids = Int32[Operand, " capacity"]
 
-_TERMS = 16  # In a partial sum, on average.
-_RUN = 64  # The same, where only the totals with more terms get partial sums.
+_TERMS = 16  # The mean number of terms per partial sum, in `sum_by_id`.
+_RUN = 64  # The same in `scatter_in_runs`, where a total with fewer terms gets no partial sums.
 _GOLDEN = 2654435769  # 2**32 over the golden ratio, whose multiples spread evenly at any stride.
 
 
 def num_partial_sums(terms: int, totals: int) -> int:
-    """It must fit in int32."""
+    """How many partial sums `sum_by_id` makes room for. Its caller checks that this fits int32."""
     return terms // _TERMS + totals
 
 
@@ -55,10 +55,11 @@ def sum_by_id(offsets: Offsets, ids: Ids, x: Slots, *, size: int) -> Shaped[Arra
 def scatter_in_runs(
     scatter: Callable[[Ids, int], Array], offsets: Offsets, ids: Ids, size: int
 ) -> Shaped[Array, "{size} ..."]:
-    """The totals by id, from a `scatter(places, count)` that drops the places out of range.
+    """The `size` totals by id, accurate even if one of them has many terms.
 
-    A total takes its terms in place, unless it has many. It then spreads them over partial sums,
-    which lie after the totals.
+    `scatter(places, count)` adds each term into one of `count` sums, and drops places out of range.
+    A total with few terms gets them directly. One with many also gets partial sums, whose places
+    come after those of the totals.
     """
     inside, spare = _names_a_total(offsets, ids, size), len(ids) // _RUN
 
@@ -83,7 +84,8 @@ def scatter_in_runs(
         return in_place()
     if on_accelerator():  # A branch would wait for the host.
         return in_runs()
-    # Usually no total has many terms. Where totals outnumber the terms, several share a count.
+    # Usually no total has many terms, so count them first. If the totals far outnumber the terms,
+    # several totals share one counter, which can only overestimate.
     counts = min(size, 2 ** len(ids).bit_length())
     most = _count_terms(inside, ids if counts == size else ids & (counts - 1), counts).max()
     return lax.cond(most < _RUN, in_place, in_runs)

@@ -1,4 +1,4 @@
-"""Failing at run time, through a call to the host."""
+"""Failing at run time, on one device or on all of them together."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -18,7 +18,10 @@ def report(
     *,
     messages: Sequence[str],
 ) -> None:
-    """Raises the earliest message of any bad member. A member's first number says which it has."""
+    """Runs on the host, and raises the earliest of the bad members' messages.
+
+    A member's first number is the index of its message.
+    """
     found = min(numbers[bad], key=lambda x: x[0])
     raise ValueError(messages[int(found[0])].format(*found))
 
@@ -39,10 +42,11 @@ def fail_together(
     bad: Bool[Array, " *batch"],
     numbers: Int32[Array, "*batch count"],
 ) -> Bool[Array, ""]:
-    """Runs `check` on every device if any has a bad member. Until then they share one integer.
+    """Runs `check` on every device, if any device has a bad member.
 
-    It gets the numbers of the bad member that come first in a dictionary's order.
-    A device that failed alone would leave the others waiting in their next collective.
+    A device that failed alone would leave the others waiting in their next collective. While all
+    is well, the devices exchange only one integer. Otherwise `check` gets the numbers of one bad
+    member: the one whose numbers come first in lexicographic order.
     """
     largest = jnp.iinfo(jnp.int32).max
 

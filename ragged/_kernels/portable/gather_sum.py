@@ -1,7 +1,8 @@
 """`gather_sum` and its two transposes.
 
 They take the slots a chunk at a time, so that only a small part of the gathered array exists
-at once. A GPU needs no chunks: XLA fuses the gather into the sum. Empty weights stand for ones.
+at once. A GPU needs no chunks, because there XLA fuses the gather into the sum. Weights of length 0
+stand for ones.
 """
 
 import functools
@@ -31,7 +32,7 @@ _LEAST_BLOCK = 8  # Each block has a total, and with narrower ones those would f
 def _num_chunks(capacity: int, features: tuple[int, ...]) -> int:
     if on_gpu():
         return 1
-    # With one chunk a feature, a chunk is already no larger than the indices.
+    # With as many chunks as features, a gathered chunk is already no larger than the indices.
     width = math.prod(features)
     return max(1, min(capacity * width // _CHUNK_SCALARS, width, _MAX_CHUNKS))
 
@@ -63,8 +64,11 @@ def _gather_and_scatter(
 
 
 def _sum_by_blocks(offsets: Offsets, indices: Indices, table: Table, weights: Weights) -> PerRow:
-    """With no scatter of floats. A row sums the block in which it ends, and takes the rest from a
-    scan of the blocks' ends. It reads that whole block, so a block is about as wide as a row.
+    """`gather_sum` for a GPU, with no scatter of floats.
+
+    The slots are cut into blocks. Each row adds up its part of the block in which it ends. Its
+    earlier parts come from a scan over the blocks' tails, where a tail is the part of a block whose
+    row goes on into the next. Each row reads one whole block, so a block is about as wide as a row.
     """
     capacity, first, last = len(indices), offsets[:-1], offsets[1:] - 1
     width = min(max(_LEAST_BLOCK, capacity // len(first)), _PIECE)
@@ -77,7 +81,7 @@ def _sum_by_blocks(offsets: Offsets, indices: Indices, table: Table, weights: We
         terms = terms.reshape(*slots.shape, *table.shape[1:])
         return masked((low[:, None] <= slots) & (slots <= high[:, None]), terms).sum(1, terms.dtype)
 
-    # For each block, the start of the row that runs on past its end, if that lies within it.
+    # For each block, the slot at which its tail's row starts, or -1 if no such row starts in it.
     opens, closes = first // width, last // width
     starts = jnp.full(count, -1, jnp.int32).at[jnp.where(opens < closes, opens, count)]
     starts = starts.set(first, mode="drop", unique_indices=True, wrap_negative_indices=False)
@@ -94,7 +98,8 @@ def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weight
         return reduce(offsets, _terms(table, indices, weights), op="sum")
     # A scatter would drift on a long row. So it adds short pieces, which are then reduced.
     piece_ids = row_ids(offsets, capacity) + jnp.arange(capacity, dtype=jnp.int32) // _PIECE
-    pieces = _gather_and_scatter(offsets, table, indices, weights, piece_ids, rows + capacity // _PIECE)
+    num_pieces = rows + capacity // _PIECE
+    pieces = _gather_and_scatter(offsets, table, indices, weights, piece_ids, num_pieces)
     bounds = jnp.arange(rows + 1, dtype=jnp.int32) + offsets // _PIECE
     return reduce(bounds, pieces, op="sum")
 
@@ -105,7 +110,8 @@ def gather_dot(offsets: Offsets, indices: Indices, table: Table, per_row: PerRow
         return products.sum(tuple(range(1, table.ndim)), dtype=per_row.dtype)
 
     capacity, count = len(indices), _num_chunks(len(indices), table.shape[1:])
-    out = lax.map(dot, (_into_chunks(indices, count), _into_chunks(row_ids(offsets, capacity), count)))
+    chunks = _into_chunks(indices, count), _into_chunks(row_ids(offsets, capacity), count)
+    out = lax.map(dot, chunks)
     return masked(valid(offsets, capacity), out.ravel()[:capacity])
 
 
@@ -121,10 +127,10 @@ def scatter_sum(
 def index_range(offsets: Offsets, indices: Indices) -> tuple[Int32[Array, ""], Int32[Array, ""]]:
     real, limits = valid(offsets, len(indices)), (np.int32(2**31 - 1), np.int32(-(2**31)))
     if not on_accelerator():
-        return indices.min(where=real, initial=limits[0]), indices.max(
-            where=real, initial=limits[1]
-        )
-    # One reduction for both, in which each slot reads the last offset. Each saves a launch.
+        lowest = indices.min(where=real, initial=limits[0])
+        return lowest, indices.max(where=real, initial=limits[1])
+    # One reduction finds both limits, which saves a launch. Each slot reads the last offset for
+    # itself, which saves another.
     slots = jnp.arange(len(indices), dtype=jnp.int32)
     real = slots < take(offsets, jnp.maximum(slots, len(offsets) - 1))
     both = tuple(masked(real, indices, limit) for limit in limits)

@@ -1,4 +1,4 @@
-"""Giving each element the value of another in its row, or else a fill."""
+"""Giving each element the value of another in its row, or a fill if there is no such element."""
 
 import jax.numpy as jnp
 from jaxtyping import Bool, Int32, Shaped

@@ -15,8 +15,8 @@ Left = Shaped[Operand, "capacity d"]
 Right = Shaped[Operand, "capacity f"]
 Matrices = Shaped[Operand, "rows _ _"]
 
-# A product may add the terms of a tile one at a time, so a tile is no wider than this, unless the
-# matrices are so large that one for each such tile would outweigh the elements.
+# A matrix product may add the terms of a tile one at a time, and drift, so a tile is no wider than
+# this. Large matrices get wider tiles, or one matrix per tile would outweigh the elements.
 _WIDEST = 256
 
 

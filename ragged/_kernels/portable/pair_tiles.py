@@ -1,9 +1,9 @@
 """Visiting the pairs of a query and a key in each row, a few tiles at a time.
 
-One side is cut into tiles, which never span two rows. Each tile then meets the part of the other
-side that it sees, one tile per step. Tiles that need a similar number of steps go side by side. So
-the work follows the number of pairs, the memory follows the number of elements, and no sum is
-scattered.
+One side, either the queries or the keys, is cut into tiles, which never span two rows. Each tile
+then loops over the part of the other side that it sees, one tile's width per step. Tiles that need
+a similar number of steps run side by side. So the work is proportional to the number of pairs, the
+memory is proportional to the number of elements, and no scatter has to add.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,13 +24,15 @@ Heads = Float[Operand, "_ _ _"]  # Slots, heads and depth.
 _NARROWEST, _WIDEST = 8, 128
 # A step holds at most this many scores. On a GPU each step waits for the host, so there are fewer.
 _SCORES, _ACCELERATOR_SCORES = 2**19, 2**25
-# With this few tiles side by side, they waste too little to repay compiling a second loop.
+# Groups of this many tiles or fewer waste too little to justify compiling a loop for single tiles.
 _FEW = 4
 
 
 class Side(NamedTuple):
-    """The queries or the keys. With the ends of the rows lined up, an element sees the other side
-    from `before` places before its own to `after` places after it.
+    """The queries or the keys.
+
+    Line up the ends of a row's queries and keys. An element then sees the other side from `before`
+    places before its own to `after` places after it.
     """
 
     offsets: Offsets
@@ -40,7 +42,10 @@ class Side(NamedTuple):
 
 
 class _Tiles(NamedTuple):
-    """Each tile's slots, the slots that it sees, and the one that its first slot lines up with."""
+    """Each tile's own slots, and the slots of the other side that it sees.
+
+    `opposite` is the slot of the other side that lines up with the tile's first slot.
+    """
 
     first: Int32[Array, " tiles"]
     size: Int32[Array, " tiles"]
@@ -57,7 +62,7 @@ def _tile_width(side: Side) -> int:
 
 
 def _cut_into_tiles(own: Side, other: Side, width: int, count: int) -> _Tiles:
-    """The tiles, those that see the most first."""
+    """The tiles of `own`, sorted so that those that see the most slots come first."""
     bounds, other_bounds = (jnp.clip(x.offsets, 0, len(x.arrays[0])) for x in (own, other))
     firsts = running_totals(ceil_div(jnp.diff(bounds), width))
     rows = row_ids(firsts, count)
@@ -75,14 +80,17 @@ def _cut_into_tiles(own: Side, other: Side, width: int, count: int) -> _Tiles:
 
 
 def _take(x: Heads, slots: Array) -> Array:
-    """On a CPU, XLA would keep a float32 copy of bfloat16 for a loop to `take` from."""
+    """`take`, which reads bfloat16 as integers. On a CPU, XLA would keep a float32 copy of `x`."""
     if x.dtype != jnp.bfloat16:
         return take(x, slots)
     return lax.bitcast_convert_type(take(lax.bitcast_convert_type(x, jnp.uint16), slots), x.dtype)
 
 
 def _read_tiles(x: Heads, first: Array, size: Array, width: int, heads: int) -> Float[Array, "_ _ _ _"]:
-    """[tiles, heads, width * group, depth], with zeros in the spare places."""
+    """The tiles of `x`, as [tiles, heads, width * group, depth], with zeros in the spare places.
+
+    `group` is how many heads of `x` share each of the `heads`.
+    """
     places = jnp.arange(width, dtype="int32")[None]
     tiles = masked(places < size[:, None], _take(x, first[:, None] + places))
     group, depth = tiles.shape[2] // heads, tiles.shape[3]
@@ -107,12 +115,19 @@ def fold_pairs(
     step: Callable[[Any, list[Array], list[Array], Array], PyTree[Array]],
     finish: Callable[[Any], Sequence[Array]],
 ) -> list[Array]:
-    """Results of the types `like`, for each slot of `own`. Each is 0 in the padding.
+    """Folds each tile of `own` over the tiles of `other` that it sees.
 
-    The functions work on matrices: one tile of each array, for one head of the keys. The heads of
-    the queries that share it count as more queries. `start(zeros)` gives the first state, from
-    zeros like a tile's results. `step(state, own, other, sees)` gives the next, and `finish(state)`
-    the results, which must be 0 for an element that saw nothing.
+    The three functions work on matrices. A matrix is one tile of one array, for one head of the
+    keys. If several heads of the queries share that head, they count as more queries.
+
+    Args:
+        own: The side that gets the results.
+        other: The side that is looped over.
+        like: The type of each result. It has one entry per slot of `own`, and 0 in the padding.
+        start: `start(zeros)` gives the first state, from zeros shaped like one tile's results.
+        step: `step(state, own, other, sees)` gives the next state. `sees` flags the visible pairs.
+        finish: `finish(state)` gives the tile's results. They must be 0 for an element that saw
+            nothing.
     """
     outs = [jnp.zeros(x.shape, x.dtype) for x in like]
     (capacity, own_heads), (other_capacity, other_heads) = (
@@ -130,7 +145,7 @@ def fold_pairs(
     groups = ceil_div(count, at_once)
     tiles = _cut_into_tiles(own, other, width, groups * at_once)
 
-    # The place in its tile of each row of a matrix, on either side.
+    # For each row of a matrix, the position of its element within the tile.
     mine = (jnp.arange(width * own_heads // heads, dtype="int32") // (own_heads // heads))[:, None]
     theirs = jnp.arange(other_width * other_heads // heads, dtype="int32") // (other_heads // heads)
 
@@ -158,8 +173,8 @@ def fold_pairs(
         return [_write_tiles(out, x, group.first, group.size, width) for out, x in found], None
 
     if at_once > _FEW:
-        # Tiles that go side by side all take as many steps as the first. So a tile goes alone if
-        # it would make its group cost more than all tiles need.
+        # Every tile in a group takes as many steps as the group's longest. So a tile runs alone if
+        # a group led by it would cost more steps than all the tiles need together.
         steps = ceil_div(tiles.num_seen, other_width).astype("float32")
         alone = jnp.sum(steps * at_once > steps.sum(), dtype="int32")
 

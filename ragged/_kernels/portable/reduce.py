@@ -38,8 +38,8 @@ def identity(op: Op, dtype: Any) -> Shaped[np.ndarray, ""]:
 
 
 def row_ids(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
-    """The row of each slot, and the number of rows in the padding."""
-    if on_accelerator():  # There, a run of empty rows would queue to add at one slot.
+    """The row of each slot. A slot in the padding gets `num_rows`."""
+    if on_accelerator():  # Many empty rows would all add to one slot there, one after another.
         return lax.cummax(mark_starts(offsets, jnp.arange(len(offsets), dtype="int32"), capacity))
     ends = jnp.zeros(capacity, jnp.int32).at[offsets[1:]].add(1, mode="drop")
     return jnp.cumsum(ends, dtype=jnp.int32)
@@ -52,10 +52,11 @@ def zero_padding(offsets: Offsets, x: Slots) -> Slots:
 def reduce_by_ids(
     x: Slots, ids: Int32[Array, " capacity"], num_rows: int, op: Op, into: PerRow | None = None
 ) -> PerRow:
-    """A scatter alone would add a long row one element at a time, and drift.
+    """Reduces each row, given the sorted row `ids` of the slots. It starts from `into`, if given.
 
-    So each block that lies within one row is reduced pairwise and moves up a level. A row
-    then receives at most two blocks' worth of terms from each level. It starts from `into`.
+    A scatter alone would add a long row one element at a time, and drift. So each block of slots
+    that lies within one row is reduced pairwise, and becomes one element of the next level. The
+    scatters then give a row at most two blocks' worth of terms from each level.
     """
     empty = identity(op, x.dtype)
     levels = []
@@ -69,7 +70,9 @@ def reduce_by_ids(
         levels.append((x, jnp.where(moves_up, num_rows, ids)))
         x = x[:end].reshape(blocks, _BLOCK, *x.shape[1:])
         while x.shape[1] > 1:
-            half = x.shape[1] // 2  # Halves are quicker, but could overflow 10 * 0.1 * 10 * ...
+            # Pairing the halves is quicker, but a product pairs neighbours. Otherwise
+            # 10 * 0.1 * 10 * 0.1 * ... would multiply all the tens together, and overflow.
+            half = x.shape[1] // 2
             pair = (x[:, ::2], x[:, 1::2]) if op == "prod" else (x[:, :half], x[:, half:])
             x = COMBINE[op](*pair)
         x = x[:, 0]
@@ -118,7 +121,7 @@ def deviation(offsets: Offsets, x: Slots, centre: PerRow, *, squared: bool) -> P
 
 
 def position_dtype(like: Any) -> str:
-    """As wide as the values, so that a vector holds as many of each."""
+    """An integer as wide as the values, so that a SIMD vector holds equally many of each."""
     return "int64" if like.dtype.itemsize == 8 else "int32"
 
 

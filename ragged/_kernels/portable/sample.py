@@ -22,12 +22,16 @@ def draw_weights(offsets: Offsets, x: Slots, *, log: bool) -> Slots:
 def running_weights(
     offsets: Offsets, x: Slots, *, op: str, reverse: bool, exclusive: bool
 ) -> Slots:
-    """The running sums of numbers in `[0, 1]`, each cut to two digits after the point."""
+    """The running sums of numbers in `[0, 1]`, added up exactly as integers.
+
+    Each number is cut to two digits after the point, in base `_BASE`. The keywords are unused: they
+    are there for the CPU handler of a scan.
+    """
     real, starts = valid(offsets, len(x)), row_starts(offsets, len(x))
     x = masked(real, masked(x > 0, x))
 
     def along_rows(terms: Slots) -> Slots:
-        sums = jnp.cumsum(terms, axis=0, dtype=jnp.uint32)  # It may wrap, which cancels here.
+        sums = jnp.cumsum(terms, axis=0, dtype=jnp.uint32)  # If it wraps, the difference is right.
         return sums - take(sums - terms, starts)
 
     out, carry = jnp.zeros_like(x), 0

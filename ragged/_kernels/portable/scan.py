@@ -13,7 +13,7 @@ from .shifted_scan import Monoid, mark_starts, shifted_scan
 def _scan_rows(
     op: Monoid, offsets: Offsets, xs: tuple[Slots, ...], reverse: bool, exclusive: bool
 ) -> Slots:
-    """The scan's last component."""
+    """Scans the tuple `xs` along each row, and gives the last array of the resulting tuple."""
     capacity = len(xs[0])
     if reverse:
         xs = tuple(x[::-1] for x in xs)
@@ -43,7 +43,8 @@ def _compose(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Arr
     """Two steps of a recurrence as one. Each is a decay and an input."""
     decay, carried = a[0] * b[0], a[1] * b[0]
     if jnp.issubdtype(decay.dtype, jnp.floating):
-        # A product of many decays may leave the range, and must not turn 0 or inf into NaN.
+        # A product of many decays may underflow or overflow, and 0 * inf would then give NaN. So
+        # a decay never becomes 0 by underflow, and an infinite decay leaves a state of 0 at 0.
         least = jnp.sign(a[0]) * jnp.sign(b[0]) * jnp.finfo(decay.dtype).tiny
         decay = masked(decay != 0, decay, least)
         carried = masked((a[1] != 0) | ~jnp.isinf(b[0]), carried)

@@ -18,13 +18,13 @@ from ..arrays import Offsets, RowTree, SlotTree, ceil_div, expand, masked_tree, 
 
 Starts = Bool[Array, "capacity ..."]  # Whether a row starts at each slot.
 
-# A fused step computes its inputs again, so each slot costs as much as its block is wide. Narrow
-# blocks keep that low for the elements, and wide ones save launches for the much fewer totals.
+# A fused step computes its inputs again, so the work per slot grows with the width of a block. The
+# elements therefore get narrow blocks. The far fewer totals get wide ones, which save launches.
 _NARROW, WIDE = 8, 32
 
 
 class Monoid(NamedTuple):
-    """An associative function of an earlier and a later tree of arrays, and its neutral numbers."""
+    """An associative function `combine(earlier, later)` of pytrees, and its identity."""
 
     combine: Callable[[PyTree[Array], PyTree[Array]], PyTree[Array]]
     identity: PyTree
@@ -40,7 +40,7 @@ def mark_starts(offsets: Offsets, marks: Any, capacity: int) -> Shaped[Array, " 
 
 
 def _delay(xs: PyTree[Array], fills: PyTree, steps: int, axis: int) -> PyTree[Array]:
-    """`xs` moved along an axis, with `fills` in the places that it leaves."""
+    """`xs` moved `steps` places later along an axis, with `fills` in the first places."""
 
     def move(x: Array, fill: Any) -> Array:
         padding = [(steps, -steps, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
@@ -52,8 +52,10 @@ def _delay(xs: PyTree[Array], fills: PyTree, steps: int, axis: int) -> PyTree[Ar
 def _scan_blocks(
     op: Monoid, xs: SlotTree, starts: Starts, width: int
 ) -> tuple[PyTree[Array], Array, PyTree[Array] | None]:
-    """Each block's own scan, whether each slot's row starts within its block, and the result at
-    the end of the previous block.
+    """Cuts the slots into blocks, and gives three things.
+
+    They are the scan of each block by itself, whether each slot's row starts within its block, and
+    the running result at the end of the previous block. The last is None if there is one block.
     """
     shape = jax.tree.leaves(xs)[0].shape
     width = shape[0] if shape[0] <= WIDE else width
@@ -73,7 +75,7 @@ def _scan_blocks(
 
 
 def shifted_scan(op: Monoid, xs: SlotTree, starts: Starts, width: int = _NARROW) -> SlotTree:
-    """The running results, which start again at each flagged slot. There must be a slot."""
+    """The running results, which start again at each flagged slot. The capacity must not be 0."""
     out, complete, before = _scan_blocks(op, xs, starts, width)
     if before is not None:
         before = jax.tree.map(lambda x: jnp.broadcast_to(x[:, None], complete.shape), before)
@@ -82,7 +84,7 @@ def shifted_scan(op: Monoid, xs: SlotTree, starts: Starts, width: int = _NARROW)
 
 
 def reduce_rows(op: Monoid, offsets: Offsets, xs: SlotTree, starts: Starts) -> RowTree:
-    """Each row's elements combined, or the identity. There must be a slot."""
+    """Combines each row's elements. An empty row gives the identity. The capacity must not be 0."""
     partial, _, before = _scan_blocks(op, xs, starts, _NARROW)
     first, last = offsets[:-1], offsets[1:] - 1
     out = take_tree(jax.tree.map(lambda x: lax.collapse(x, 0, 2), partial), last)

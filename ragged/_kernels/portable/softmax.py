@@ -18,7 +18,7 @@ def _gap(x: Array, peak: Array) -> Array:
 
 
 def _merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Two runs as one. Each is a peak, and the sum of `exp(x - peak)`."""
+    """Joins two parts of a row. Each is its largest element `peak`, and `sum(exp(x - peak))`."""
     shrink = jnp.exp(-abs(_gap(a[0], b[0])))
     total = jnp.where(a[0] < b[0], a[1] * shrink + b[1], a[1] + b[1] * shrink)
     return lax.max(a[0], b[0]), total

@@ -13,7 +13,7 @@ Source = Shaped[Operand, "size *features"]
 def kept_slots(
     offsets: Offsets, keep: Bool[Array, " capacity"]
 ) -> tuple[Int32[Array, " capacity"], Offsets]:
-    """The slots of the elements that `keep` flags, in order and then zeros, and their offsets."""
+    """The slots that `keep` flags, in order and padded with zeros, and the result's offsets."""
     keep &= valid(offsets, len(keep))
     before = running_totals(keep.astype(jnp.int32))
     places, slots = jnp.where(keep, before[:-1], len(keep)), jnp.arange(len(keep), dtype=jnp.int32)
@@ -27,8 +27,8 @@ def combination_slots(offsets: Offsets, bounds: Offsets, *, size: tuple[int, int
     """
     n, capacity = size
     slots = jnp.arange(capacity, dtype=jnp.int32)
-    # Prefixes grow by one member at a time, from one empty prefix per row. They grow only in
-    # ways that can be completed, so each level fits in the capacity.
+    # Each level extends the prefixes of the combinations by one element, starting from one empty
+    # prefix per row. It keeps only prefixes that can be completed, so it fits in the capacity.
     newest, ends, levels = bounds[:-1] - 1, bounds[1:], []
     for missing in range(n, 0, -1):
         runs = running_totals(jnp.maximum(ends - newest - missing, 0))
@@ -46,7 +46,7 @@ def combination_slots(offsets: Offsets, bounds: Offsets, *, size: tuple[int, int
 def copy_slots(
     offsets: Offsets, sources: Sources, x: Source, *, which: int, repeats: bool
 ) -> Slots:
-    """Chooses among the lists itself, because XLA would copy a slice that it passes on."""
+    """`x[sources[which]]`. The kernel takes all the lists, because XLA would copy a slice."""
     return masked(valid(offsets, sources.shape[1]), take(x, sources[which]))
 
 

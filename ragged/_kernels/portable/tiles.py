@@ -8,7 +8,7 @@ from .reduce import row_ids
 
 
 def num_tiles(rows: int, capacity: int, width: int) -> int:
-    """Enough for any lengths: each row leaves less than one tile unused."""
+    """Enough tiles for rows of any lengths. Each row wastes at most `width - 1` slots."""
     return (capacity + min(rows, capacity) * (width - 1)) // width
 
 

@@ -1,7 +1,8 @@
-"""Attention. Its derivatives are sums over pairs, and so are their transposes and derivatives.
+"""Attention, and its derivatives of any order.
 
-So any order follows, in memory that is linear in the elements. Each kernel beyond the first order
-is declared when it is first needed.
+The tangent of attention is a sum over the pairs of a query and a key. The transpose and the
+derivative of such a sum are again such sums. So every order takes memory that is only linear in the
+elements. Each kernel beyond the first order is declared when it is first needed.
 """
 
 import functools
@@ -31,7 +32,7 @@ def _on_cpu(symbol: str) -> dict[str, Handler]:
 
 
 def _result(like: str, of_keys: bool, shape: Callable[[Sequence[Any]], tuple[int, ...]]) -> Result:
-    """In the wide dtype. `shape` gets the arrays after the offsets."""
+    """A result in the wide dtype. `shape(arrays)` gets the arguments after both offsets."""
     return Result(
         "other" if of_keys else "slots",
         padding=None if of_keys else 0,
@@ -41,14 +42,17 @@ def _result(like: str, of_keys: bool, shape: Callable[[Sequence[Any]], tuple[int
 
 
 def _or_zeros(xs: Sequence[Any], like: Sequence[Any]) -> list[Array]:
-    """In the wide dtype, with zeros for None."""
+    """`xs` in the wide dtype. Each None becomes zeros, with the shape of its partner in `like`."""
     dtype = wide_dtype(like[0].dtype)
     pairs = zip(xs, like, strict=True)
     return [jnp.zeros_like(y, dtype) if x is None else x.astype(dtype) for x, y in pairs]
 
 
 class _PairSums:
-    """The kernel for some `Terms`. `names` are those of its fixed arrays."""
+    """The kernel that adds up some `Terms`, with the kernels of its transpose and its derivative.
+
+    Its arguments are both offsets, the fixed arrays (called `names`), and then the linear arrays.
+    """
 
     def __init__(self, terms: Terms, name: str, names: Sequence[str], tuned: Any = None) -> None:
         def form(*arrays: Any, **params: Any) -> list[Array]:
@@ -84,7 +88,7 @@ class _PairSums:
     def _tangent(self, *given: Any, **params: Any) -> list[Array]:
         offsets, key_offsets, *arrays = given[len(self._terms.results) :]
         count, size = len(self._fixed), len(self._fixed) + len(self._linear)
-        arrays, tangents = arrays[:size], arrays[size + 1 :]  # The one between is of key_offsets.
+        arrays, tangents = arrays[:size], arrays[size + 1 :]  # Skips the tangent of key_offsets.
         found = []
         for sums, fixed, part in [
             (self._derivative, arrays, slice(count)),
@@ -128,7 +132,7 @@ def _attention_tangent(
     *tangents: Heads | None,
     **params: Any,
 ) -> tuple[Array, None, Array]:
-    """Only `peak + log_total` has a meaning, so `log_total` takes all of its tangent."""
+    """The weights depend only on `peak + log_total`, so `log_total` takes that sum's tangent."""
     fixed, linear = (q, k, v, out, peak, log_total), _or_zeros(tangents, (q, k, v))
     d_out, d_log_total = _tangent(offsets, key_offsets, *fixed, *linear, **params)
     return d_out, None, d_log_total
@@ -155,7 +159,11 @@ def attention(
     window: tuple[int, int],
     scale: float,
 ) -> Heads:
-    """`q`, `k` and `v` have one dtype. Each side of the window is from 0 to 2**31 - 1."""
+    """Attention within each row. `q`, `k` and `v` must have one dtype.
+
+    A query sees `window[0]` keys before its own place and `window[1]` after it. Each of the two is
+    from 0 to 2**31 - 1.
+    """
     left, right = window
     out, _, _ = _attention(offsets, key_offsets, q, k, v, left=left, right=right, scale=scale)
     return out.astype(q.dtype)

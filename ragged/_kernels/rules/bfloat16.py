@@ -1,7 +1,8 @@
-"""Runs a kernel that maps slots to slots on floats that are narrower than it computes in.
+"""Half precision for the kernels that give one value per slot, such as a scan.
 
-Usually they are cast on the way in and out. XLA cannot fuse a cast into a kernel, so for bfloat16
-that moves five times the bytes. The CUDA kernels convert as they read and write, and skip both.
+They compute in float32, so usually the input is cast before the kernel and the result after it. XLA
+cannot fuse a cast into a kernel, so for bfloat16 that moves five times the bytes. The CUDA kernels
+convert bfloat16 as they read and write, and need neither cast.
 """
 
 import functools
@@ -21,7 +22,10 @@ def _with_casts(kernel: Kernel, offsets: Offsets, x: Slots, **params: Any) -> Sl
 
 
 def for_bfloat16(kernel: Kernel, transpose: Callable[..., Any] | None = None) -> Kernel:
-    """Its derivatives keep the casts, because they need results that have not been rounded."""
+    """A second kernel, which passes bfloat16 straight to the CUDA handler of `kernel`.
+
+    Its derivatives keep the casts, because they need results that have not been rounded.
+    """
 
     def portable(offsets: Offsets, x: Slots, **params: Any) -> Slots:
         return _with_casts(kernel, offsets, x, **params)
@@ -41,7 +45,7 @@ def for_bfloat16(kernel: Kernel, transpose: Callable[..., Any] | None = None) ->
 
 
 def in_any_dtype(wide: Kernel, narrow: Kernel, offsets: Offsets, x: Slots, **params: Any) -> Slots:
-    """`narrow` is `for_bfloat16(wide)`."""
+    """Runs `wide` between two casts, or where it can, `narrow`, which is `for_bfloat16(wide)`."""
     if x.dtype == "bfloat16" and config.requested_backend() == "cuda":
         return narrow(offsets, x, **params)
     return _with_casts(wide, offsets, x, **params)

@@ -34,8 +34,8 @@ def _declare_sum(form: Callable[..., Array], symbol: str) -> Kernel:
 
 
 sum_by_id = _declare_sum(portable.sum_by_id, "ragged_sum_by_id")
-# The same sums, for the gradient of a gather: quicker where most totals get few terms. It adds up
-# to about 64 terms one by one.
+# The same sums, for the gradient of a gather. It is quicker where most totals get few terms,
+# because it adds a total's terms one by one unless there are more than about 64.
 add_by_id = _declare_sum(portable.add_by_id, "ragged_add_by_id")
 
 take_by_id = Kernel(

@@ -27,10 +27,10 @@ _HANDLER = Handler("ragged_check", ["message"])
 
 @dataclasses.dataclass
 class CheckGroup:
-    """The checks of one operation. Only at its end is it known whether there are several.
+    """Links the checks of one operation, which learns only at its end whether it made several.
 
-    If so, it sets `joined` and adds a joint check of all their conditions. Lowering then keeps
-    either that one or the others.
+    If it did, the operation sets `joined`, and adds a joint check of all their conditions. Lowering
+    keeps the separate checks for the compiled CPU handler, and the joint check everywhere else.
     """
 
     joined: bool = False
@@ -55,8 +55,8 @@ def runtime_check(
     """
     params = dict(exportable=exportable, group=group, is_joint=is_joint)
     ok = run_check(bad, numbers, messages=messages, backend=config.requested_backend(), **params)
-    # A joint check guards results that it says nothing about. They must not become mapped by a
-    # `vmap`, or vary in a `shard_map`, so it gives one True for all members and devices.
+    # A joint check guards all the results, even those that the members of a `vmap` or the devices
+    # of a `shard_map` share. Those must stay shared, so it gives one True for all of them.
     return _for_all_p.bind(ok)[0] if is_joint else ok
 
 
@@ -67,7 +67,7 @@ def is_check(eqn: JaxprEqn) -> bool:
 def run_check(
     bad: Bool[Array, " *batch"], numbers: Int32[Array, "*batch count"], **params: Any
 ) -> Bool[Array, " *batch"]:
-    """The check with the operands and the parameters that it has in a trace."""
+    """Binds the check's primitive. `params` are those of its equation in a trace."""
     return primitives.bind(_check_p, bad, numbers, **params)[0]
 
 
@@ -84,7 +84,7 @@ def _one_by_one(
     ok: Any = True
     for i, message in enumerate(messages):
         check = functools.partial(call_handler, message)
-        # Of several members, one with the earliest message is reported.
+        # The messages run in order, so if several members fail, the earliest message is reported.
         operands = bad & (numbers[..., 0] == i) & ok if len(messages) > 1 else bad, numbers
         ok = together(check, *operands) if together else check(*operands)
     return ok
@@ -115,7 +115,8 @@ def _lower_check(
         )
     on_cpu = primitives.only_platform(ctx) == "cpu" and not target.on_accelerator()
     native = on_cpu and not exporting and _HANDLER.can_run({}, backend)
-    # The handler waits for nothing, and a joint check would cost it a pass over the result.
+    # Drop the joint check or its parts. The CPU handler keeps the parts: they cost it no wait, and
+    # the joint check would cost a pass over the result.
     if exporting or (is_joint if native else group is not None and group.joined):
         return primitives.lower_function(lambda *_: [jnp.ones(shape, bool)], ctx, *operands)
 
@@ -129,8 +130,8 @@ def _lower_check(
     pinned = surroundings.is_in_while_loop()
 
     def run(bad: Array, numbers: Array) -> list[Array]:
-        # XLA would move a check out of a loop that may never run, but not one that has read a
-        # random number.
+        # XLA would move a check out of a while loop, even one that takes no step. It leaves the
+        # check in place if that depends on a random number.
         bad = bad & (lax.rng_uniform(0.0, 1.0, ()) < 2) if pinned else bad
         return [jnp.broadcast_to(check(bad, numbers), shape)]
 
@@ -138,7 +139,7 @@ def _lower_check(
 
 
 def _lower_host(ctx: Any, *operands: Any, messages: tuple[str, ...]) -> Any:
-    """Not through `jax.pure_callback`, which needs a CPU device. `JAX_PLATFORMS=cuda` has none."""
+    """Avoids `jax.pure_callback`, which needs a CPU device. `JAX_PLATFORMS=cuda` leaves none."""
     report = functools.partial(portable.report, messages=messages)
     return primitives.lower_host_call(report, ctx, *operands)
 
@@ -164,8 +165,8 @@ _handler_p = _new_check_primitive("handler_check", _like_bad)
 _host_p = _new_check_primitive("host_check", lambda bad, numbers, **_: [jax.typeof(np.True_)])
 _check_p = _new_check_primitive("check", _like_bad)
 
-# None is cacheable: on a TPU each host callback needs a channel of its own, and whether the
-# devices can fail together depends on the place in the program.
+# JAX must not cache these lowerings. On a TPU each host callback needs a channel of its own, and
+# whether the devices can fail together depends on the check's place in the program.
 _def_uncached_lowering = functools.partial(primitives.def_lowering, cacheable=False)
 _def_uncached_lowering(_handler_p, functools.partial(lower_call, _HANDLER.symbol))
 _def_uncached_lowering(_host_p, _lower_host)

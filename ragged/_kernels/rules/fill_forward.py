@@ -20,7 +20,10 @@ def fill_forward(
     fill: ArrayLike = 0,
     reverse: bool = False,
 ) -> Slots:
-    """The last kept element so far. Before the first it is `fill`, which gets no gradient."""
+    """Gives each slot the latest element of its row, up to and including it, that `keep` flags.
+
+    The slots before a row's first such element get `fill`, which has no gradient.
+    """
 
     def run(x: Array) -> Array:
         flags = jnp.broadcast_to(expand(keep, x.ndim), x.shape)

@@ -41,9 +41,9 @@ def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weight
 def group_by_index(
     offsets: Offsets, indices: Indices, size: int
 ) -> tuple[Int32[Array, " {size}+1"], Indices]:
-    """One row for each index below `size`, which lists the slots that hold it, in order.
+    """The offsets and values of `size` rows. Row `i` lists the slots whose index is `i`, in order.
 
-    A gather over these rows replaces a scatter, whose float atomics add in no fixed order on a GPU.
+    A gather over these rows replaces a scatter, which on a GPU adds floats in no fixed order.
     """
     keys = masked(valid(offsets, len(indices)) & (indices >= 0), indices, size)
     keys, slots = radix_sort(keys.astype(jnp.uint32), jnp.arange(len(keys), dtype=jnp.int32))
@@ -105,7 +105,7 @@ def _table_transpose(
     weights: Any,
     per_row: Any,
 ) -> dict[str, Array]:
-    """Gives a table its gradient in its own dtype, and only one if the members share it."""
+    """The table's gradient, in the table's dtype. Members that share it add into one gradient."""
     if not isinstance(table, jax.core.ShapedArray):  # The other array is the unknown one.
         return by_member()
     rank, arrays = offsets.ndim - 1, (offsets, indices, weights, per_row)
@@ -191,7 +191,7 @@ _scatter_sum = Kernel(
     transpose=_scatter_sum_transpose,
 )
 
-# The lowest and the highest index. With no elements, the limits of int32 the other way round.
+# The lowest and the highest index. With no elements, they are 2**31 - 1 and -2**31.
 index_range = Kernel(
     portable.index_range,
     arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS),

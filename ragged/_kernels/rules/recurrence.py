@@ -48,7 +48,8 @@ def _transpose(
     return dict(inputs=back)
 
 
-# Gives each state, or if `exclusive` the one before it, and zero for the first.
+# Gives the state after each element. With `exclusive` it gives the state before each element, which
+# is zero at the start of a row.
 recurrence = Kernel(
     portable.recurrence,
     arguments=dict(offsets=OFFSETS, decay=SLOTS, inputs=SLOTS),

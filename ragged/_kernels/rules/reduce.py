@@ -28,7 +28,7 @@ from ..portable.reduce import Flags
 from ..provenance import is_stored, is_uniform
 from .scan import scan
 
-# The reductions read these as they are, and widen them a few at a time.
+# The compiled reductions read these dtypes directly, and widen a few elements at a time.
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16")
 _CUDA_READS = cuda.one_of("float32", "bfloat16", "int32", "bool")
 _CUDA_COPIES = cuda.one_of("float32", "int32", "uint32", *_NARROW)
@@ -52,7 +52,7 @@ def _accumulator(dtype: Any) -> Any:
 
 
 def readable_as(offsets: Offsets, x: Slots, dtype: Any) -> Slots:
-    """`x` in `dtype`, or as it is if a reduction can convert it on the way."""
+    """`x` cast to `dtype`, unless a compiled reduction can convert it while reading."""
     if jnp.issubdtype(x.dtype, jnp.floating):
         converts = x.dtype.name in _NARROW and dtype == "float32"
     else:
@@ -63,11 +63,11 @@ def readable_as(offsets: Offsets, x: Slots, dtype: Any) -> Slots:
 def reduce(
     offsets: Offsets, x: Slots, op: Op = "sum", dtype: Any = None, where: Flags | None = None
 ) -> PerRow:
-    """The sum, product, maximum or minimum of each row, as `dtype`, or else the identity."""
+    """The sum, product, maximum or minimum of each row. An empty row gives the identity of `op`."""
     dtype = jnp.dtype(dtype or x.dtype)
     inner = _accumulator(dtype)
     if op in ("sum", "prod") and inner.kind == "u" and x.dtype.name in _NARROW:
-        inner = jnp.dtype(f"int{8 * inner.itemsize}")  # The same bits.
+        inner = jnp.dtype(f"int{8 * inner.itemsize}")  # Signed arithmetic gives the same bits.
     x = readable_as(offsets, x, inner)
     if where is None:
         out = _reduce(offsets, x, op=op, dtype=inner.name)
@@ -86,7 +86,7 @@ def _reduce_tangent(
     if op == "sum":
         return reduce(offsets, dx, where=where)
     x, real = cast(offsets, x, dtype), valid(offsets, len(x))
-    if op == "prod":  # The product of the others. Dividing `out` would fail at zeros.
+    if op == "prod":  # A slope is the product of the other elements. `out / x` would fail at zeros.
         x, dx = (x, dx) if where is None else (masked(where, x, 1), masked(where, dx))
         before = scan(offsets, x, "prod", exclusive=True)
         after = scan(offsets, x, "prod", reverse=True, exclusive=True)
@@ -132,7 +132,7 @@ _reduce_where = Kernel(
         cpu=Handler("ragged_reduce_where", ["op"], x=is_reducible),
         cuda=cuda.Handler("ragged_cuda_reduce_where", ["op"], x=_CUDA_READS),
     ),
-    # If `x` has yet to be computed, XLA applies the flags on the way for nothing.
+    # If `x` is not in memory yet, XLA fuses the mask into its computation, which costs nothing.
     shortcut=lambda offsets, x, where: None if is_stored(x) else _mask_and_reduce,
     tangent=lambda out, offsets, x, where, dx, _, **params: _reduce_tangent(
         out, offsets, x, dx, where, **params
@@ -142,7 +142,7 @@ _reduce_where = Kernel(
 
 
 def _broadcast_one(offsets: Offsets, per_row: PerRow, size: int) -> Slots:
-    """For rows that all have one value. XLA fuses this with whatever comes next."""
+    """`broadcast`, where all rows have the same value. XLA fuses this with whatever comes next."""
     value = resize(per_row, 1)
     return masked(valid(offsets, size), jnp.broadcast_to(value, (size, *value.shape[1:])))
 
@@ -203,7 +203,10 @@ _broadcast_over_padding = Kernel(
 
 
 def deviation(offsets: Offsets, x: Slots, centre: PerRow, squared: bool) -> PerRow:
-    """Each row's sum of `x - centre`, or of its square, in the real, wide dtype of `centre`."""
+    """Each row's sum of `x - centre`, or of its square.
+
+    The result has the dtype of `centre`, which must be real and at least as wide as float32.
+    """
     return _deviation(offsets, readable_as(offsets, x, centre.dtype), centre, squared=squared)
 
 
@@ -236,7 +239,7 @@ _deviation = Kernel(
 
 
 def find(offsets: Offsets, x: Slots, target: PerRow) -> Int[Array, "rows *features"]:
-    """Each row's first position that holds `target` or NaN, or else the highest integer."""
+    """Each row's first position that holds `target` or NaN, or the largest integer if none does."""
     x, target = jax.lax.stop_gradient((x, target.astype(_accumulator(target.dtype))))
     return _find(offsets, readable_as(offsets, x, target.dtype), target)
 

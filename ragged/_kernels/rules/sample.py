@@ -1,6 +1,7 @@
-"""The distribution function that a draw inverts. No row's depends on where the row lies.
+"""Drawing an element from each row, by inverting the row's cumulative distribution.
 
-The compiled softmax and scan have that property already, so they serve on a CPU.
+That distribution must have the same bits wherever the row lies among the slots. The compiled
+softmax and scan already ensure this, so on a CPU these kernels use their handlers.
 """
 
 import jax.numpy as jnp
@@ -33,7 +34,8 @@ _running_weights = Kernel(
 def distribution(offsets: Offsets, logits: Slots) -> Slots:
     """The running sums of the softmax, times some factor per row. It has no derivative.
 
-    An element of weight 0 or NaN gives -1, because rounding may move the running sum there.
+    An element of weight 0 or NaN gives -1, so that it is never drawn. Its running sum would not
+    do, because rounding may make that rise there.
     """
     weights = _draw_weights(offsets, logits, log=False)
     running = _running_weights(offsets, weights, op="sum", reverse=False, exclusive=False)
@@ -46,8 +48,8 @@ def slot_above(offsets: Offsets, x: Slots, level: PerRow) -> Int32[Array, "rows 
     return reduce(offsets, masked(above, slots, jnp.iinfo(jnp.int32).max), "min")
 
 
-# Each row's first slot that exceeds its level. As one kernel, it lets the members of a `vmap` over
-# keys take turns with a large `x`.
+# Each row's first slot that exceeds its level. It is a kernel only for its rule under `vmap`: with
+# many random keys and one large `x`, the members run a few at a time.
 first_slot_above = Kernel(
     slot_above,
     arguments=dict(offsets=OFFSETS, x=SLOTS, level=PER_ROW),

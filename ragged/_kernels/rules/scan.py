@@ -36,10 +36,11 @@ def lengths_to_offsets(lengths: Int[Array, " rows"]) -> Int32[Array, " rows+1"]:
 
 
 def _relative_weights(x: Slots, peak_before: Slots) -> tuple[Slots, Slots]:
-    """How much the earlier weights shrink at each element, and its own weight `exp(x - level)`.
+    """For each element, the factor by which the earlier weights decay there, and its own weight.
 
-    The level is the peak so far, rounded down. So nearly every decay is exactly 1. Decays that were
-    just under 1 would each be rounded, and the errors of a long row would multiply.
+    A weight is `exp(x - level)`, where the level is the largest element so far, rounded down to an
+    integer. The rounding makes nearly every decay exactly 1. Decays just under 1 would each have a
+    rounding error, and along a long row those errors would multiply.
     """
     old = jnp.floor(lax.stop_gradient(peak_before))
     level = jnp.maximum(old, jnp.floor(lax.stop_gradient(x)))

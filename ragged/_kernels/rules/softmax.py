@@ -1,4 +1,8 @@
-"""Logsumexp and softmax. All their derivatives are made of the softmax, which is computed once."""
+"""Logsumexp, softmax and log_softmax.
+
+All their derivatives are made from the softmax, called `shares` here. So under differentiation, one
+kernel computes the result and the shares together.
+"""
 
 from typing import Any
 
@@ -89,7 +93,10 @@ _logsumexp_and_shares = Kernel(
 
 
 def softmax(offsets: Offsets, x: Slots, log: bool = False) -> Slots:
-    """Zero in a row of -inf. In a row with +inf, those elements share the weight."""
+    """The softmax of each row, or its logarithm.
+
+    A row of -inf gets weights of 0. In a row with +inf, those elements share all the weight.
+    """
     return in_any_dtype(_softmax, _softmax_bfloat16, offsets, x, log=log)
 
 

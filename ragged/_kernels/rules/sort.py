@@ -40,7 +40,7 @@ _sort = Kernel(
 def order(
     offsets: Offsets, x: Slots, descending: bool = False, positions: bool = False
 ) -> SlotIndices:
-    """The slot that each element of `sort` comes from, or else its position in the row."""
+    """The slot that each element of `sort` comes from, or with `positions` its place in the row."""
     keys = _widened(offsets, lax.stop_gradient(x))
     return _order(offsets, keys, descending=descending, positions=positions)
 
@@ -72,6 +72,9 @@ _rank = Kernel(
 
 
 def differs_from_previous(offsets: Offsets, x: Slots) -> Bool[Array, "capacity *features"]:
-    """Whether each slot does not tie with the one before it, which for the first is the last."""
+    """Whether each slot differs from the one before it. NaNs are equal here, as in a sort.
+
+    This ignores the rows, and compares the first slot with the last.
+    """
     keys = portable.integer_keys(_widened(offsets, lax.stop_gradient(x)))
     return keys != jnp.roll(keys, 1, axis=0)

@@ -1,4 +1,7 @@
-"""Kernels that find the source of each slot of a result, and one that copies from there."""
+"""Moving elements, in two steps: list the sources, and then copy each field from them.
+
+The source of a slot of the result is the slot of the input that it copies.
+"""
 
 import functools
 from collections.abc import Callable
@@ -19,7 +22,7 @@ from ..wrapped import out_of_range_ok
 from .by_id import add_by_id
 from .reduce import broadcast
 
-# The slots of the elements that `keep` flags, in order and then zeros, and their offsets.
+# Gives the slots that `keep` flags, in order and padded with zeros, and the offsets of the result.
 kept_slots = Kernel(
     portable.kept_slots,
     arguments=dict(offsets=OFFSETS, keep=SLOTS),
@@ -30,7 +33,8 @@ kept_slots = Kernel(
     tuned=dict(cpu=Handler("ragged_kept_slots")),
 )
 
-# One list of sources for each member of the combinations. `offsets` are those of the result.
+# For combinations of n elements, gives n lists of sources. `offsets` are those of the result, and
+# `bounds` those of the input.
 combination_slots = Kernel(
     portable.combination_slots,
     arguments=dict(offsets=OFFSETS, bounds=Argument("offsets")),
@@ -56,7 +60,7 @@ def copy_slots(
     which: int = 0,
     repeats: bool = False,
 ) -> Slots:
-    """`x[sources]`, or `x[sources[which]]`.
+    """`x[sources]`, or `x[sources[which]]` if there are several lists of sources.
 
     Pass `repeats` if one source may come many times. Its gradient is then a long sum, which takes
     some more work to keep accurate.
@@ -68,7 +72,10 @@ def copy_slots(
 
 
 def look_up(x: Source, indices: Int32[Array, "..."], repeats: bool = False) -> Array:
-    """As `take`. On an explicit mesh, that refuses a shared `x` beside sharded indices."""
+    """`x[indices]`, like `take`, but through a kernel.
+
+    On an explicit mesh, `take` refuses an `x` that the members share if the indices are sharded.
+    """
     out = copy_slots(jnp.array([0, indices.size], jnp.int32), x, indices.ravel(), repeats=repeats)
     return out.reshape(indices.shape + x.shape[1:])
 
@@ -143,7 +150,7 @@ _copy_slots = Kernel(
 def copy_runs(
     offsets: Offsets, x: Source, starts: Int32[Operand, " rows"], capacity: int, repeats: bool
 ) -> Slots:
-    """As `copy_slots` from `run_sources`, with no list of the sources in memory."""
+    """Fills row `i` with `x[starts[i]]`, `x[starts[i] + 1]` and so on, with no list of sources."""
     return through_key_data(
         lambda x: _copy_runs(offsets, starts, x, size=capacity, repeats=repeats), x
     )

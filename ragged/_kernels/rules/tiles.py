@@ -15,9 +15,10 @@ def resize_rows(
     size: int,
     repeat: bool = False,
 ) -> Shaped[Array, "{size} *features"]:
-    """The rows that `bounds` marks in `x`, cut short or filled up to the lengths of `offsets`.
+    """Copies the rows of `x`, whose offsets are `bounds`, into `size` slots with the new `offsets`.
 
-    The filler is zero, or with `repeat` the row's last element. It has no gradient.
+    A row that is too long is cut. One that is too short is filled up with zeros, or with `repeat`
+    with its last element. That filler has no gradient.
     """
     return through_key_data(lambda x: _resize_rows(offsets, bounds, x, size=size, repeat=repeat), x)
 

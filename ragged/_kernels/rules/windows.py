@@ -27,10 +27,10 @@ from .shift import shift
 from .sources import copy_slots
 
 WindowOp = Literal["sum", "max", "min", "mean", "var"]
-# One flag per scalar of the values. An empty array keeps them all.
+# Whether each scalar of the values counts. An array of length 0 means that they all do.
 Keep = Bool[Operand, "_ *features"]
 
-# The times are floats, or unsigned integers, whose differences wrap to the right number.
+# The times are floats or unsigned integers. An unsigned difference is right even if it wraps.
 window_sizes = Kernel(
     portable.window_sizes,
     arguments=dict(offsets=OFFSETS, times=SLOTS, limit=Argument("other")),
@@ -71,13 +71,15 @@ class _Windows:
         return _window_blocks(self.offsets, self.sizes, window=self.window, capacity=len(self.keep))
 
     def parts(self, run: Callable[[bool], Any], empty: ArrayLike = 0) -> tuple[Any, Any]:
-        """For each window, the results of the scans `run(reverse)` on its two parts.
+        """For each window, the result on its earlier part and that on its later part.
 
-        The earlier part gives `empty` if the window lies in one block.
+        `run(reverse)` scans the blocks. The backward scan gives the earlier part, and the forward
+        scan the later one. If a window lies within one block, its earlier part gives `empty`.
         """
 
         def after_the_start(backwards: Slots) -> Slots:
-            # Read at the element before the window, this holds what is left of that one's block.
+            # Each slot of `rest` covers the later slots of its block. So a window's earlier part
+            # is `rest` at the slot just before the window.
             rest = shift(self.blocks, backwards, -1, empty)
             if not len(self.sizes):
                 return shift(self.offsets, rest, self.window, empty)
@@ -96,7 +98,10 @@ class _Windows:
 
     def var(self, x: Slots) -> Slots:
         def moments(reverse: bool) -> tuple[Slots, Slots, Slots, Slots]:
-            """Welford's sums, around the first element of each scan, so that little cancels."""
+            """The running count, origin, mean and sum of squares, by Welford's method.
+
+            The origin is the scan's first element. Measuring from it avoids cancellation.
+            """
             counts = scan(self.blocks, self.keep.astype(jnp.int32), "sum", reverse)
             first, count = self.keep & (counts == 1), counts.astype(x.dtype)
             origin = fill_forward(self.blocks, lax.stop_gradient(x), first, 0, reverse)
@@ -126,7 +131,10 @@ class _Windows:
 def window_reduce(
     offsets: Offsets, x: Slots, keep: Keep, sizes: Sizes, *, op: WindowOp, window: int
 ) -> Slots:
-    """A window with no kept element gives the identity, or 0 for a mean and a variance."""
+    """The portable form, which lies here because it calls other kernels.
+
+    A window with no kept element gives the identity of `op`, or 0 for a mean or a variance.
+    """
     windows = _Windows.of(offsets, x, keep, sizes, window)
     out = getattr(windows, op)(x) if op == "mean" or op == "var" else windows.reduce(x, op)
     return masked(valid(offsets, len(x)), out)
