@@ -86,7 +86,9 @@ def _take(x: Heads, slots: Array) -> Array:
     return lax.bitcast_convert_type(take(lax.bitcast_convert_type(x, jnp.uint16), slots), x.dtype)
 
 
-def _read_tiles(x: Heads, first: Array, size: Array, width: int, heads: int) -> Float[Array, "_ _ _ _"]:
+def _read_tiles(
+    x: Heads, first: Array, size: Array, width: int, heads: int
+) -> Float[Array, "_ _ _ _"]:
     """The tiles of `x`, as [tiles, heads, width * group, depth], with zeros in the spare places.
 
     `group` is how many heads of `x` share each of the `heads`.

@@ -151,7 +151,9 @@ _gather_sum = Kernel(
 # For each slot, the dot product of table[indices] with its row's features.
 _gather_dot = Kernel(
     portable.gather_dot,
-    arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS, table=SHARED_OTHER, per_row=SHARED_PER_ROW),
+    arguments=dict(
+        offsets=OFFSETS, indices=SHARED_SLOTS, table=SHARED_OTHER, per_row=SHARED_PER_ROW
+    ),
     results=[
         Result(
             "slots",
@@ -175,7 +177,9 @@ _gather_dot = Kernel(
 # A table of `size` entries, to which each slot adds its weight times its row's features.
 _scatter_sum = Kernel(
     portable.scatter_sum,
-    arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS, weights=SHARED_SLOTS, per_row=SHARED_PER_ROW),
+    arguments=dict(
+        offsets=OFFSETS, indices=SHARED_SLOTS, weights=SHARED_SLOTS, per_row=SHARED_PER_ROW
+    ),
     results=[
         Result(
             "other",
