@@ -1,8 +1,9 @@
-"""Giving a member of a `vmap` that has no real input the input of a member that has.
+"""Letting a member of a `vmap` that has no real input borrow the input of another member.
 
-Under `vmap`, JAX turns a branch into a select, and runs both sides for every member. With these
-two primitives the branch stays one, for the whole batch, and never sees made-up input. Outside
-`vmap` they change nothing.
+Under `vmap`, JAX turns a branch into a select, and runs both sides for every member. Two primitives
+prevent that. `for_any_member` gives the whole batch one condition, so the branch stays a branch.
+`borrow` then gives real input to the members that would have skipped it. Outside `vmap`, both
+return their argument.
 """
 
 import functools
@@ -20,14 +21,15 @@ from .partition import varying_axes
 
 
 def for_any_member(needed: Bool[ArrayLike, ""]) -> Bool[ArrayLike, ""]:
+    """Whether any member needs the branch. No `vmap` maps the result."""
     return _any_p.bind(needed)[0]
 
 
 def borrow(needed: Bool[ArrayLike, ""], tree: PyTree, gate: bool = False) -> PyTree:
-    """`tree` if `needed`, or else that of a member for which it is. The lender gets no gradient
-    from the borrower, and an array that the members share is not copied.
+    """This member's `tree` if `needed`, and otherwise that of a member whose `needed` is true.
 
-    With `gate`, `tree` also gets no gradient if no member needs it.
+    The lender gets no gradient from the borrower. An array that the members share is not copied.
+    With `gate`, the gradient of `tree` is also zero if no member's `needed` is true.
     """
 
     def on_leaf(x: Any) -> Any:
@@ -48,11 +50,11 @@ def _batch_any(axis: Any, operands: Sequence[Any], dims: Sequence[Any]) -> Any:
     return _any_p.bind(operands[0].any()), [None]
 
 
-def _alone(needed: Any, x: Any, *, is_tangent: bool, gate: bool) -> list[Any]:
+def _borrow_outside_vmap(needed: Any, x: Any, *, is_tangent: bool, gate: bool) -> list[Any]:
     return [masked(jnp.asarray(needed), jnp.asarray(x)) if is_tangent and gate else x]
 
 
-def _of_first(needed: Bool[Array, " members"], x: Array) -> Array:
+def _from_first_lender(needed: Bool[Array, " members"], x: Array) -> Array:
     def read(needed: Array, x: Array) -> Array:
         return x[jnp.argmax(needed)]
 
@@ -69,15 +71,15 @@ def _batch_borrow(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **par
     (needed, x), dim = operands, dims[1]
     if dims[0] is not None and dim is not None and len(needed):
         x, dim = jnp.moveaxis(x, dim, 0), 0
-        lent = (
-            None if params["is_tangent"] else primitives.linear_stop_gradient(_of_first(needed, x))
-        )
-        x = masked(needed, x, lent)
+        if params["is_tangent"]:
+            x = masked(needed, x)
+        else:
+            x = masked(needed, x, primitives.linear_stop_gradient(_from_first_lender(needed, x)))
     # An outer vmap may have members with nothing to lend.
     return _borrow_p.bind(jnp.any(needed), x, **params), [dim]
 
 
-def _mask(needed: Any, tangent: Any, gate: bool) -> list[Any]:
+def _borrow_tangent(needed: Any, tangent: Any, gate: bool) -> list[Any]:
     return _borrow_p.bind(needed, tangent, is_tangent=True, gate=gate)
 
 
@@ -85,19 +87,19 @@ _any_p = primitives.new_plain_primitive(
     "any_member", lambda needed: [needed], lambda needed: [needed], _batch_any
 )
 _borrow_p = primitives.new_plain_primitive(
-    "borrow", lambda needed, x, **_: [x], _alone, _batch_borrow
+    "borrow", lambda needed, x, **_: [x], _borrow_outside_vmap, _batch_borrow
 )
 primitives.def_jvp(
     _borrow_p,
     lambda operands, tangents, **params: (
         _borrow_p.bind(*operands, **params),
-        _mask(operands[0], tangents[1], params["gate"]),
+        _borrow_tangent(operands[0], tangents[1], params["gate"]),
     ),
 )
 primitives.def_transpose(
     _borrow_p,
     lambda cotangents, operands, linear, **params: [
         None,
-        *_mask(operands[0], cotangents[0], params["gate"]),
+        *_borrow_tangent(operands[0], cotangents[0], params["gate"]),
     ],
 )

@@ -1,14 +1,15 @@
 """Running a user's function only where it has real input.
 
-`lax.cond` alone is not enough. Under `vmap` it runs both sides for every member, and in `shard_map`
-it can hold a `psum` or a check that only some devices reach.
+`lax.cond` alone is not enough. Under `vmap` it runs both sides for every member. In `shard_map` it
+can hold a `psum` or a check, which the devices that skip the branch never join.
+
+A branch also costs time. So a harmless function (see `harmless.py`) may run without one.
 """
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -19,7 +20,7 @@ from .borrow import borrow, for_any_member
 from .casts import hoist_casts, may_have_gradient, varied
 from .deferred_checks import defer_checks
 from .harmless import is_harmless
-from .partition import on_one_device, vary, varying_axes
+from .partition import on_one_device, vary_tree, varying_axes
 from .primitives import linear_stop_gradient
 from .target import by_platform
 from .traces import Traced, trace
@@ -27,20 +28,23 @@ from .traces import Traced, trace
 Function = Callable[..., PyTree]
 
 
-def _trace_for(needed: Any, f: Function, operands: Any) -> tuple[Traced | None, Any]:
-    """The trace and its operands. It is None if every device of a `shard_map` must run `f`."""
+def _trace_with_casts_outside(needed: Any, f: Function, operands: Any) -> tuple[Traced | None, Any]:
+    """The trace of `f`, and the operands to call it with.
+
+    The trace is None if the casts of a `shard_map` cannot leave `f`. Every device must then run it.
+    """
     if not (axes := varying_axes(needed)):
         return trace(f, *operands), operands
-    operands = jax.tree.map(lambda x: vary(x, axes), operands)
+    operands = vary_tree(operands, axes)
     safe = hoist_casts(f, axes, *operands)
     return safe and trace(safe, *operands), operands
 
 
-def _branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
+def _run_in_branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     """`f(*operands)` in a branch of its own. Unless `needed`, the result is unspecified."""
     f, finish = defer_checks(f, *operands) if varying_axes(needed) else (f, lambda out: out)
     inputs = f.consts, operands
-    # Members on several devices would have to send each other data, so they do only if they must.
+    # Members on several devices borrow only for a risky function, because that moves data.
     if on_one_device([needed]) or not is_harmless(f.jaxpr):
         inputs, needed = borrow(needed, inputs), for_any_member(needed)
 
@@ -50,21 +54,8 @@ def _branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     return finish(lax.cond(needed, run, lambda *xs: zeros_like_result(run, *xs), *inputs))
 
 
-def cond(
-    taken: Bool[ArrayLike, ""], run: Function, skip: Function, *operands: Any
-) -> PyTree[Array]:
-    """`lax.cond`, where `run` holds a user's function and `skip` is cheap.
-
-    In `shard_map`, if the casts of replicated parameters cannot be moved out, `run` runs everywhere
-    and its result is dropped. So a NaN in it can then reach the gradient of those parameters.
-    """
-    traced, operands = _trace_for(taken, run, operands)
-    out = run(*operands) if traced is None else _branch(taken, traced, operands)
-    return masked_tree(jnp.asarray(taken), out, varied(skip, varying_axes(taken))(*operands))
-
-
-def _in_any_case(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
-    """`f(*operands)`, for a harmless `f`. Unless `needed`, what it closes over gets no gradient."""
+def _run_without_branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
+    """Runs a harmless `f`, needed or not. If not, the arrays it closes over get no gradient."""
 
     def gate(x: Any) -> Any:
         return masked(needed, x, linear_stop_gradient(x)) if may_have_gradient(x) else x
@@ -76,42 +67,70 @@ def _in_any_case(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     return f._replace(consts=consts)(*operands)
 
 
-def skip_unless(needed: Bool[ArrayLike, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """`f(*operands)`, which is skipped unless `needed`. The caller then masks the result.
+def skip_unless(
+    needed: Bool[ArrayLike, ""], f: Function, *operands: Any, always_branch: bool = False
+) -> PyTree[Array]:
+    """`f(*operands)` if `needed`. Otherwise the result is unspecified, and the caller masks it.
 
-    An accelerator runs a harmless `f` in any case, because it would wait for the host to skip it.
+    An accelerator must wait for the host to choose a branch, so it runs a harmless `f` in any case.
+    Pass `always_branch` if `f` costs more than that wait.
+
+    In `shard_map`, the casts of replicated parameters cannot always be moved out of `f`. Every
+    device then runs `f`, so a NaN in an unneeded result can reach those parameters' gradient.
     """
-    traced, operands = _trace_for(needed, f, operands)
+    traced, operands = _trace_with_casts_outside(needed, f, operands)
     if traced is None:
         return f(*operands)
-    skip = functools.partial(_branch, needed, traced, operands)
-    run = functools.partial(_in_any_case, needed, traced, operands)
-    return by_platform(cpu=skip, accelerator=run) if is_harmless(traced.jaxpr) else skip()
+    skip = functools.partial(_run_in_branch, needed, traced, operands)
+    run = functools.partial(_run_without_branch, needed, traced, operands)
+    if always_branch or not is_harmless(traced.jaxpr):
+        return skip()
+    return by_platform(cpu=skip, accelerator=run)
+
+
+def cond(
+    taken: Bool[ArrayLike, ""],
+    run: Function,
+    skip: Function,
+    *operands: Any,
+    always_branch: bool = False,
+) -> PyTree[Array]:
+    """`run(*operands)` if `taken`, and otherwise `skip(*operands)`.
+
+    `run` holds the user's function, and goes through `skip_unless`. `skip` always runs, so it
+    must be cheap.
+    """
+    out = skip_unless(taken, run, *operands, always_branch=always_branch)
+    return masked_tree(jnp.asarray(taken), out, varied(skip, varying_axes(taken))(*operands))
 
 
 def run_if(needed: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """As `skip_unless`, but a CPU too runs a harmless `f` in any case.
+    """Like `skip_unless`, but a harmless `f` gets no branch on any platform, not even a CPU.
 
-    XLA fuses nothing across a branch, and stores every intermediate of `f` for the gradient. That
-    takes several times as long.
+    XLA fuses nothing across a branch, and stores every intermediate of `f` for the gradient. With
+    a branch, `f` can take several times as long.
     """
-    traced, operands = _trace_for(needed, f, operands)
+    traced, operands = _trace_with_casts_outside(needed, f, operands)
     if traced is None:
         return f(*operands)
-    return (_in_any_case if is_harmless(traced.jaxpr) else _branch)(needed, traced, operands)
+    run = _run_without_branch if is_harmless(traced.jaxpr) else _run_in_branch
+    return run(needed, traced, operands)
 
 
 def run_if_any(offsets: Offsets, f: Function, *operands: Any) -> PyTree[Array]:
-    """As `run_if`, where `f` is needed if there is any element."""
+    """`run_if`, for an `f` that is needed only if some row has an element."""
     if is_traced(offsets):
         return run_if(offsets[-1] > 0, f, *operands)
     return f(*operands) if np.asarray(offsets)[-1] > 0 else zeros_like_result(f, *operands)
 
 
 def in_own_case(chosen: Bool[Array, ""], f: Function, *operands: Any) -> PyTree[Array]:
-    """`f(*operands)`, for a case of `lax.switch`, all of which run under `vmap`.
+    """`f(*operands)`, inside one case of a `lax.switch`. `chosen` says whether that case is taken.
 
-    The casts of `shard_map` must already lie outside the switch.
+    Under `vmap` JAX runs every case, so a risky `f` needs a branch of its own. The caller must
+    already have moved the casts of `shard_map` out of the switch.
     """
     traced = trace(f, *operands)
-    return traced(*operands) if is_harmless(traced.jaxpr) else _branch(chosen, traced, operands)
+    if is_harmless(traced.jaxpr):
+        return traced(*operands)
+    return _run_in_branch(chosen, traced, operands)

@@ -1,6 +1,7 @@
-"""Whether a user's function can run on made-up input without hanging, raising or being noticed.
+"""Whether a user's function is harmless: on made-up input it cannot hang, raise or have an effect.
 
-The harmless primitives are listed, so that one which JAX adds or renames counts as risky.
+Any other function is risky. The lists name the harmless primitives, so that one which JAX adds or
+renames counts as risky.
 """
 
 from collections.abc import Mapping
@@ -10,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 
-from .traces import apply, nested_jaxprs, trace
+from .arrays import replaced
+from .traces import CUSTOM_DERIVATIVES, apply, nested_jaxprs, trace
 from .wrapped import wrapped_p
 
 _ARITHMETIC = """
@@ -42,8 +44,9 @@ _DIRECT = """
 """
 # These are as harmless as the functions that they hold.
 _CALLS = "checkpoint closed_call cond custom_linear_solve jit remat2 scan"
-_CUSTOM = {"custom_jvp_call", "custom_vjp_call"}
-_HARMLESS = {*f"{_ARITHMETIC} {_MOVES} {_REDUCTIONS} {_DIRECT} {_CALLS}".split(), *_CUSTOM}
+_HARMLESS = CUSTOM_DERIVATIVES.union(
+    f"{_ARITHMETIC} {_MOVES} {_REDUCTIONS} {_DIRECT} {_CALLS}".split()
+)
 
 
 def _is_listed(primitive: Primitive, params: Mapping[str, Any]) -> bool:
@@ -51,8 +54,8 @@ def _is_listed(primitive: Primitive, params: Mapping[str, Any]) -> bool:
     return name in _HARMLESS or (name.startswith("ragged_") and not name.endswith("_check"))
 
 
-def _equations(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
-    """All of them, or None if one is risky."""
+def _equations_if_harmless(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
+    """The equations of a trace at any depth, or None if one of them is risky."""
     found = list(nested_jaxprs(jaxpr))
     equations = [eqn for inner in found for eqn in inner.eqns]
     risky = any(x.effects for x in found) or not all(
@@ -62,9 +65,9 @@ def _equations(jaxpr: Jaxpr) -> list[JaxprEqn] | None:
 
 
 def is_harmless_call(primitive: Primitive, params: Mapping[str, Any]) -> bool:
-    """For one operation, without its derivatives."""
+    """Whether one operation is harmless. This does not look at its derivatives."""
     return _is_listed(primitive, params) and all(
-        _equations(inner) is not None for inner in jaxprs_in_params(params)
+        _equations_if_harmless(inner) is not None for inner in jaxprs_in_params(params)
     )
 
 
@@ -76,7 +79,7 @@ def _derivative(eqn: JaxprEqn) -> Jaxpr:
 
     def differentiate(*operands: Any) -> Any:
         def call(own: dict[int, Any]) -> list[Any]:
-            out = apply(eqn, *(dict(enumerate(operands)) | own).values())
+            out = apply(eqn, *replaced(operands, own))
             return [x for x in out if jnp.issubdtype(x.dtype, jnp.inexact)]
 
         own = {i: operands[i] for i in free}
@@ -89,13 +92,14 @@ def _derivative(eqn: JaxprEqn) -> Jaxpr:
 
 
 def is_harmless(jaxpr: Jaxpr, order: int = 2) -> bool:
-    """For a function and its derivatives up to this order. A rule usually calls its own function,
-    so there must be a limit.
+    """Whether a function is harmless, and so are its custom derivatives up to this order.
+
+    A custom rule usually calls its own function, so without a limit the search would never end.
     """
-    if (equations := _equations(jaxpr)) is None:
+    if (equations := _equations_if_harmless(jaxpr)) is None:
         return False
     # A jitted function that is called twice has the same equations both times.
-    custom = {id(eqn): eqn for eqn in equations if order and eqn.primitive.name in _CUSTOM}
+    custom = {id(x): x for x in equations if order and x.primitive.name in CUSTOM_DERIVATIVES}
     try:
         return all(is_harmless(_derivative(eqn), order - 1) for eqn in custom.values())
     except Exception:  # A rule may refuse to run, and the user may never ask for it.

@@ -19,6 +19,7 @@ from jaxtyping import Array
 
 from . import config, partition, target
 from .cuda import loader as cuda
+from .handler_call import lower_call
 
 
 @runtime_checkable
@@ -32,16 +33,27 @@ class TunedForm(Protocol):
         """Whether it is installed, and takes arguments of these dtypes."""
         ...
 
+    def can_write(self, results: Sequence[Any]) -> bool:
+        """Whether it can give results of these shapes and dtypes."""
+        ...
+
+    def scratch_words(self, shapes: Sequence[Sequence[int]]) -> int | None:
+        """How many int32 of scratch memory one member needs, or None if it takes no scratch.
+
+        `shapes` are those of that member's arguments, and then of its results.
+        """
+        ...
+
 
 def bind(primitive: Primitive, /, *operands: Any, **params: Any) -> Sequence[Any]:
-    # In shard_map, all operands must vary over the same mesh axes. The cast transposes to
-    # a psum; without it, a replicated operand would get one device's gradient alone.
+    # In shard_map, all operands must vary over the same mesh axes. The gradient of this cast is a
+    # psum. Without it, a replicated operand would get only one device's share of its gradient.
     axes = frozenset().union(*map(partition.varying_axes, operands))
     return primitive.bind(*(partition.vary(x, axes) for x in operands), **params)
 
 
 def _to_front(x: Any, dim: int | None, axis: Any, mesh: AbstractMesh) -> Array:
-    """`x` with the mapped axis first, which it gains if it has none."""
+    """`x` with the mapped axis first. An unmapped `x` is repeated along a new first axis."""
     if dim is None and axis.explicit_mesh_axis and jax.typeof(x).sharding.mesh.empty:
         # JAX would leave an array that is on no mesh yet, such as a constant, unsharded.
         spread = NamedSharding(mesh, PartitionSpec(axis.explicit_mesh_axis))
@@ -49,43 +61,11 @@ def _to_front(x: Any, dim: int | None, axis: Any, mesh: AbstractMesh) -> Array:
     return batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
 
 
-def new_primitive(name: str, result_types: Callable[..., Any], shared: Sequence[bool]) -> Primitive:
-    """A primitive whose operands and results start with one batch axis for each `vmap`.
-
-    An operand that is `shared` may have size 1 on such an axis, in place of being copied.
-    """
+def _declare(name: str, result_types: Callable[..., Any], batch: Callable[..., Any]) -> Primitive:
+    """A primitive that gives a list of results. `vmap` calls `batch` only if it maps an operand."""
     primitive = Primitive(f"ragged_{name}")
     primitive.multiple_results = True
-    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
     primitive.def_abstract_eval(result_types)
-
-    def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
-        if all(dim is None for dim in dims):
-            results = primitive.bind(*operands, **params)
-            return results, [None] * len(results)
-        mesh = partition.mesh_of([jax.typeof(x) for x in operands])
-        stacked = [
-            x[None] if dim is None and share else _to_front(x, dim, axis, mesh)
-            for x, dim, share in zip(operands, dims, shared, strict=True)
-        ]
-        results = bind(primitive, *stacked, **params)
-        return results, [0] * len(results)
-
-    batching.fancy_primitive_batchers[primitive] = batch
-    return primitive
-
-
-def new_plain_primitive(
-    name: str, types: Callable[..., Any], plain: Callable[..., Any], batch: Callable[..., Any]
-) -> Primitive:
-    """A primitive that runs as `plain`, and exists for its rules. Each gives a list of results.
-
-    `batch(axis, operands, dims, **params)` gives the results of a `vmap`, and their mapped axes.
-    """
-    primitive = Primitive(f"ragged_{name}")
-    primitive.multiple_results = True
-    primitive.def_impl(plain)
-    primitive.def_abstract_eval(types)
 
     def batch_if_mapped(axis: Any, operands: Any, dims: Sequence[Any], /, **params: Any) -> Any:
         if any(dim is not None for dim in dims):
@@ -94,21 +74,50 @@ def new_plain_primitive(
         return results, [None] * len(results)
 
     batching.fancy_primitive_batchers[primitive] = batch_if_mapped
-    mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results=True))
     return primitive
 
 
-def def_batch_instead(primitive: Primitive, rule: Callable[..., Sequence[Array] | None]) -> None:
-    """`rule(size, operands, dims, **params)` gives the results of a `vmap`, or else None."""
-    usual = batching.fancy_primitive_batchers[primitive]
+def new_primitive(
+    name: str,
+    result_types: Callable[..., Any],
+    shared: Sequence[bool],
+    batch_instead: Callable[..., Sequence[Array] | None] | None = None,
+) -> Primitive:
+    """A primitive whose operands and results start with one batch axis for each `vmap`.
+
+    An operand that is `shared` may have size 1 on such an axis, in place of being copied.
+    `batch_instead(size, operands, dims, **params)` may give the results of a `vmap` in another
+    way. If it gives None, the `vmap` adds its axis as usual.
+    """
 
     def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> Any:
-        mapped = any(dim is not None for dim in dims)
-        if mapped and (results := rule(axis.size, operands, dims, **params)):
+        if batch_instead and (results := batch_instead(axis.size, operands, dims, **params)):
             return results, [0] * len(results)
-        return usual(axis, operands, dims, **params)
+        mesh = partition.mesh_of([jax.typeof(x) for x in operands])
+        stacked = [
+            x[None] if dim is None and share else _to_front(x, dim, axis, mesh)
+            for x, dim, share in zip(operands, dims, shared, strict=True)
+        ]
+        results = bind(primitive, *stacked, **params)
+        return results, [0] * len(results)
 
-    batching.fancy_primitive_batchers[primitive] = batch
+    primitive = _declare(name, result_types, batch)
+    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+    return primitive
+
+
+def new_plain_primitive(
+    name: str, types: Callable[..., Any], plain: Callable[..., Any], batch: Callable[..., Any]
+) -> Primitive:
+    """A primitive that just runs the function `plain`, but has its own rules under transforms.
+
+    `plain` and `types` each give a list, with one entry per result.
+    `batch(axis, operands, dims, **params)` gives the results of a `vmap`, and their mapped axes.
+    """
+    primitive = _declare(name, types, batch)
+    primitive.def_impl(plain)
+    mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results=True))
+    return primitive
 
 
 def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
@@ -117,8 +126,9 @@ def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
 
 def lower_function(function: Callable[..., Sequence[Array]], ctx: Any, *operands: Any) -> Any:
     """Lowers plain JAX in place of a primitive."""
-    # The results' types are settled, so the function is spared the rules of sharding in types:
-    # varying axes would make loop carries mismatch, and explicit ones refuse many gathers.
+    # The results' types are already settled, so the function is traced with no sharding in its
+    # types. With varying axes, loop carries would mismatch. With explicit ones, JAX would refuse
+    # many gathers.
     mesh = partition.mesh_of(ctx.avals_in)
     mesh = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
     sharding = NamedSharding(mesh, PartitionSpec())
@@ -141,16 +151,19 @@ def only_platform(ctx: Any) -> str | None:
 def_lowering = mlir.register_lowering
 
 
-def _call_with_scratch(form: cuda.Handler, ctx: Any, /, *operands: Any, **attributes: Any) -> Any:
-    """The scratch is one more result, so XLA plans its memory with that of the other arrays."""
+def _lower_tuned(form: TunedForm, ctx: Any, /, *operands: Any, **params: Any) -> Any:
+    attributes = {name: params[name] for name in form.attributes}
     rank = ctx.avals_in[0].ndim - 1
     words = form.scratch_words([x.shape[rank:] for x in (*ctx.avals_in, *ctx.avals_out)])
+    if words is None:
+        return lower_call(form.symbol, ctx, *operands, **attributes)
+    # The scratch is one more result, so XLA plans its memory with that of the other arrays.
     scratch = jax.core.ShapedArray((*ctx.avals_out[0].shape[:rank], words), jnp.dtype("int32"))
     ctx = ctx.replace(avals_out=[*ctx.avals_out, scratch])
-    return list(partition.lower_call(form.symbol, ctx, *operands, **attributes))[:-1]
+    return list(lower_call(form.symbol, ctx, *operands, **attributes))[:-1]
 
 
-def def_lowerings(
+def def_kernel_lowerings(
     primitive: Primitive,
     names: Sequence[str],
     lower_portable: Callable[..., Any],
@@ -161,7 +174,7 @@ def def_lowerings(
 ) -> None:
     """Lowers to a platform's tuned form where that can run, and to plain JAX everywhere else.
 
-    `lower_instead` comes before both, unless it gives None.
+    `names` are those of the operands. `lower_instead` is tried first, and declines by giving None.
     """
 
     def lower(
@@ -170,26 +183,27 @@ def def_lowerings(
         # An exported program may run where the compiled kernels are not installed.
         exporting = is_exporting(ctx)
         if not exporting:
-            cuda.is_in_use(backend)  # It raises if they are missing, even for work on a CPU.
+            cuda.is_in_use(backend)  # Raises if "cuda" was chosen and cannot run, even on a CPU.
         with config.options(backend=backend):
             if lower_instead and (found := lower_instead(ctx, *operands, **params)) is not None:
                 return found
         dtypes = {name: x.dtype for name, x in zip(names, ctx.avals_in, strict=True)}
-        unfit = isinstance(form, cuda.Handler) and not form.can_write(ctx.avals_out)
-        if form is None or exporting or unfit or not form.can_run(dtypes, backend):
-            with config.options(backend=backend):  # It may be written with other kernels.
-                return lower_portable(ctx, *operands, **params)
-        attributes = {name: params[name] for name in form.attributes}
-        if isinstance(form, cuda.Handler):
-            return _call_with_scratch(form, ctx, *operands, **attributes)
-        return partition.lower_call(form.symbol, ctx, *operands, **attributes)
+        if (
+            form is not None
+            and not exporting
+            and form.can_write(ctx.avals_out)
+            and form.can_run(dtypes, backend)
+        ):
+            return _lower_tuned(form, ctx, *operands, **params)
+        with config.options(backend=backend):  # A portable form may call other kernels.
+            return lower_portable(ctx, *operands, **params)
 
     def lower_for(platform: str | None, ctx: Any, /, *operands: Any, **params: Any) -> Any:
         platform = platform or only_platform(ctx)
-        if platform == "cpu":
+        if platform == "cpu":  # The tests run an accelerator's forms, and emulated CUDA, on a CPU.
             form = tuned.get("cuda" if target.on_accelerator() else "cpu")
             return lower(form, ctx, *operands, **params)
-        # A TPU's forms rely on no fusion, so they also serve several platforms at once.
+        # An export for several platforms gets a TPU's forms, which do not depend on XLA's fusion.
         with target.accelerator_forms("gpu" if platform in ("cuda", "rocm") else "tpu"):
             return lower(tuned.get(platform or ""), ctx, *operands, **params)
 
@@ -247,8 +261,9 @@ def_lowering(_stop_p, lambda ctx, x: [x])
 
 
 def linear_stop_gradient(x: Any) -> Any:
-    """`stop_gradient`, for a copy that no result depends on. Unlike that, it can be transposed,
-    as the linear solvers need.
+    """Stops the gradient of a copy that no result depends on.
+
+    JAX's linear solvers transpose a function, and `lax.stop_gradient` cannot be transposed.
     """
     return _stop_p.bind(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 

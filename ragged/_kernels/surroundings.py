@@ -1,8 +1,8 @@
 """The loops, branches and calls around an operation while it is lowered.
 
-JAX lowers each of those apart, and tells a rule nothing of what lies around it. So this reads the
-Python stack. If a later JAX lowers in another way, nothing is found, and the answers are the safe
-ones.
+JAX lowers each of those separately, and tells a lowering rule nothing about what lies around it. So
+this module reads the Python stack. If a later JAX lowers in another way, the search finds nothing,
+and the functions report no while loop and no enclosing calls.
 """
 
 import traceback
@@ -13,33 +13,36 @@ from typing import Any
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.extend.mlir import ir
 
-from .traces import nested_equations
+from .traces import CUSTOM_DERIVATIVES, nested_equations
 
 # Each runs its function equally often on every device.
-_CALLS = {"jit", "scan", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
-_loops: weakref.WeakKeyDictionary[Jaxpr, set[int]] = weakref.WeakKeyDictionary()
+_CALLS = {"jit", "scan", "checkpoint", "remat2", *CUSTOM_DERIVATIVES}
+_loops_by_program: weakref.WeakKeyDictionary[Jaxpr, set[int]] = weakref.WeakKeyDictionary()
 
 
-def _in_progress() -> list[tuple[Jaxpr, JaxprEqn]]:
+def _being_lowered() -> list[tuple[Jaxpr, JaxprEqn]]:
     """Each equation that is being lowered, with its trace, from the innermost outwards."""
     frames = [x for x, _ in traceback.walk_stack(None) if x.f_code.co_name == "jaxpr_subcomp"]
     found = [(x.f_locals.get("jaxpr"), x.f_locals.get("eqn")) for x in frames]
     return [(a, b) for a, b in found if isinstance(a, Jaxpr) and isinstance(b, JaxprEqn)]
 
 
-def _in_loops(program: Jaxpr) -> set[int]:
+def _equations_in_loops(program: Jaxpr) -> set[int]:
     """The ids of the equations that lie in a while loop."""
-    if program not in _loops:
+    if program not in _loops_by_program:
         loops = [eqn for eqn in nested_equations(program) if eqn.primitive.name == "while"]
         bodies = [body for eqn in loops for body in jaxprs_in_params(eqn.params)]
-        _loops[program] = {id(eqn) for body in bodies for eqn in nested_equations(body)}
-    return _loops[program]
+        _loops_by_program[program] = {id(eqn) for body in bodies for eqn in nested_equations(body)}
+    return _loops_by_program[program]
 
 
 def is_in_while_loop() -> bool:
-    """Here, or in another use of the function. A scan does not count: it is known to run."""
-    found = _in_progress()
-    return any(id(eqn) in _in_loops(found[-1][0]) for _, eqn in found)
+    """Whether the operation lies in a while loop, here or in another call of the same function.
+
+    A scan does not count, because its number of steps is known.
+    """
+    found = _being_lowered()
+    return any(id(eqn) in _equations_in_loops(found[-1][0]) for _, eqn in found)
 
 
 def _paths(jaxpr: Jaxpr, target: JaxprEqn) -> Iterator[list[JaxprEqn]]:
@@ -52,9 +55,12 @@ def _paths(jaxpr: Jaxpr, target: JaxprEqn) -> Iterator[list[JaxprEqn]]:
 
 
 def _axes_through_calls() -> frozenset[Any]:
-    """JAX lowers a function once for all its uses, so none of them may lie in a branch."""
+    """The axes of the enclosing `shard_map`, if only `_CALLS` lie between it and the operation.
+
+    JAX lowers a function once for all its calls, so this must hold for every one of them.
+    """
     axes: set[frozenset[Any]] = set()
-    if found := _in_progress():
+    if found := _being_lowered():
         for path in _paths(found[-1][0], found[0][1]):
             around = next((eqn for eqn in path if eqn.primitive.name not in _CALLS), None)
             params = around.params if around and around.primitive.name == "shard_map" else {}
@@ -65,8 +71,8 @@ def _axes_through_calls() -> frozenset[Any]:
 def axes_in_step(ctx: Any) -> tuple[Any, ...]:
     """The axes of `shard_map` along which every device is sure to reach this operation.
 
-    That holds in its body, and in calls and scans from there. A branch or a while loop may run on
-    some devices only.
+    All devices reach the body of the `shard_map`, and the calls and scans in it. A branch or a
+    while loop may run on some devices only.
     """
     context = ctx.module_context.axis_context
     if not getattr(context, "manual_axes", None):

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int32, Integer
+from jaxtyping import Array, Float, Int32, Integer, UInt
 
 from ..arrays import Offsets, Op, Slots, expand, masked, valid
 from ..target import on_accelerator
-from .reduce import broadcast, row_ids
+from .reduce import row_ids, row_starts
 from .scan import scan
 
 SlotIndices = Int32[Array, "capacity *features"]
@@ -37,14 +37,25 @@ def take_slots(offsets: Offsets, x: Slots, slots: SlotIndices) -> Slots:
     return masked(valid(offsets, len(x)), jnp.take_along_axis(x, slots, axis=0, mode="clip"))
 
 
+def radix_sort(
+    keys: UInt[Array, "*shape"], slots: Int32[Array, "*shape"]
+) -> tuple[UInt[Array, "*shape"], Int32[Array, "*shape"]]:
+    """`keys` and `slots`, both in the stable order of `keys` along the last axis.
+
+    On a GPU, XLA has a radix sort for one unsigned key along that axis, and a slow sort otherwise.
+    """
+    keys, slots = lax.sort((keys, slots), num_keys=1, is_stable=True)
+    return keys, slots
+
+
 def _sort_in_two_passes(rows: SlotIndices, keys: Slots, slots: SlotIndices) -> SlotIndices:
-    """XLA has a radix sort for one unsigned key along the last axis, and a slow one otherwise."""
+    """Sorts the slots by key and then by row, because `radix_sort` takes only one key."""
 
     def by(keys: Array, slots: Array) -> Array:
         unsigned = jnp.dtype(f"uint{8 * keys.dtype.itemsize}")
         if jnp.issubdtype(keys.dtype, jnp.signedinteger):
-            keys ^= jnp.iinfo(keys.dtype).min
-        return lax.sort((keys.astype(unsigned), slots), num_keys=1, is_stable=True)[1]
+            keys ^= jnp.iinfo(keys.dtype).min  # Flipping the sign bit keeps the order.
+        return radix_sort(keys.astype(unsigned), slots)[1]
 
     rows, keys, slots = (jnp.moveaxis(x, 0, -1) for x in (rows, keys, slots))
     slots = by(keys, slots)
@@ -60,7 +71,7 @@ def order(offsets: Offsets, x: Slots, *, descending: bool, positions: bool) -> S
     else:
         *_, slots = lax.sort(operands, dimension=0, num_keys=2)
     if positions:
-        slots -= expand(broadcast(offsets, offsets[:-1], size=len(x)), x.ndim)
+        slots -= expand(row_starts(offsets, len(x)), x.ndim)
     return masked(valid(offsets, len(x)), slots)
 
 
@@ -77,7 +88,7 @@ def rank(
 ) -> Float[Array, "capacity *features"]:
     slots = order(offsets, x, descending=descending, positions=False)
     keys = take_slots(offsets, integer_keys(x), slots)
-    starts = broadcast(offsets, offsets[:-1], size=len(x))
+    starts = row_starts(offsets, len(x))
     places = lax.broadcasted_iota(jnp.int32, x.shape, 0) + 1 - expand(starts, x.ndim)
     opens = (keys != jnp.roll(keys, 1, axis=0)) | (places == 1)
     real = valid(offsets, len(x))

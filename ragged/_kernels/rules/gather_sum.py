@@ -2,7 +2,7 @@
 
 The sum over the slots of `weights[slot] * table[indices[slot]] * per_row[row of slot]` is linear
 in each of its three arrays. Each kernel takes two of them and gives the gradient for the third,
-so the three kernels are one another's transposes.
+so the three kernels are one another's transposes. Weights of length 0 stand for ones.
 """
 
 import functools
@@ -18,18 +18,15 @@ from jaxtyping import Array, Int32
 from ..arrays import Offsets, PerRow, bilinear_tangent, masked, take, valid, wide_dtype
 from ..cpu.loader import Handler, is_float, is_number
 from ..cuda import loader as cuda
-from ..kernel import OFFSETS, Argument, Kernel, Result, Unknown
+from ..kernel import OFFSETS, SHARED_OTHER, SHARED_PER_ROW, SHARED_SLOTS, Kernel, Result, Unknown
 from ..members import can_join, sum_joined
 from ..portable import gather_sum as portable
 from ..portable.gather_sum import Indices, Table, Weights
+from ..portable.sort import radix_sort
 from .reduce import broadcast
 
 # A table may have these dtypes, and is widened as it is read.
 HALVES = ("float16", "bfloat16")
-
-# The members of a batch may share any argument. Weights of length 0 stand for ones.
-_SLOTS, _PER_ROW = Argument("slots", shared=True), Argument("rows", shared=True)
-_TABLE = Argument("other", shared=True)
 
 
 def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weights | None) -> PerRow:
@@ -44,13 +41,13 @@ def gather_sum(offsets: Offsets, indices: Indices, table: Table, weights: Weight
 def group_by_index(
     offsets: Offsets, indices: Indices, size: int
 ) -> tuple[Int32[Array, " {size}+1"], Indices]:
-    """One row for each index below `size`, which lists the slots that hold it, in order.
+    """The offsets and values of `size` rows. Row `i` lists the slots whose index is `i`, in order.
 
-    A gather over these rows replaces a scatter, whose float atomics add in no fixed order on a GPU.
+    A gather over these rows replaces a scatter, which on a GPU adds floats in no fixed order.
     """
     keys = masked(valid(offsets, len(indices)) & (indices >= 0), indices, size)
-    keys, slots = lax.sort_key_val(keys, jnp.arange(len(keys), dtype=jnp.int32), is_stable=True)
-    bounds = jnp.searchsorted(keys, jnp.arange(size + 1, dtype=jnp.int32), method="scan_unrolled")
+    keys, slots = radix_sort(keys.astype(jnp.uint32), jnp.arange(len(keys), dtype=jnp.int32))
+    bounds = jnp.searchsorted(keys, jnp.arange(size + 1, dtype=jnp.uint32), method="scan_unrolled")
     return bounds.astype(jnp.int32), slots
 
 
@@ -108,7 +105,7 @@ def _table_transpose(
     weights: Any,
     per_row: Any,
 ) -> dict[str, Array]:
-    """Gives a table its gradient in its own dtype, and only one if the members share it."""
+    """The table's gradient, in the table's dtype. Members that share it add into one gradient."""
     if not isinstance(table, jax.core.ShapedArray):  # The other array is the unknown one.
         return by_member()
     rank, arrays = offsets.ndim - 1, (offsets, indices, weights, per_row)
@@ -125,7 +122,7 @@ def _table_transpose(
 # Each row's sum of weights * table[indices].
 _gather_sum = Kernel(
     portable.gather_sum,
-    arguments=dict(offsets=OFFSETS, indices=_SLOTS, table=_TABLE, weights=_SLOTS),
+    arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS, table=SHARED_OTHER, weights=SHARED_SLOTS),
     results=[
         Result(
             "rows",
@@ -154,7 +151,9 @@ _gather_sum = Kernel(
 # For each slot, the dot product of table[indices] with its row's features.
 _gather_dot = Kernel(
     portable.gather_dot,
-    arguments=dict(offsets=OFFSETS, indices=_SLOTS, table=_TABLE, per_row=_PER_ROW),
+    arguments=dict(
+        offsets=OFFSETS, indices=SHARED_SLOTS, table=SHARED_OTHER, per_row=SHARED_PER_ROW
+    ),
     results=[
         Result(
             "slots",
@@ -178,7 +177,9 @@ _gather_dot = Kernel(
 # A table of `size` entries, to which each slot adds its weight times its row's features.
 _scatter_sum = Kernel(
     portable.scatter_sum,
-    arguments=dict(offsets=OFFSETS, indices=_SLOTS, weights=_SLOTS, per_row=_PER_ROW),
+    arguments=dict(
+        offsets=OFFSETS, indices=SHARED_SLOTS, weights=SHARED_SLOTS, per_row=SHARED_PER_ROW
+    ),
     results=[
         Result(
             "other",
@@ -194,10 +195,10 @@ _scatter_sum = Kernel(
     transpose=_scatter_sum_transpose,
 )
 
-# The lowest and the highest index. With no elements, the limits of int32 the other way round.
+# The lowest and the highest index. With no elements, they are 2**31 - 1 and -2**31.
 index_range = Kernel(
     portable.index_range,
-    arguments=dict(offsets=OFFSETS, indices=_SLOTS),
+    arguments=dict(offsets=OFFSETS, indices=SHARED_SLOTS),
     results=[Result("other", type=lambda offsets, indices: ((), jnp.int32))] * 2,
     tuned=dict(cpu=Handler("ragged_index_range")),
 )
