@@ -1,15 +1,13 @@
 """A Poisson likelihood over many histograms of 1 to 100 bins, and a `scan` over sets of them.
 
 With a list of arrays, the program grows with the number of histograms, and so does the time
-to compile it. A `Ragged` is joined once, on the host, and the program is always the same.
+to compile it. A `Ragged` joins the arrays once, before `jit`, so the program never grows.
 """
-
-import argparse
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _common import compile_ms, run_ms
+from _common import compile_ms, figure, make_parser, run_ms
 from jaxtyping import Array, Float
 
 import ragged
@@ -36,10 +34,12 @@ def plain_loss(strength: Scalar, histograms: Histograms) -> Scalar:
 
 @jax.jit
 def slopes(strength: Scalar, sets: Ragged) -> Float[Array, " sets"]:
+    """The derivative of the loss, for each set of histograms in a `ragged.stack`."""
     return jax.lax.scan(lambda _, bins: (None, jax.grad(loss)(strength, bins)), None, sets)[1]
 
 
 def generate(count: int, seed: int) -> Histograms:
+    """Histograms whose true signal strength is 2."""
     rng = np.random.default_rng(seed)
     ends = np.cumsum(rng.integers(1, 101, count))
     signal, background = rng.uniform(1, 9, (2, ends[-1]))
@@ -61,15 +61,28 @@ def bare_join(histograms: Histograms) -> dict[str, Array]:
 
 
 def exact_slope(histograms: Histograms) -> float:
-    """At a strength of 1, in float64."""
+    """The derivative of the loss at a strength of 1, by NumPy in float64."""
     s, b, n = (np.concatenate([h[k] for h in histograms], dtype=float) for k in histograms[0])
     return float(np.sum(s - n * s / (s + b)))
 
 
+def plot(sets: Ragged, path: str) -> None:
+    # More histograms pin the strength down better, so the range shrinks with their number.
+    strengths = 2 + jnp.linspace(-0.5, 0.5, 11) / sets.num_rows**0.5
+    with figure(path) as ax:
+        ax.plot(strengths, [slopes(x, sets) for x in strengths], label=["set 1", "set 2", "set 3"])
+        ax.axhline(0, c="grey", lw=0.5)
+        ax.axvline(2, c="k", ls=":", label="true strength")
+        ax.set(xlabel="signal strength", ylabel="slope of the loss")
+        ax.set(title="Each set's best fit is where its slope is zero")
+        ax.legend()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--histograms", type=int, default=100_000)
-    count = parser.parse_args().histograms
+    args = parser.parse_args()
+    count = args.histograms
 
     histograms, one = generate(count, 0), jnp.float32(1)
     few, more = histograms[: min(100, count // 10 + 1)], histograms[: min(1000, count // 3 + 1)]
@@ -93,9 +106,11 @@ def main() -> None:
     print(f"\nfrom_rows, once: {ours:.1f} ms. A bare concatenation and transfer: {bare:.1f} ms.")
 
     sets = [generate(count // 10 + 1, seed) for seed in (1, 2, 3)]
-    found = slopes(one, ragged.stack([join(h) for h in sets]))
+    stack = ragged.stack([join(h) for h in sets])
+    found = slopes(one, stack)
     np.testing.assert_allclose(found, [exact_slope(h) for h in sets], rtol=1e-4)
     print(f"One scan over {len(sets)} sets with different binnings gives the slopes {found}.")
+    plot(stack, args.plot)
 
 
 if __name__ == "__main__":

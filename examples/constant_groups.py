@@ -1,11 +1,10 @@
 """Sums `x[ids]` over many large groups that `jit` closes over.
 
-XLA computes what it can from constants while it compiles, and is very slow at it. It finds
-nothing to compute in a closed-over `Ragged`, which costs only the embedding of its arrays.
-Passing the `Ragged` as an argument avoids even that.
+While XLA compiles, it computes whatever depends only on constants, and it is very slow at that.
+It finds nothing to compute in a closed-over `Ragged`, and only copies its arrays into the
+program. Passing the `Ragged` as an argument avoids even that copy.
 """
 
-import argparse
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _common import compile_ms
+from _common import compile_ms, figure, make_parser
 from jaxtyping import Array, Float, Int
 
 import ragged
@@ -38,10 +37,22 @@ def with_derivatives(f: Callable[..., Array]) -> dict[str, Callable[..., Any]]:
     }
 
 
+def plot(sums: Float[Array, " groups"], path: str) -> None:
+    mean, variance = 30 * np.mean(range(10)), 30 * np.var(range(10))
+    grid = np.arange(70, 201)
+    normal = np.exp(-((grid - mean) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
+    with figure(path) as ax:
+        ax.hist(np.asarray(sums), grid[::2] - 0.5, density=True, label=f"{len(sums):,} groups")
+        ax.plot(grid, normal, "k", label="normal approximation")
+        ax.set(xlabel="sum of a group's 30 random digits", ylabel="density")
+        ax.legend()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--groups", type=int, default=11_544)
-    count = parser.parse_args().groups
+    args = parser.parse_args()
+    count = args.groups
 
     ids = np.random.default_rng(0).integers(0, 10, (count, 30))
     groups, x = Ragged.from_lengths(ids.ravel(), np.full(count, 30)), jnp.arange(10.0)
@@ -64,6 +75,7 @@ def main() -> None:
         print()
     _, floor = compile_ms(lambda i: groups.values[i] + groups.offsets[i], 0)
     print(f"\nA trivial program that embeds the same arrays takes {floor:.0f} ms.")
+    plot(jax.jit(group_sums)(x, groups), args.plot)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """Plots the mass spectrum of muon pairs, from generated events or from a NanoAOD file.
 
-One jitted function cuts the muons, pairs them and fills the histogram. Every batch of events
+One jitted function filters the muons, pairs them and fills the histogram. Every batch of events
 has the same shape, so it compiles once.
 """
 
-import argparse
 import functools
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import matplotlib.pyplot as plt
 import numpy as np
+from _common import figure, make_parser
 from jaxtyping import Array, Float, Int
 
 from ragged import Ragged
@@ -21,7 +20,7 @@ Muon = dict[str, Float[Array, ""]]
 FIELDS = ("pt", "eta", "phi", "charge")
 MUON_MASS = 0.10566  # GeV, as are all masses and momenta here.
 EDGES = np.geomspace(0.25, 300, 301, dtype=np.float32)
-# The mass, the width as a detector sees it, and the share of the generated events.
+# For each particle: its mass, its width as a detector sees it, and its share of generated events.
 RESONANCES = {
     "φ": (1.019, 0.012, 0.02),
     "J/ψ": (3.097, 0.03, 0.2),
@@ -32,7 +31,10 @@ RESONANCES = {
 
 
 def pair_mass(a: Muon, b: Muon) -> Float[Array, ""]:
-    """A sum of terms that are never negative, as E**2 - p**2 would cancel in float32."""
+    """The invariant mass of two muons.
+
+    The usual E**2 - p**2 loses most of its digits in float32, so this adds only positive terms.
+    """
     angle = jnp.sinh((a["eta"] - b["eta"]) / 2) ** 2 + jnp.sin((a["phi"] - b["phi"]) / 2) ** 2
     p, q = a["pt"] * jnp.cosh(a["eta"]), b["pt"] * jnp.cosh(b["eta"])
     energies = jnp.hypot(p, MUON_MASS) * jnp.hypot(q, MUON_MASS)
@@ -99,10 +101,10 @@ def read(path: Path) -> Ragged:
 
 
 def analyse(muons: Ragged, batch_size: int) -> tuple[Int[np.ndarray, " bins"], int]:
-    """Runs batches, so that a large file's pairs need not fit in memory at once."""
+    """Adds up `spectrum` over batches, so that all the pairs need not fit in memory at once."""
     lengths = np.asarray(muons.lengths, np.int64)
     lengths = np.pad(lengths, (0, -len(lengths) % batch_size)).reshape(-1, batch_size)
-    # The pairs before any cut bound those after it.
+    # A filter can only remove pairs, so room for all of them is enough.
     pairs = int((lengths * (lengths - 1) // 2).sum(axis=1).max())
     capacity = int(lengths.sum(axis=1).max())
     values, start = jax.tree.map(np.asarray, muons.values), 0
@@ -115,22 +117,20 @@ def analyse(muons: Ragged, batch_size: int) -> tuple[Int[np.ndarray, " bins"], i
 
 
 def plot(counts: Int[np.ndarray, " bins"], title: str, path: str) -> None:
-    figure, ax = plt.subplots(figsize=(8, 4.5), layout="constrained")
-    ax.stairs(counts, EDGES)
-    for name, (mass, _, _) in RESONANCES.items():
-        near = np.searchsorted(EDGES, mass)
-        ax.text(mass, 1.2 * max(1, *counts[near - 2 : near + 1]), name, ha="center")
-    ax.set_ylim(0.5, 3 * max(1, counts.max()))
-    ax.set(xscale="log", yscale="log", xlabel="dimuon mass (GeV)", ylabel="pairs", title=title)
-    figure.savefig(path, dpi=120)
+    with figure(path, (8, 4.5)) as ax:
+        ax.stairs(counts, EDGES)
+        for name, (mass, _, _) in RESONANCES.items():
+            near = np.searchsorted(EDGES, mass)
+            ax.text(mass, 1.2 * max(1, *counts[near - 2 : near + 1]), name, ha="center")
+        ax.set_ylim(0.5, 3 * max(1, counts.max()))
+        ax.set(xscale="log", yscale="log", xlabel="dimuon mass (GeV)", ylabel="pairs", title=title)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("file", nargs="?", type=Path, help="NanoAOD, as ROOT or Parquet")
     parser.add_argument("--events", type=int, default=1_000_000, help="how many to generate")
     parser.add_argument("--batch-size", type=int, default=250_000, help="events in one call")
-    parser.add_argument("--plot", default="dimuon.png")
     args = parser.parse_args()
     if min(args.events, args.batch_size) < 1:
         parser.error("--events and --batch-size must be at least 1")
@@ -146,7 +146,6 @@ def main() -> None:
     print(f"{counts.sum():,} opposite-charge pairs in the plot")
     print(f"{z_events:,} events have one between 60 and 120 GeV")
     plot(counts, args.file.name if args.file else "Generated events", args.plot)
-    print(f"Saved {args.plot}")
 
 
 if __name__ == "__main__":

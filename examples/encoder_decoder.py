@@ -4,13 +4,13 @@ The source is a list of digits. The target is its even digits, sorted, so it has
 own and may be empty.
 """
 
-import argparse
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 import optax
+from _common import figure, make_parser
 from jaxtyping import Array, PRNGKeyArray
 from tqdm import tqdm
 
@@ -42,7 +42,7 @@ class Attention(eqx.Module):
 
 
 class Block(eqx.Module):
-    """A layer of the encoder, or with `cross` of the decoder."""
+    """A transformer layer. With `cross` it is the decoder's, and also attends to the source."""
 
     own: Attention
     cross: Attention | None
@@ -82,7 +82,8 @@ class EncoderDecoder(eqx.Module):
     def __call__(self, source: Ragged, written: Ragged, key: Key = None) -> Ragged:
         """For each token that has been written, the logits of the next."""
         first, second = (None, None) if key is None else jax.random.split(key)
-        memory = self.encoder(source.map(self.words), None, first)  # Its order does not matter.
+        # The source needs no positions, because its order does not change the answer.
+        memory = self.encoder(source.map(self.words), None, first)
         tokens = written.map(self.words) + written.with_values(written.positions).map(self.places)
         return self.decoder(tokens, memory, second).map(self.predict)
 
@@ -99,7 +100,7 @@ def loss_of(model: EncoderDecoder, batch: dict[str, Ragged], rows: Array, key: K
     wanted = ragged.concat([batch["target"], END], axis=1)
     logits = model(batch["source"], written, key)
     losses = logits.map(optax.softmax_cross_entropy_with_integer_labels, wanted)
-    # Filler rows got a start token too, so they are left out here.
+    # The empty rows that fill up a batch got a start token too, so leave them out.
     return losses.mean(axis=None, where=losses.broadcast(rows != ragged.NO_ROW))
 
 
@@ -116,19 +117,21 @@ def translate(model: EncoderDecoder, source: Ragged) -> Ragged:
     return written.filter((written == END).cumsum() == 0)
 
 
-def train(data: dict[str, Ragged], epochs: int) -> EncoderDecoder:
+def train(data: dict[str, Ragged], epochs: int) -> tuple[EncoderDecoder, list[float]]:
+    """The trained model, and the loss at each step."""
     model, optimiser, traces = EncoderDecoder(jax.random.key(0)), optax.adam(3e-3), []
     state = optimiser.init(eqx.filter(model, eqx.is_array))
 
     @eqx.filter_jit
     def step(model: EncoderDecoder, state: Any, batch: Any, rows: Array, key: Key) -> Any:
-        traces.append(None)
+        traces.append(None)  # This line runs only when JAX compiles the step.
         key, for_dropout = jax.random.split(key)
         loss, gradient = eqx.filter_value_and_grad(loss_of)(model, batch, rows, for_dropout)
         updates, state = optimiser.update(gradient, state)
         return eqx.apply_updates(model, updates), state, key, loss
 
     key, *orders = jax.random.split(jax.random.key(1), epochs + 1)
+    history = []
     for epoch, order in enumerate(orders, start=1):
         losses = []
         with tqdm(total=len(data["source"]), desc=f"epoch {epoch}", unit=" pairs") as bar:
@@ -139,22 +142,35 @@ def train(data: dict[str, Ragged], epochs: int) -> EncoderDecoder:
                 losses.append(float(loss))
                 bar.update(np.count_nonzero(np.asarray(rows) != ragged.NO_ROW))
         print(f"epoch {epoch}: loss {np.mean(losses):.3f}")
+        history += losses
     print(f"compilations of the step: {len(traces)}")
-    return eqx.nn.inference_mode(model)
+    return eqx.nn.inference_mode(model), history
+
+
+def plot(losses: list[float], lengths: np.ndarray, right: np.ndarray, path: str) -> None:
+    with figure(path, (9, 3.2), ncols=2) as (training, testing):
+        training.semilogy(losses, lw=0.7)
+        training.set(title="Training", xlabel="step", ylabel="loss")
+        groups, edges = [lengths[right], lengths[~right]], np.arange(lengths.max() + 2) - 0.5
+        testing.hist(groups, edges, stacked=True, rwidth=0.8, label=["exactly right", "wrong"])
+        testing.set(title="Unseen pairs", xlabel="digits in the target", ylabel="pairs")
+        testing.legend()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--pairs", type=int, default=20_000, help="how many to train on")
     parser.add_argument("--epochs", type=int, default=4)
     args = parser.parse_args()
 
-    model, unseen = train(make_data(args.pairs, seed=0), args.epochs), make_data(200, seed=1)
+    model, losses = train(make_data(args.pairs, seed=0), args.epochs)
+    unseen = make_data(200, seed=1)
     found = translate(model, unseen["source"]).to_list()
     for source, output in zip(unseen["source"][:4].to_list(), found, strict=False):
         print(f"{source} -> {output}")
-    right = sum(a == b for a, b in zip(found, unseen["target"].to_list(), strict=True))
-    print(f"exactly right: {right} of {len(found)} unseen pairs")
+    right = np.array([a == b for a, b in zip(found, unseen["target"].to_list(), strict=True)])
+    print(f"exactly right: {right.sum()} of {len(found)} unseen pairs")
+    plot(losses, np.asarray(unseen["target"].lengths), right, args.plot)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
-"""A mixture-of-experts layer with top-2 routing, under `jit`, that drops no token.
+"""Trains a mixture-of-experts layer that sends each token to two experts, and drops none.
 
 A padded layer gives each expert a fixed number of places, and drops the tokens that do not fit.
 Here the tokens of each expert are a row, of any length. Only their total is static.
 """
 
-import argparse
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from _common import figure, make_parser
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 import ragged
@@ -32,7 +31,8 @@ class Experts(eqx.Module):
     def __call__(self, x: Tokens) -> tuple[Tokens, Int[Array, " experts"]]:
         """The result for each token, and the number of tokens that each expert got."""
         scores, chosen = jax.lax.top_k(x @ self.router, CHOICES)
-        # Each place in `chosen` is one choice of one token. Row i holds those for expert i.
+        # Row i of `order` lists the places in `chosen.ravel()` that name expert i.
+        # Dividing such a place by CHOICES gives the number of its token.
         order, _ = ragged.group_by(chosen.ravel(), num_rows=len(self.up))
         inputs = ragged.take(x, order // CHOICES)
         outputs = (inputs @ self.up).map(jax.nn.gelu) @ self.down
@@ -40,8 +40,18 @@ class Experts(eqx.Module):
         return (jax.nn.softmax(scores)[:, :, None] * answers).sum(axis=1), order.lengths
 
 
+def plot(losses: list[float], loads: list[list[int]], path: str) -> None:
+    steps = range(1, len(losses) + 1)
+    with figure(path, (9, 3.2), ncols=2) as (left, right):
+        left.semilogy(steps, losses)
+        left.set(xlabel="step", ylabel="loss")
+        right.stackplot(steps, *zip(*loads, strict=True))
+        right.set(xlabel="step", ylabel="tokens, one colour per expert")
+        right.margins(0)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--tokens", type=int, default=4096)
     parser.add_argument("--experts", type=int, default=8)
     parser.add_argument("--steps", type=int, default=300)
@@ -59,12 +69,15 @@ def main() -> None:
         return eqx.apply_updates(layer, change), state, value, loads
 
     layer, optimiser = Experts(args.experts, 16, 64, jax.random.key(0)), optax.adam(0.01)
-    state = optimiser.init(layer)
+    state, losses, all_loads = optimiser.init(layer), [], []
     for step in range(1, args.steps + 1):
         layer, state, value, loads = update(layer, state, step)
+        losses.append(float(value))
+        all_loads.append(loads.tolist())
         if step == 1 or step % 50 == 0:
             print(f"step {step:4}  loss {value:.3f}  tokens per expert {loads.tolist()}")
     print(f"The experts got {loads.sum()} of the {CHOICES * args.tokens} choices.")
+    plot(losses, all_loads, args.plot)
 
 
 if __name__ == "__main__":

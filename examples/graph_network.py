@@ -3,11 +3,11 @@
 Each node has a colour. The network must say whether any edge joins two nodes of the same colour.
 The colours are drawn in the same way for both answers, so only the edges can tell.
 
-The data is graphs of nodes of neighbours. A neighbour is a position among the nodes of its own
-graph, so graphs can be shuffled and batched with no renumbering.
+The data is nested: each graph has a row of nodes, and each node has a row of neighbours. A
+neighbour is a position among the nodes of its own graph, so graphs can be shuffled and batched
+with no renumbering.
 """
 
-import argparse
 import itertools
 from typing import Any
 
@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from _common import figure, make_parser
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from tqdm import tqdm
 
@@ -23,7 +24,7 @@ import ragged
 from ragged import Ragged
 
 COLOURS, WIDTH, LAYERS = 4, 32, 2
-# The budgets of one batch. An edge counts twice, because each of its ends lists the other.
+# The most that one batch holds. An edge counts twice, because each of its ends lists the other.
 GRAPHS, NODES, EDGES = 64, 640, 1536
 Data = dict[str, Any]
 
@@ -42,8 +43,8 @@ class Layer(eqx.Module):
     def __call__(
         self, nodes: Float[Ragged, "graphs _ width"], neighbours: Int[Ragged, "graphs _ _"]
     ) -> Float[Ragged, "graphs _ width"]:
-        senders = nodes.pick(neighbours)  # Graphs of nodes of the neighbours' states.
-        # `nodes` has one level fewer, so each sender meets the node that lists it.
+        senders = nodes.pick(neighbours)  # For each node, the states of its neighbours.
+        # `map` repeats each node's own state for each of its neighbours.
         messages = senders.map(lambda *ends: self.message(jnp.concatenate(ends)), nodes)
         received = messages.sum(axis=2)
         return nodes + nodes.map(lambda *parts: self.update(jnp.concatenate(parts)), received)
@@ -69,7 +70,10 @@ class GraphNetwork(eqx.Module):
 
 
 def draw_graph(rng: np.random.Generator, clashes: bool) -> dict[str, list[Any]]:
-    """If it `clashes`, exactly one edge joins equal colours. A node may have no neighbours."""
+    """A random graph, in which a node may have no neighbours.
+
+    If `clashes` is true, exactly one edge joins two nodes of one colour. Otherwise none does.
+    """
     size = rng.integers(COLOURS + 1, 17)
     colour = rng.permutation(np.arange(size) % COLOURS).tolist()
     pairs = rng.permutation(list(itertools.combinations(range(size), 2))).tolist()
@@ -104,7 +108,7 @@ def train(data: Data, epochs: int) -> GraphNetwork:
 
     @eqx.filter_jit
     def step(model: GraphNetwork, state: Any, batch: Data, rows: Array) -> Any:
-        traces.append(None)
+        traces.append(None)  # This line runs only when JAX compiles the step.
         loss, gradient = eqx.filter_value_and_grad(loss_of)(model, batch, rows)
         updates, state = optimiser.update(gradient, state)
         return eqx.apply_updates(model, updates), state, loss
@@ -120,8 +124,23 @@ def train(data: Data, epochs: int) -> GraphNetwork:
     return model
 
 
+def plot(graphs: Ragged, chances: Float[Array, " graphs"], path: str) -> None:
+    """Draws the first five graphs. An edge that joins equal colours is thick."""
+    rows = graphs["colour"].to_list(), graphs["neighbours"].to_list(), chances.tolist()
+    with figure(path, (10, 2.3), ncols=5) as axes:
+        for ax, colour, neighbours, chance in zip(axes, *rows, strict=False):
+            at = np.exp(2j * np.pi * np.arange(len(colour)) / len(colour))
+            for i, j in ((i, j) for i, row in enumerate(neighbours) for j in row if i < j):
+                style = {"c": "k", "lw": 3} if colour[i] == colour[j] else {"c": "silver", "lw": 1}
+                ax.plot(at[[i, j]].real, at[[i, j]].imag, **style)
+            ax.scatter(at.real, at.imag, s=90, c=[f"C{c}" for c in colour], zorder=3)
+            ax.set(title=f"P(clash) = {chance:.2f}", aspect="equal")
+            ax.margins(0.1)
+            ax.set_axis_off()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--graphs", type=int, default=8000, help="how many to train on")
     parser.add_argument("--epochs", type=int, default=4)
     args = parser.parse_args()
@@ -129,13 +148,14 @@ def main() -> None:
     model = eqx.filter_jit(train(make_data(args.graphs, seed=0), args.epochs))
     unseen = make_data(1000, seed=1)
     graphs = unseen["graphs"]
-    # The same colours and the same edges, but no longer on the same nodes.
+    # Moving the colours to other nodes should spoil the answers, if the model reads the edges.
     mixed = graphs.with_fields(colour=graphs["colour"].flip())
     for name, shown in {
         "unseen graphs": graphs,
         "the same with their colours moved": mixed,
     }.items():
         print(f"accuracy on {name}: {np.mean((model(shown) > 0) == unseen['label']):.3f}")
+    plot(graphs, jax.nn.sigmoid(model(graphs)), args.plot)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Fits a peak on a falling background to many histograms, each with its own binning.
 
-All histograms share the model's parameters. Each has its own number of entries, so the
-likelihood is multinomial: a softmax over the bins of one histogram.
+All histograms share the model's parameters. The model predicts only what share of a histogram's
+entries falls in each bin, so the likelihood is multinomial, with a softmax over each row of bins.
 """
 
-import argparse
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,9 +11,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import matplotlib.pyplot as plt
 import numpy as np
 import optax
+from _common import figure, make_parser
 from jaxtyping import Array, Float, Int
 from tqdm import tqdm
 
@@ -44,7 +43,7 @@ def loss(model: Spectrum, bins: Ragged) -> Scalar:
 
 
 def plain_loss(model: Spectrum, data: tuple[dict[str, Array], Int[Array, " bins"], int]) -> Scalar:
-    """The same in plain JAX, which is given sorted row ids."""
+    """The same loss in plain JAX. `ids` gives the histogram that each bin belongs to."""
     bins, ids, rows = data
     logits = jax.vmap(model)(bins["centre"])
     peak = jax.ops.segment_max(jax.lax.stop_gradient(logits), ids, rows, indices_are_sorted=True)
@@ -85,23 +84,20 @@ def fit(
 def plot(model: Spectrum, bins: Ragged, path: str) -> None:
     fitted = bins["centre"].map(model).softmax() * bins["count"].sum(keepdims=True)
     rows = list(ragged.zip(centre=bins["centre"], count=bins["count"], fitted=fitted))
-    figure, axes = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
-    for ax, length in zip(axes, (6, 25, 100), strict=True):
-        row = rows[np.argmin(abs(bins.lengths - length))]
-        ax.stairs(row["fitted"], np.linspace(0, 1, len(row["fitted"]) + 1), label="fit", lw=2)
-        ax.errorbar(
-            row["centre"], row["count"], np.sqrt(row["count"]), fmt="k.", lw=0.5, label="data"
-        )
-        ax.set(title=f"{len(row['count'])} bins", xlabel="x", ylabel="entries")
-    axes[0].legend()
-    figure.savefig(path, dpi=120)
+    with figure(path, (11, 3.2), ncols=3) as axes:
+        for ax, length in zip(axes, (6, 25, 100), strict=True):
+            row = rows[np.argmin(abs(bins.lengths - length))]
+            counts = row["count"]
+            ax.stairs(row["fitted"], np.linspace(0, 1, len(counts) + 1), label="fit", lw=2)
+            ax.errorbar(row["centre"], counts, np.sqrt(counts), fmt="k.", lw=0.5, label="data")
+            ax.set(title=f"{len(counts)} bins", xlabel="x", ylabel="entries")
+        axes[0].legend()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--histograms", type=int, default=10_000)
     parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--plot", default="histograms.png")
     args = parser.parse_args()
 
     truth = Spectrum(0.62, 0.08, 1.5, 2.0)
@@ -119,7 +115,6 @@ def main() -> None:
     print(f"{'ms a step':21}{1e3 * our_time:11.2f}{1e3 * their_time:11.2f}")
     print(f"\nA training step is {their_time / our_time:.1f} times as fast as in plain JAX.")
     plot(ours, bins, args.plot)
-    print(f"Saved {args.plot}")
 
 
 if __name__ == "__main__":

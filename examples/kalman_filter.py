@@ -4,7 +4,6 @@ Each patient has a hidden level that drifts, and is drawn back to a common mean:
 Ornstein-Uhlenbeck process. Visits come at irregular times, and measure that level with noise.
 """
 
-import argparse
 from typing import NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+from _common import figure, make_parser
 from jax.scipy.stats import norm
 from jaxtyping import Array, ArrayLike, Float
 
@@ -53,7 +53,7 @@ def simulate(patients: int) -> pd.DataFrame:
 
 
 def read_visits(df: pd.DataFrame) -> tuple[Ragged, Ragged]:
-    """One row per patient: the places of the visits in the frame, and the visits."""
+    """The visits' line numbers in the frame, and the visits. Both have one row per patient."""
     order, _ = ragged.group_by(df["patient"], sort_by=df["time"])
     # int32 holds 68 years of seconds exactly, so the gaps lose nothing.
     seconds = ragged.take((df["time"] - df["time"].min()) // pd.Timedelta(seconds=1), order)
@@ -79,6 +79,7 @@ def kalman_filter(model: Model, visits: Ragged, plan: BucketPlan) -> Ragged:
 
 def fit(visits: Ragged, plan: BucketPlan, steps: int) -> Model:
     def as_model(free: Float[Array, "4"]) -> Model:
+        """The optimiser works on the logarithms of the parameters that must stay positive."""
         return Model(free[0], *jnp.exp(free[1:]))
 
     def loss(free: Float[Array, "4"], visits: Ragged) -> Scalar:
@@ -106,8 +107,21 @@ def add_filtered_level(df: pd.DataFrame, steps: int) -> Model:
     return model
 
 
+def plot(df: pd.DataFrame, path: str) -> None:
+    """Draws the patient whose number of visits is nearest to 30."""
+    patient = (df["patient"].value_counts() - 30).abs().idxmin()
+    visits = df[df["patient"] == patient].sort_values("time")
+    days = (visits["time"] - visits["time"].min()) / pd.Timedelta(days=1)
+    with figure(path) as ax:
+        ax.plot(days, visits["level"], c="silver", lw=3, label="true level")
+        ax.plot(days, visits["filtered"], label="filtered")
+        ax.plot(days, visits["measured"], "k.", label="measured")
+        ax.set(title=patient, xlabel="days since the first visit", ylabel="level")
+        ax.legend()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--patients", type=int, default=2000)
     parser.add_argument("--steps", type=int, default=300)
     args = parser.parse_args()
@@ -119,6 +133,7 @@ def main() -> None:
         print(f"{name:8}{found:7.2f}   (true: {true})")
     for name in ("measured", "filtered"):
         print(f"Error of the {name} level: {(df[name] - df['level']).std():.3f}")
+    plot(df, args.plot)
 
 
 if __name__ == "__main__":

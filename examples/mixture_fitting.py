@@ -1,17 +1,17 @@
 """Fits a full-covariance Gaussian mixture by hard-assignment EM, and then samples from it.
 
-Each component is a row that holds the points assigned to it. The rows change length in every
-step and in every sample, and both functions still compile once.
+Each step gives every point to its likeliest component, and then fits each component to its points.
+A component is a row that holds those points. The rows change length in every step and in every
+sample, yet `fit` and `sample` each compile only once.
 """
 
-import argparse
 import functools
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import matplotlib.pyplot as plt
 import numpy as np
+from _common import figure, make_parser
 from jax.scipy.stats import multivariate_normal
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -44,7 +44,7 @@ def estimate(points: Points, labels: Int[Array, " points"], components: int) -> 
 
 
 def spread_out(points: Points, components: int) -> Int[Array, " points"]:
-    """First labels: the nearest of a few points that lie far from one another."""
+    """The first labels. Picks centres that lie far apart, and gives each point to the nearest."""
     distances = [jnp.linalg.norm(points - points[:1], axis=1)]
     for _ in range(components - 1):
         farthest = jnp.stack(distances).min(axis=0).argmax()
@@ -83,12 +83,11 @@ def make_up(components: int, dimensions: int) -> Mixture:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--points", type=int, default=50_000)
     parser.add_argument("--components", type=int, default=6)
     parser.add_argument("--dimensions", type=int, default=4, help="2 or more")
     parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--plot", default="mixture_fitting.png")
     args = parser.parse_args()
 
     truth = make_up(args.components, args.dimensions)
@@ -108,14 +107,12 @@ def main() -> None:
         assert max(errors) < 20 / np.sqrt(args.points * truth.weights[k]), f"Component {k} is off."
     print("\nThe draws from the fitted mixture have the means and covariances of the true one.")
 
-    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4.5), layout="constrained")
-    left.scatter(*points[:, :2].T, c="grey", s=1, linewidths=0)
-    for row in draws:
-        right.scatter(*row[:, :2].T, s=1, linewidths=0)
-    left.set(title="Data", aspect="equal")
-    right.set(title="Draws from the fitted mixture", aspect="equal")
-    figure.savefig(args.plot, dpi=120)
-    print(f"Saved {args.plot}")
+    with figure(args.plot, (9, 4.5), ncols=2) as (left, right):
+        left.scatter(*points[:, :2].T, c="grey", s=1, linewidths=0)
+        for row in draws:
+            right.scatter(*row[:, :2].T, s=1, linewidths=0)
+        left.set(title="Data", aspect="equal")
+        right.set(title="Draws from the fitted mixture", aspect="equal")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,15 @@
-"""Samples a Gaussian mixture with a traced number of draws from each component.
+"""Samples a Gaussian mixture under `jit`, with each component's count known only at run time.
 
 Each component is a row, so one compilation serves any counts, zeros included. The usual way
 draws the largest possible count from every component, and masks most of the draws.
 """
 
-import argparse
 import functools
 
 import jax
 import jax.numpy as jnp
-import matplotlib.pyplot as plt
 import numpy as np
-from _common import run_ms
+from _common import figure, make_parser, run_ms
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 import ragged
@@ -41,7 +39,7 @@ def plain_sample(mixture: Mixture, counts: Counts, key: PRNGKeyArray, capacity: 
 def check(
     mixture: Mixture, counts: Int[Array, "sets components"], keys: PRNGKeyArray, size: int
 ) -> Ragged:
-    """Returns the first set of draws."""
+    """Checks each set's draws and gradients, under `vmap` and `scan`. Returns the first set."""
 
     def one_set(item: tuple[Counts, PRNGKeyArray]) -> tuple[Ragged, Mixture]:
         def total(mixture: Mixture) -> tuple[Array, Ragged]:
@@ -74,10 +72,9 @@ def check(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--draws", type=int, default=50_000)
     parser.add_argument("--components", type=int, default=50)
-    parser.add_argument("--plot", default="mixture_sampling.png")
     args = parser.parse_args()
 
     rng, k, size = np.random.default_rng(0), args.components, args.draws
@@ -94,11 +91,10 @@ def main() -> None:
         compiled = jax.jit(functools.partial(f, capacity=size))
         print(f"{name:10}{run_ms(compiled, mixture, counts[0], keys[0]):8.1f} ms a set")
 
-    figure, axes = plt.subplots(figsize=(5, 5), layout="constrained")
-    axes.scatter(*draws.values.T, c=draws.row_ids % 20, cmap="tab20", s=1, linewidths=0)
-    axes.set(title=f"{size:,} draws from {k} components", aspect="equal")
-    figure.savefig(args.plot, dpi=120)
-    print(f"\nSaved {args.plot}")
+    print()
+    with figure(args.plot, (5, 5)) as ax:
+        ax.scatter(*draws.flatten().T, c=draws.row_ids % 20, cmap="tab20", s=1, linewidths=0)
+        ax.set(title=f"{size:,} draws from {k} components", aspect="equal")
 
 
 if __name__ == "__main__":

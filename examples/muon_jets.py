@@ -4,7 +4,6 @@
 from a W boson carries most of its jet's momentum. One from the decay of a b hadron carries little.
 """
 
-import argparse
 from pathlib import Path
 
 import awkward as ak
@@ -12,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import uproot
+from _common import figure, make_parser
 
 import ragged
 from ragged import Ragged
 
 MUON = [f"Muon_{name}" for name in ("pt", "eta", "phi", "jetIdx")]
 JET = [f"Jet_{name}" for name in ("pt", "eta", "phi")]
-LEAST_SHARE = 0.8  # Of its jet's pt, for a muon to count as isolated.
+LEAST_SHARE = 0.8  # A muon counts as isolated if it has more than this share of its jet's pt.
 
 
 def read(path: Path) -> ak.Array:
@@ -34,7 +34,10 @@ def collection(events: ak.Array, branches: list[str]) -> Ragged:
 
 @jax.jit
 def with_jets(muons: Ragged, jets: Ragged) -> Ragged:
-    """The muons, with their share of their jet's pt and their distance from its axis, or NaN."""
+    """Adds each muon's share of its jet's pt, its distance from the jet's axis, and `isolated`.
+
+    The share and the distance are NaN for a muon that lies in no jet.
+    """
     jet = jets.pick(muons["jetIdx"], fill=jnp.nan)
     turn = (muons["phi"] - jet["phi"] + jnp.pi) % (2 * jnp.pi) - jnp.pi
     share = muons["pt"] / jet["pt"]
@@ -58,14 +61,23 @@ def by_awkward(events: ak.Array) -> dict[str, ak.Array]:
     }
 
 
+def plot(muons: Ragged, path: str) -> None:
+    flat = muons.flatten()
+    with figure(path) as ax:
+        ax.plot(flat["distance"], flat["share"], "o", label="a muon in a jet")
+        ax.axhline(LEAST_SHARE, c="k", ls=":", label="isolated above this line")
+        ax.set(xlabel="distance from the jet's axis", ylabel="share of the jet's pt")
+        ax.legend()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("file", type=Path, help="such as nanoAOD_2015_CMS_Open_Data_ttbar.root")
-    path = parser.parse_args().file
+    args = parser.parse_args()
     try:
-        events = read(path)
+        events = read(args.file)
     except (OSError, KeyError, ValueError) as error:
-        parser.error(f"cannot read {path} as NanoAOD: {error}")
+        parser.error(f"cannot read {args.file} as NanoAOD: {error}")
 
     muons = with_jets(collection(events, MUON), collection(events, JET))
     in_jet = muons[muons["jetIdx"] >= 0]
@@ -79,6 +91,7 @@ def main() -> None:
         if not ak.all(ak.isclose(found, expected, atol=1e-5, equal_nan=True)):
             raise SystemExit(f"Awkward finds another {name}.")
     print("Awkward agrees on every muon")
+    plot(in_jet, args.plot)
 
 
 if __name__ == "__main__":

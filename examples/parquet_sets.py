@@ -1,10 +1,9 @@
 """Trains a set classifier from a Parquet file, in batches of one shape, on two devices.
 
-The file has a column `points`, with a list of `{x, y}` a row, and a column `label` of 0 or 1.
-Without --file, one is generated: each set is a ring or a disc, of any size and place.
+Each row of the file is one set. Its column `points` is a list of `{x, y}`, and its column `label`
+is 0 or 1. Without --file, the script generates rings (1) and discs (0) of 8 to 56 points.
 """
 
-import argparse
 import functools
 import tempfile
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ import numpy as np
 import optax
 import pyarrow as pa
 import pyarrow.parquet as pq
+from _common import figure, make_parser
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -59,20 +59,23 @@ def generate(path: Path, count: int) -> None:
 def epoch(
     file: pq.ParquetFile, labels: Int[np.ndarray, " sets"], mesh: Mesh, key: PRNGKeyArray
 ) -> Iterator[tuple[Ragged, Int[Array, "devices rows"]]]:
-    """Stacks with one member a device, and their labels: -1 for a filler row."""
+    """Yields each batch, split between the devices, and its labels.
+
+    The empty rows that fill up a batch get the label -1.
+    """
     groups = (file.read_row_group(i, ["points"])["points"] for i in range(file.num_row_groups))
     source = map(Ragged.from_arrow, groups)
     for batch, in_file in ragged.batches(source, num_rows=NUM_ROWS, capacity=CAPACITY, key=key):
-        # A little to spare, because whole rows do not always split evenly.
+        # Each device gets a few spare slots, because whole rows do not always split evenly.
         rows, slots = NUM_ROWS // DEVICES, CAPACITY // DEVICES + CAPACITY // 32
         stack, in_batch = ragged.shard(batch, mesh, "data", num_rows=rows, capacity=slots)
-        # Every place holds a row of the batch, so in_batch has no NO_ROW.
+        # The devices have exactly as many rows as the batch, so `in_batch` never holds NO_ROW.
         chosen = np.asarray(in_file)[np.asarray(in_batch)]
         found = np.where(chosen == ragged.NO_ROW, -1, labels.take(chosen, mode="clip"))
         yield stack, jax.device_put(found, in_batch.sharding)
 
 
-def train(path: Path, epochs: int) -> None:
+def train(path: Path, epochs: int) -> SetClassifier:
     devices = jax.devices() if jax.device_count() >= DEVICES else jax.devices("cpu")
     mesh = jax.make_mesh((DEVICES,), ("data",), devices=devices[:DEVICES])
     file = pq.ParquetFile(path)
@@ -99,7 +102,7 @@ def train(path: Path, epochs: int) -> None:
         updates, state = optimiser.update(gradient, state)
         return optax.apply_updates(weights, updates), state, totals
 
-    # Placed as the step returns them, or its second call would compile again.
+    # The step returns copies on every device. Start with such copies, or it would compile twice.
     weights, state = jax.device_put((weights, optimiser.init(weights)), NamedSharding(mesh, P()))
     compiled = []
 
@@ -118,10 +121,23 @@ def train(path: Path, epochs: int) -> None:
         loss, accuracy = totals[:2] / totals[2]
         print(f"epoch {i}: {totals[2]:.0f} sets, loss {loss:.3f}, accuracy {accuracy:.3f}")
     print(f"{mesh.size} devices; compilations of the step: {compiled.count('jit(step)')}")
+    return eqx.combine(jax.device_get(weights), static)
+
+
+def plot(model: SetClassifier, source: Path, path: str) -> None:
+    """Draws the first five sets of the file."""
+    first = next(pq.ParquetFile(source).iter_batches(5))
+    sets, labels = Ragged.from_arrow(first["points"]), first["label"].to_pylist()
+    chances = jax.nn.sigmoid(eqx.filter_jit(model)(sets))
+    with figure(path, (10, 2.3), ncols=5) as axes:
+        for ax, points, label, chance in zip(axes, sets, labels, chances, strict=False):
+            ax.plot(points["x"], points["y"], ".", c=f"C{label:d}")
+            ax.set(title=f"label {label:d}, P(1) = {chance:.2f}", xticks=[], yticks=[])
+            ax.axis("equal")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--file", type=Path, help="a Parquet file to train on")
     parser.add_argument("--sets", type=int, default=40_000, help="how many to generate")
     parser.add_argument("--epochs", type=int, default=3)
@@ -132,7 +148,7 @@ def main() -> None:
         path = args.file or Path(folder) / "sets.parquet"
         if args.file is None:
             generate(path, args.sets)
-        train(path, args.epochs)
+        plot(train(path, args.epochs), path, args.plot)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,11 @@
 """Unwraps the phase of a long signal, and of many short ones, in time linear in the size.
 
-It ends with another running operation, `cumprod`, differentiated twice through zeros.
+It then takes the second derivatives of another running operation, `cumprod`, on rows with zeros.
 """
 
-import argparse
-
 import jax
-import matplotlib.pyplot as plt
 import numpy as np
-from _common import run_ms
+from _common import figure, make_parser, run_ms
 from jaxtyping import Float
 
 from ragged import Ragged
@@ -27,7 +24,7 @@ def numpy_unwrap(rows: list[Signal]) -> list[Signal]:
 
 def compare(name: str, rows: list[Signal]) -> None:
     phases, unwrap = Ragged.from_rows(rows), jax.jit(Ragged.unwrap)
-    # In float32, NumPy's own running sum drifts.
+    # NumPy's running sum drifts in float32, so the reference uses float64.
     exact = np.concatenate(numpy_unwrap([row.astype(np.float64) for row in rows]))
     np.testing.assert_allclose(unwrap(phases).values, exact, rtol=1e-6, atol=1e-5)
     ours, theirs = run_ms(unwrap, phases), run_ms(numpy_unwrap, rows, repeats=1)
@@ -45,21 +42,19 @@ def cumprod_through_zeros() -> None:
 
 
 def plot(signal: Signal, path: str) -> None:
-    phases = Ragged.from_rows(np.split(signal[:900], [420, 560]))
-    figure, axes = plt.subplots(2, 1, figsize=(8, 4), sharex=True, layout="constrained")
-    for ax, r, name in zip(axes, (phases, phases.unwrap()), ("wrapped", "unwrapped"), strict=True):
-        for start, row in zip(np.asarray(r.offsets), r, strict=False):
-            ax.plot(start + np.arange(len(row)), row)
-        ax.set(ylabel=f"{name} phase")
-    axes[1].set(xlabel="sample, with one colour a row")
-    figure.savefig(path, dpi=120)
-    print(f"\nSaved {path}")
+    cuts = [420, 560]
+    phases = Ragged.from_rows(np.split(signal[:900], cuts))
+    with figure(path, (8, 4), nrows=2, sharex=True) as (top, bottom):
+        for start, wrapped, unwrapped in zip([0, *cuts], phases, phases.unwrap(), strict=True):
+            top.plot(start + np.arange(len(wrapped)), wrapped)
+            bottom.plot(start + np.arange(len(wrapped)), unwrapped)
+        top.set(ylabel="wrapped phase")
+        bottom.set(ylabel="unwrapped phase", xlabel="sample, with one colour per row")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--samples", type=int, default=10_000_000)
-    parser.add_argument("--plot", default="phase_unwrapping.png")
     args = parser.parse_args()
 
     signal = wrapped_phase(args.samples)
@@ -69,6 +64,7 @@ def main() -> None:
     compare("one row", [signal])
     compare(f"{len(cuts) + 1:,} rows", np.split(signal, cuts))
     cumprod_through_zeros()
+    print()
     plot(signal, args.plot)
 
 

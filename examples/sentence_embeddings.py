@@ -4,8 +4,8 @@ The weights (90 MB, Apache-2.0) are fetched from Hugging Face on the first run. 
 sentence, the script prints the other sentence that is closest in meaning.
 """
 
-import argparse
 import json
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from _common import figure, make_parser
 from huggingface_hub import hf_hub_download
 from jaxtyping import Array, Float
 from safetensors.numpy import load_file
@@ -135,10 +136,19 @@ def embed_all(model: Encoder, ids: Ragged) -> Float[np.ndarray, "sentences width
     return out
 
 
+def plot(cosines: Float[np.ndarray, "n n"], sentences: list[str], path: str) -> None:
+    names = [f"{textwrap.shorten(s, 50, placeholder='…')}  {i}" for i, s in enumerate(sentences)]
+    with figure(path, (8.5, 3.4)) as ax:
+        ax.figure.colorbar(ax.imshow(cosines, cmap="Blues"), label="cosine similarity")
+        ax.set_xticks(range(len(names)))
+        ax.set_yticks(range(len(names)), names, parse_math=False)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("sentences", nargs="*", default=SENTENCES, help="two or more")
-    sentences = parser.parse_args().sentences
+    args = parser.parse_args()
+    sentences = args.sentences
     if len(sentences) < 2:
         parser.error("pass at least two sentences, each in quotes")
 
@@ -148,6 +158,7 @@ def main() -> None:
     np.fill_diagonal(cosines, -np.inf)
     for sentence, row in zip(sentences, cosines, strict=True):
         print(f"{sentence}\n    {row.max():.2f}  {sentences[row.argmax()]}")
+    plot(vectors @ vectors.T, sentences, args.plot)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,18 @@
 """Tunes two cuts by gradient, to keep the most significant excess of Z decays.
 
-An event passes if its pair nearest the Z lies in a mass window, and both muons are above a
-threshold in pt. A hard cut has no gradient, so training uses sigmoids that it sharpens. A
-scan over hard cuts checks the result.
+Each event is judged by the pair of muons whose mass is nearest the Z's. It passes if that mass
+lies in a window around the Z's, and the pt of both muons is above a threshold. A hard cut has no
+gradient, so training uses sigmoids and makes them steeper as it goes. A scan over a grid of hard
+cuts checks the result.
 """
 
-import argparse
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from _common import figure, make_parser
 from dimuon import pair_mass
 from jaxtyping import Array, Bool, Float
 
@@ -21,11 +22,14 @@ Scalar = Float[Array, ""]
 Cuts = dict[str, Scalar]
 
 Z_MASS = 91.19
-SIGNAL_EVENTS, BACKGROUND_EVENTS = 500, 50_000  # What each sample stands for.
+# The generated events are weighted to stand for an experiment with this many of each kind.
+SIGNAL_EVENTS, BACKGROUND_EVENTS = 500, 50_000
+# The grid of the scan, in GeV.
+THRESHOLDS, WINDOWS = range(5, 40, 3), [*range(2, 14), 16, 20, 25, 30]
 
 
 def generate(events: int) -> tuple[Ragged, Bool[np.ndarray, " events"]]:
-    """Stray muons in all events. In the signal, the first two come from a Z."""
+    """Each event's muons, and whether it is signal. If so, its first two muons come from a Z."""
     rng = np.random.default_rng(0)
     is_signal = np.arange(events) % 5 == 0
     lengths = np.where(is_signal, 2 + rng.poisson(0.5, events), rng.poisson(2.5, events))
@@ -43,7 +47,7 @@ def generate(events: int) -> tuple[Ragged, Bool[np.ndarray, " events"]]:
 def significance(
     cuts: Cuts, softness: float | Scalar, muons: Ragged, is_signal: Array, pairs: int
 ) -> Scalar:
-    """Signal over the square root of all that passes. Tiny `softness` gives hard cuts."""
+    """S / sqrt(S + B), for the signal and background that pass. Tiny `softness` gives hard cuts."""
     a, b = muons.combinations(2, capacity=pairs)
 
     def score(a: Cuts, b: Cuts) -> dict[str, Scalar]:
@@ -58,8 +62,19 @@ def significance(
     return signal / jnp.sqrt(signal + background)
 
 
+def plot(scores: list[float], history: list[Cuts], path: str) -> None:
+    grid = np.reshape(scores, (len(THRESHOLDS), len(WINDOWS))).T
+    pt, window = np.array([(float(cuts["pt"]), float(cuts["window"])) for cuts in history]).T
+    with figure(path, (7, 4)) as ax:
+        ax.figure.colorbar(ax.contourf(THRESHOLDS, WINDOWS, grid, 12), label="significance")
+        ax.plot(pt, window, "C3", label="path of the gradient steps")
+        ax.plot(pt[-1], window[-1], "C3o", label="last step")
+        ax.set(xlabel="pt above (GeV)", ylabel="mass window (± GeV)")
+        ax.legend()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--events", type=int, default=50_000)
     parser.add_argument("--steps", type=int, default=200)
     args = parser.parse_args()
@@ -78,18 +93,21 @@ def main() -> None:
         return optax.apply_updates(cuts, updates), state
 
     start = cuts = {"pt": np.float32(5), "window": np.float32(30)}
-    state = optimiser.init(cuts)
+    state, history = optimiser.init(cuts), [start]
     for softness in np.geomspace(3, 0.3, args.steps, dtype=np.float32):
         cuts, state = step(cuts, state, softness, *data)
+        history.append(cuts)
 
     def hard(cuts: Cuts) -> float:
         return float(objective(cuts, 1e-6, *data))
 
-    grid = np.float32([(pt, window) for pt in range(5, 40, 3) for window in range(2, 14)])
-    scanned = max(({"pt": pt, "window": window} for pt, window in grid), key=hard)
+    grid = [{"pt": np.float32(pt), "window": np.float32(w)} for pt in THRESHOLDS for w in WINDOWS]
+    scores = [hard(point) for point in grid]
+    scanned = grid[np.argmax(scores)]
     print(f"{'':10}{'pt above':>10}{'window':>10}{'significance':>14}")
     for name, found in {"start": start, "gradient": cuts, "scan": scanned}.items():
         print(f"{name:10}{found['pt']:10.1f}{found['window']:10.1f}{hard(found):14.2f}")
+    plot(scores, history, args.plot)
 
 
 if __name__ == "__main__":

@@ -54,3 +54,4 @@ def test_it_learns_from_the_edges_and_compiles_once(tmp_path):
     assert "compilations of the step: 1\n" in output
     unseen, with_colours_moved = map(float, re.findall(r"accuracy on .*: (\S+)", output))
     assert unseen > 0.95 and with_colours_moved < 0.65
+    assert (tmp_path / "graph_network.png").stat().st_size > 0

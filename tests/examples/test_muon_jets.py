@@ -13,3 +13,4 @@ def test_muon_jets_agrees_with_awkward(tmp_path):
     output = run_script("examples/muon_jets.py", path, cwd=tmp_path)
     assert "200 events, 41 muons, 38 of them in a jet" in output
     assert "Awkward agrees on every muon" in output
+    assert (tmp_path / "muon_jets.png").stat().st_size > 0

@@ -159,3 +159,4 @@ def test_a_cut_tuned_by_gradient_is_as_good_as_a_scan(tmp_path):
     output = run_script("examples/tune_cut.py", "--events=3000", "--steps=100", cwd=tmp_path)
     start, gradient, scan = numbers(output)[2::3]
     assert gradient > 0.97 * scan > 2 * start
+    assert (tmp_path / "tune_cut.png").stat().st_size > 0

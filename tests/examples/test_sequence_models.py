@@ -48,6 +48,7 @@ def test_the_script_pairs_sentences_by_meaning(downloaded, tmp_path):
     closest = run_script("examples/sentence_embeddings.py", cwd=tmp_path).splitlines()[1::2]
     expected = [minilm.SENTENCES[i] for i in (3, 4, 5, 0, 1, 2)]
     assert [line.split(maxsplit=1)[1] for line in closest] == expected
+    assert (tmp_path / "sentence_embeddings.png").stat().st_size > 0
 
 
 def test_the_encoder_decoder_learns_and_compiles_once(tmp_path):
@@ -56,6 +57,7 @@ def test_the_encoder_decoder_learns_and_compiles_once(tmp_path):
     assert last < first / 2 and "compilations of the step: 1\n" in output
     # A decoder that could see later tokens would have a low loss too, but could not write.
     assert int(re.findall(r"exactly right: (\d+) of 200", output)[0]) > 100
+    assert (tmp_path / "encoder_decoder.png").stat().st_size > 0
 
 
 @pytest.mark.parametrize("name", ["sentence_embeddings", "encoder_decoder", "graph_network"])

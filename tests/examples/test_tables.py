@@ -93,6 +93,7 @@ def test_the_scripts_run(tmp_path, monkeypatch):
     output = run_script("examples/kalman_filter.py", "--patients=100", cwd=tmp_path)
     measured, filtered = map(float, re.findall(r"level: (\S+)", output))
     assert filtered < measured
+    assert {path.name for path in tmp_path.iterdir()} == {"experts.png", "kalman_filter.png"}
 
 
 @pytest.mark.parametrize("name", ["kalman_filter", "experts"])

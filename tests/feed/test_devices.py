@@ -430,7 +430,7 @@ def test_two_processes_get_the_loss_and_gradient_of_one(tmp_path):
 @pytest.mark.slow
 def test_the_example_trains_with_one_compilation(tmp_path):
     out = run_script("examples/parquet_sets.py", "--sets=4500", "--epochs=4", cwd=tmp_path)
-    assert out.endswith("2 devices; compilations of the step: 1\n")
+    assert out.endswith("2 devices; compilations of the step: 1\nSaved parquet_sets.png\n")
     assert float(re.findall(r"epoch 4: 4500 sets, .* accuracy (.*)", out)[0]) > 0.9
 
 
