@@ -6,20 +6,18 @@ otherwise. `levels.py` has their counterparts for those.
 """
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32, PyTree
 
 from .. import _kernels as kernels
 from .._kernels import Offsets, SlotTree
-from .arguments import as_size, on_device, on_host_if_possible, slot_shape
-from .base import Ragged, build, is_ragged, is_record, offsets_of, parts_of
-from .levels import map_parts, shared_levels, slots_of
+from .arguments import as_size, slot_shape
+from .base import Ragged, is_record, offsets_of, parts_of
+from .levels import shared_levels
 
 # The gradient of an element that is read this many times needs no care to stay accurate.
 FEW_READS = 64
@@ -104,36 +102,3 @@ def copy_runs(
         )
     sources = kernels.run_sources(offsets, starts, capacity, step)
     return gather(offsets, values, sources, repeats=repeats)
-
-
-def _on_host(r: Ragged) -> PyTree:
-    def move(x: Any) -> Any:
-        if not is_ragged(x):
-            return on_host_if_possible(x)
-        if kernels.is_traced(x.offsets):
-            raise TypeError(
-                "Taking one row out needs concrete offsets at every level, but the inner ones are "
-                "traced.\nCall it outside jit, or use r.take_rows([i], capacity=...)."
-            )
-        return build(type(x), _on_host(x), np.asarray(x.offsets))
-
-    return map_parts(move, slots_of(r))
-
-
-def _cut(values: PyTree, start: int, end: int) -> PyTree[Array]:
-    def cut(x: Any) -> Any:
-        if not is_ragged(x):
-            return on_device(x[start:end])
-        bounds = x.offsets[start : end + 1]
-        inner = _cut(x.values, int(bounds[0]), int(bounds[-1]))
-        return build(type(x), inner, on_device(bounds - bounds[0]))
-
-    return map_parts(cut, values)
-
-
-def cut_at(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
-    """The slots between each pair of neighbouring bounds. Inner rows come as a `Ragged`."""
-    # Slicing on the device would compile once for each length.
-    values = _on_host(r)
-    for start, end in itertools.pairwise(bounds):
-        yield _cut(values, start, end)

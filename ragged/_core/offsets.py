@@ -11,6 +11,7 @@ from .base import Ragged, offsets_of
 from .checks import Checks, numpy_if_concrete
 
 AnyOffsets = Int32[AnyArray, " boundaries"]
+IF_TRACED = "Call it outside jit, or use r.to_padded(width), or r.values with r.valid."
 
 
 def to_offsets(lengths: Int[AnyArray, " rows"]) -> Any:
@@ -125,11 +126,12 @@ def check_count(total: Any, size: int, exact: bool, claim: str, checks: Checks) 
         )
 
 
-def host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " boundaries"]:
+def host_offsets(r: Ragged, what: str, advice: str = IF_TRACED) -> Int32[np.ndarray, " boundaries"]:
+    """The outermost offsets in NumPy. `what` names the operation, in the error for traced ones."""
     offsets = offsets_of(r, nested_ok=True)
     if is_traced(offsets):
         raise TypeError(
             f"{what} needs concrete offsets, because they set the shape of its result, but these "
-            "are traced.\nCall it outside jit, or use r.to_padded(width), or r.values with r.valid."
+            f"are traced.\n{advice}"
         )
     return np.asarray(offsets)

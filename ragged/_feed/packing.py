@@ -11,7 +11,7 @@ from .._core.arguments import as_values
 from .._core.base import NO_ROW, Ragged, is_ragged
 from .._core.fields import num_slots
 from .._core.levels import slots_of
-from .._core.offsets import host_offsets
+from .._core.to_host import on_host
 from .._kernels import is_key, is_traced
 from .form import Element, Form
 
@@ -23,19 +23,16 @@ class HostRows(NamedTuple):
     offsets: Any
 
 
-def _to_host(
-    cls: type[Ragged] | None, values: Any, offsets: np.ndarray, what: str
+def _take_apart(
+    cls: type[Ragged] | None, values: Any, offsets: np.ndarray
 ) -> tuple[Form, HostRows]:
+    """Separates the type of concrete rows from their data. Random keys become their bits."""
     leaves, structure = jax.tree.flatten(values, is_leaf=is_ragged)
     total = int(offsets[-1])
 
     def read_part(x: Any) -> tuple[Any, Any]:
         if is_ragged(x):
-            return _to_host(type(x), slots_of(x), host_offsets(x, what)[: total + 1], what)
-        if is_traced(x):
-            raise TypeError(
-                f"{what} needs concrete values, but these are traced. Call it outside jit."
-            )
+            return _take_apart(type(x), slots_of(x), x.offsets)
         bits = jax.random.key_data(x) if is_key(x.dtype) else x
         return Element(x.dtype, x.shape[1:], bits.shape[x.ndim :]), np.asarray(bits)[:total]
 
@@ -44,7 +41,8 @@ def _to_host(
 
 
 def read(r: Ragged, what: str) -> tuple[Form, HostRows]:
-    return _to_host(type(r), slots_of(r), host_offsets(r, what), what)
+    r = on_host(r, what)
+    return _take_apart(type(r), slots_of(r), r.offsets)
 
 
 def read_array(x: Any, name: str) -> tuple[Form, HostRows]:
@@ -56,7 +54,7 @@ def read_array(x: Any, name: str) -> tuple[Form, HostRows]:
         )
     # A generator may fill the same buffer again while these rows are still waiting.
     values = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, values)
-    return _to_host(None, values, np.arange(num_slots(values) + 1), "batches")
+    return _take_apart(None, values, np.arange(num_slots(values) + 1))
 
 
 def numbered_from(first: int, count: int) -> Int[np.ndarray, " rows"]:

@@ -17,8 +17,8 @@ from .._core.construct import Capacity, assemble
 from .._core.levels import FEWER_LEVELS, MAX_LEVELS, slots_of
 from .._core.offsets import check_order
 from .._core.records import named_fields
+from .._core.to_host import on_host
 from .._kernels import is_key
-from .lists import on_host
 from .missing import (
     Above,
     Column,

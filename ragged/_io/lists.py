@@ -14,12 +14,11 @@ from .._core.arguments import as_integers, is_array_data, on_host_if_possible
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, is_record, offsets_of
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
-from .._core.fields import cut_at
-from .._core.levels import check_depth, map_parts, slots_of
+from .._core.levels import check_depth, slots_of
 from .._core.offsets import checked_offsets, host_offsets
 from .._core.operation import operation
 from .._core.stack import unstack
-from .._kernels import is_traced
+from .._core.to_host import cut_at, on_host, without_padding
 from .innermost import as_row, join
 from .nesting import Place, is_list, items_of, lengths_of, refuse_too_deep
 
@@ -203,25 +202,6 @@ def from_rows(
         refuse_too_deep(rows, place)
     values, lengths = _read(cls, rows, levels, place, dtype)
     return assemble(cls, values, _offsets(values, lengths, place), capacity, Checks())
-
-
-def without_padding(r: Ragged, what: str, num_rows: int | None = None) -> Ragged:
-    """The first rows of `r` with no padding at any level, in NumPy arrays where that can be."""
-    offsets = host_offsets(r, what)[: None if num_rows is None else num_rows + 1]
-    total = int(offsets[-1])
-
-    def cut(x: Any) -> Any:
-        return without_padding(x, what, total) if is_ragged(x) else on_host_if_possible(x)[:total]
-
-    return build(type(r), map_parts(cut, slots_of(r)), offsets)
-
-
-def on_host(r: Ragged, what: str) -> Ragged:
-    """As `without_padding`, for an operation that can trace nothing."""
-    host_offsets(r, what)
-    if is_traced(*jax.tree.leaves(r)):
-        raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
-    return without_padding(r, what)
 
 
 def _split(r: Ragged, convert: Callable[[Any], Any], typed: bool = False) -> list[Any]:

@@ -13,11 +13,12 @@ from .._core.arguments import as_integers, as_numbers
 from .._core.base import INT32_MAX, NO_ROW, ArrayOrRecord, Ragged, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.descend import at_level, map_inner
-from .._core.fields import cut_at, map_fields, plain_elements
+from .._core.fields import map_fields, plain_elements
 from .._core.host_data import has_axes
 from .._core.levels import depth, depths, map_each_array, map_parts, shared_levels
 from .._core.operation import operation
 from .._core.positions import empty_as_integers
+from .._core.to_host import cut_at
 from .._kernels import hide_constant, is_traced
 from . import select
 from .pick import pick, take_position
