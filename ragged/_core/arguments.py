@@ -189,6 +189,14 @@ def as_per_row(x: Any, rows: int, name: str) -> AnyArray:
     return x
 
 
+def not_integers(name: str, dtype: Any) -> str:
+    """The message for an argument that must hold integers, and has this dtype."""
+    return (
+        f"{name} must be integers, but the dtype is {dtype}.\n"
+        "If they are whole numbers, convert them with .astype(int)."
+    )
+
+
 def as_integers(x: Any, name: str, saturate: bool = False) -> Int32[AnyArray, "..."]:
     """An int32 array: a new NumPy one, unless it is traced.
 
@@ -196,10 +204,7 @@ def as_integers(x: Any, name: str, saturate: bool = False) -> Int32[AnyArray, ".
     """
     x = as_numbers(x, name)
     if x.size and not jnp.issubdtype(x.dtype, jnp.integer):
-        raise TypeError(
-            f"{name} must be integers, but the dtype is {x.dtype}.\n"
-            "If they are whole numbers, convert them with .astype(int)."
-        )
+        raise TypeError(not_integers(name, x.dtype))
     if not is_traced(x):
         x = np.array(x)
     if x.size and (saturate or is_traced(x)) and jnp.iinfo(x.dtype).max > INT32_MAX:

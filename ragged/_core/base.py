@@ -1,6 +1,5 @@
 """Recognising and building a `Ragged`, for the modules that its class is assembled from."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import equinox as eqx
@@ -119,42 +118,3 @@ def require_ragged(x: object, name: str, *, nested_ok: bool = False) -> Ragged:
         )
     offsets_of(x, nested_ok=nested_ok)
     return x
-
-
-def _outline(r: Ragged) -> list[Any]:
-    """The arrays of `r` in their records, with a list for each level."""
-    return [jax.tree.map(lambda x: _outline(x) if is_ragged(x) else x, r.values, is_leaf=is_ragged)]
-
-
-def require_one_form(items: dict[int, Ragged], name: str) -> None:
-    """The same levels, fields and features in each of these items, which have their numbers."""
-    (first, like), *others = items.items()
-    form, arrays = jax.tree.structure(like.values), jax.tree.leaves(_outline(like))
-    for i, r in others:
-        if jax.tree.structure(r.values) != form:
-            ours, theirs = (jax.tree.structure(_outline(x)) for x in (like, r))
-            raise ValueError(
-                f"{name} needs the same levels and record fields throughout, but item {first} has "
-                f"{ours} and item {i} has {theirs}. Each pair of square brackets is one level.\n"
-                "Build a record of the same fields with ragged.zip, take one field with r['name'], "
-                "or join two levels with r.flatten(axis=2)."
-            )
-        ours, theirs = ([x.shape[1:] for x in xs] for xs in (arrays, jax.tree.leaves(_outline(r))))
-        if ours != theirs:
-            raise ValueError(
-                f"{name} needs the same feature shapes throughout, but item {first} has {ours} and "
-                f"item {i} has {theirs}.\nBring them to one form with r.map first."
-            )
-
-
-def require_alike(parts: Iterable[Ragged], name: str) -> list[Ragged]:
-    """The parts as a list: at least one, and all with the same levels, fields and features."""
-    if is_ragged(parts):
-        raise TypeError(f"{name} takes a list of Ragged, not one. Call {name}([a, b]).")
-    parts = [
-        require_ragged(x, f"Item {i} given to {name}", nested_ok=True) for i, x in enumerate(parts)
-    ]
-    if not parts:
-        raise ValueError(f"{name} needs at least one Ragged, but the list is empty.")
-    require_one_form(dict(enumerate(parts)), name)
-    return parts

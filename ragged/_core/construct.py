@@ -18,7 +18,7 @@ from .fields import gather, map_fields, num_slots
 from .inner_rows import move_rows
 from .levels import (
     as_sizes,
-    check_depth,
+    checked_depth,
     depths,
     empty_padding_of,
     is_nested,
@@ -31,13 +31,6 @@ from .operation import operation
 
 # The size of the outermost level, or one per level.
 Capacity = int | tuple[int | None, ...] | None
-
-
-def _levels_of(values: PyTree) -> int:
-    """The number of levels that a `Ragged` of these values has."""
-    levels = 1 + max((n for x in parts_of(values) if is_ragged(x) for n in depths(x)), default=0)
-    check_depth(levels, "A Ragged of these values")
-    return levels
 
 
 def _placed(r: Ragged, sizes: tuple[int | None, ...], checks: Checks, axis: int = 1) -> Ragged:
@@ -65,7 +58,7 @@ def assemble(
     cls: type[Ragged], values: PyTree, offsets: AnyArray, capacity: Capacity, checks: Checks
 ) -> Ragged:
     """Moves host arrays to the device, at `capacity` if it is given, and attaches the checks."""
-    sizes = as_sizes(capacity, _levels_of(values))
+    sizes = as_sizes(capacity, checked_depth(values))
     return checks.guard(_placed(empty_padding_of(build(cls, values, offsets)), sizes, checks))
 
 
@@ -80,7 +73,7 @@ def checked_fields(cls: type[Ragged], values: Any, offsets: Any) -> tuple[PyTree
     if offsets.ndim == 0:
         raise ValueError("offsets is a scalar, but needs num_rows + 1 entries, starting at 0.")
     values = as_values(values, ndim=offsets.ndim, nested_ok=True)
-    _levels_of(values)
+    checked_depth(values)
     batch, size = offsets.shape[:-1], num_slots(values, offsets.ndim - 1)
     if (found := slot_shape(parts_of(values)[0]))[: len(batch)] != batch:
         raise ValueError(
@@ -102,7 +95,7 @@ def _from_flat(
     cls: type[Ragged], values: Any, offsets: AnyArray, capacity: Any, claim: str, checks: Checks
 ) -> Ragged:
     values = as_values(values, nested_ok=True)
-    size, (outer, *_) = num_slots(values), as_sizes(capacity, _levels_of(values))
+    size, (outer, *_) = num_slots(values), as_sizes(capacity, checked_depth(values))
     check_count(offsets[-1], size, outer is None, claim, checks)
     return assemble(cls, values, offsets, capacity, checks)
 
@@ -154,7 +147,7 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
     Ragged([[2], [1, 3]], dtype=int32, capacity=4)
     """
     values, num_rows = as_values(values, nested_ok=True), as_size(num_rows, "num_rows")
-    if _levels_of(values) > 1:
+    if checked_depth(values) > 1:
         one_row = build(cls, values, on_device(np.array([0, num_slots(values)], np.int32)))
         return move_rows(
             one_row, lambda slots, ids: from_row_ids(cls, slots.values, ids, num_rows), row_ids
@@ -212,7 +205,7 @@ def with_values(self: Ragged, values: Any) -> Ragged:
             "with_capacity first. For one value a row, use r.broadcast."
         )
     out = same_rows(self, jax.tree.map(on_device, values))
-    return empty_padding_of(out, like=self) if _levels_of(values) > 1 else out
+    return empty_padding_of(out, like=self) if checked_depth(values) > 1 else out
 
 
 @operation

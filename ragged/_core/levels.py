@@ -42,9 +42,19 @@ def shared_levels(r: Ragged) -> list[Ragged]:
     return [r, *shared_levels(r.values)] if is_ragged(r.values) else [r]
 
 
+def _depths(values: PyTree) -> list[int]:
+    return [1 + n for x in parts_of(values) for n in (_depths(x.values) if is_ragged(x) else [0])]
+
+
 def depths(r: Ragged) -> list[int]:
     """The number of levels above each array."""
-    return [1 + n for x in parts_of(r.values) for n in (depths(x) if is_ragged(x) else [0])]
+    return _depths(r.values)
+
+
+def checked_depth(values: PyTree) -> int:
+    """The most levels that a `Ragged` of these values would have. Raises if they are too many."""
+    check_depth(levels := max(_depths(values)), "A Ragged of these values")
+    return levels
 
 
 def depth(r: Ragged, what: str) -> int:

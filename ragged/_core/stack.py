@@ -12,10 +12,10 @@ from .. import _kernels as kernels
 from .._kernels import is_key
 from . import layout
 from .arguments import as_size, on_device
-from .base import Ragged, build, is_ragged, offsets_of, require_alike
+from .base import Ragged, build, is_ragged, offsets_of
 from .checks import Checks, numpy_if_concrete
 from .construct import Capacity
-from .join import common_dtype, without_loss
+from .join import common_dtype, require_alike, without_loss
 from .levels import as_sizes, depths, empty_padding_of, map_parts
 from .offsets import check_fits
 from .operation import operation

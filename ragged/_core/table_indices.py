@@ -8,24 +8,34 @@ import numpy as np
 from jaxtyping import Array, Int32, Integer, Shaped
 
 from .. import _kernels as kernels
-from .._kernels import AnyArray, Indices, Offsets
+from .._kernels import AnyArray, Indices, Offsets, checks_enabled, is_traced
 from .._kernels.arrays import Operand
-from .arguments import as_integers
-from .base import Ragged
-from .checks import Checks
+from .arguments import as_integers, not_integers, on_device
+from .base import Ragged, same_rows
+from .checks import Checks, numpy_if_concrete
 from .fields import plain_values, values_of
-from .positions import empty_as_integers
+
+
+def empty_as_integers(r: Ragged, message: str, checks: Checks) -> Ragged:
+    """Integers in place of another dtype, if `r` has no elements. If it has, fails with `message`.
+
+    Rows that are all empty are float by default, and must still serve as indices.
+    """
+    x = values_of(r)
+    if x.size:
+        # Only a default dtype is worth putting the error off until run time.
+        can_wait = checks_enabled() and x.dtype in (np.float32, np.float64)
+        if is_traced(r.offsets) and not can_wait:
+            raise TypeError(message)
+        checks.fail_if(numpy_if_concrete(r.offsets)[1][-1] > 0, TypeError, message)
+    return same_rows(r, on_device(np.zeros(x.shape, np.int32)))
 
 
 def integer_values(r: Ragged, name: str, checks: Checks) -> Integer[Operand, "capacity ..."]:
     slots = plain_values(r, name)
     if jnp.issubdtype(slots.dtype, jnp.integer):
         return slots
-    message = (
-        f"{name} must be integers, but the dtype is {slots.dtype}.\n"
-        "If they are whole numbers, convert them with .astype(int)."
-    )
-    return values_of(empty_as_integers(r, message, checks))
+    return values_of(empty_as_integers(r, not_integers(name, slots.dtype), checks))
 
 
 def as_int32(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Indices:
@@ -48,7 +58,7 @@ def outside_range(
 
     Finding only the extremes costs far less than reading the table does.
     """
-    if kernels.is_traced(offsets, indices):
+    if is_traced(offsets, indices):
         found = _traced_range(offsets, indices)
         return jnp.stack([found[0] < 0, found[1] >= entries]), found
     elements = np.asarray(indices)[: np.asarray(offsets)[-1]]

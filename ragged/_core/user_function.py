@@ -13,6 +13,7 @@ from .arguments import as_fills, as_per_row, field_name, is_array_data
 from .base import Ragged, is_ragged, is_record
 from .checks import Checks
 from .layout import aligned_values, num_rows
+from .per_row import check_broadcasts
 
 
 def require_function(f: object, name: str) -> None:
@@ -126,12 +127,7 @@ def row_fills(fill: Any, values: PyTree[Array], name: str) -> PyTree[AnyArray]:
     """As `fills_like`, where each must broadcast to one item along the field's first axis."""
     fills = fills_like(fill, values, name)
     for f, x in zip(jax.tree.leaves(fills), jax.tree.leaves(values), strict=True):
-        sizes = zip(f.shape[::-1], x.shape[::-1], strict=False)
-        if f.ndim >= x.ndim or any(m not in (1, n) for m, n in sizes):
-            raise ValueError(
-                f"{name} has shape {f.shape}, which does not broadcast to one row's result, of "
-                f"shape {x.shape[1:]}.\nPass one value for all rows."
-            )
+        check_broadcasts(f, x.shape[1:], name, "one row's result")
     return fills
 
 

@@ -17,13 +17,13 @@ from .._core.arguments import (
     is_array_data,
     on_device,
 )
-from .._core.base import Ragged, build, is_ragged, require_alike, require_one_form, same_rows
+from .._core.base import Ragged, build, is_ragged, same_rows
 from .._core.checks import numpy_if_concrete
 from .._core.convert import convert
 from .._core.descend import map_inner
 from .._core.fields import copy_runs, fields_of, map_fields, record_like, values_of
 from .._core.inner_rows import concretely, rows_from, slot_numbers
-from .._core.join import common_dtype, concatenate, sharded_alike
+from .._core.join import common_dtype, concatenate, require_alike, require_one_form, sharded_alike
 from .._core.levels import depths, empty_padding_of, is_nested, map_each_array, map_parts, slots_of
 from .._core.offsets import to_offsets
 from .._core.operation import operation

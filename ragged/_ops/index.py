@@ -17,7 +17,7 @@ from .._core.fields import map_fields, plain_elements
 from .._core.host_data import has_axes
 from .._core.levels import depth, depths, map_each_array, map_parts, shared_levels
 from .._core.operation import operation
-from .._core.positions import empty_as_integers
+from .._core.table_indices import empty_as_integers
 from .._core.to_host import cut_at
 from .._kernels import hide_constant, is_traced
 from . import select
