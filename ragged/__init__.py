@@ -1,4 +1,8 @@
-"""Rows of unequal length for JAX."""
+"""Arrays with rows of unequal length, for JAX.
+
+Start with `Ragged.from_rows([[1, 2], [], [3]])`, or with `ragged.group_by` for a data frame.
+Most operations are methods of `Ragged`. `ragged.ops` works on flat data with segment ids.
+"""
 
 import sys as _sys
 

@@ -1,4 +1,4 @@
-"""The type: its fields, and a table of its methods."""
+"""The class `Ragged`. Its methods are written in their topics' files, and only listed here."""
 
 import operator
 from typing import TYPE_CHECKING, Any
@@ -40,24 +40,48 @@ else:
 
 
 class Ragged(AbstractRagged):
-    """Rows of unequal length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+    """An array whose rows have unequal lengths. It is a pytree, so JAX can transform it.
 
-    `values` is an array or a record of arrays. For rows of rows, it is or holds another `Ragged`.
-    The slots after `offsets[-1]` are padding, on which no result or gradient depends. Both
-    fields are leaves, so new lengths never recompile. This constructor checks shapes, dtypes
-    and concrete offsets. The `from_*` constructors check traced offsets too.
+    The elements of all rows lie end to end in `values`, and row `i` is
+    `values[offsets[i]:offsets[i + 1]]`. Each place in `values` is a *slot*, and their number is
+    the *capacity*. The slots after `offsets[-1]` are *padding*, on which no result or gradient
+    depends. `offsets` is an array like any other, so new lengths cause no recompilation while the
+    capacity and the number of rows stay the same.
 
-    >>> r = Ragged(jnp.array([1.0, 2.0, 3.0, jnp.nan]), [0, 2, 2, 3])
-    >>> r
-    Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=4)
-    >>> r.sum()
-    Array([3., 0., 3.], dtype=float32)
+    You will usually make one with `Ragged.from_rows` or `Ragged.from_lengths`. This constructor
+    checks shapes, dtypes and concrete offsets. `Ragged.from_offsets` checks traced offsets too.
+
+    Args:
+        values: An array `[capacity, *features]`, or a *record*: a dict, tuple, NamedTuple or
+            Module of such arrays. For rows of rows, it is or holds another `Ragged`.
+        offsets: `num_rows + 1` integers that start at 0, never fall, and end at `capacity` or
+            below. Two equal neighbours make an empty row. If `offsets` has leading axes, `values`
+            must have them too, and the result is a stack, as from `ragged.stack`.
+
+    Raises:
+        ValueError: If the shapes do not agree, or concrete offsets break these rules.
+
+    Example:
+        >>> r = Ragged(jnp.array([1.0, 2.0, 3.0, jnp.nan]), [0, 2, 2, 3])
+        >>> r
+        Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=4)
+        >>> r.sum()
+        Array([3., 0., 3.], dtype=float32)
     """
 
     __module__ = "ragged"  # Pickles name the class by this, so it must be the public path.
 
     values: PyTree[Shaped[Array, "..."]]
+    """The elements of all rows end to end, followed by padding that may hold anything.
+
+    It is an array `[capacity, *features]`, or a record of such arrays. For rows of rows, it is or
+    holds another `Ragged`. To leave the padding out, use `flatten()`.
+    """
     offsets: Int32[Array, "*batch boundaries"]
+    """Where each row starts in `values`, and then where the last one ends: `int32[num_rows + 1]`.
+
+    An empty row starts where the next one does.
+    """
 
     def __init__(self, values: Any, offsets: Any) -> None:
         self.values, self.offsets = construct.checked_fields(type(self), values, offsets)
@@ -98,6 +122,7 @@ class Ragged(AbstractRagged):
     fields = _property(records.fields)
     with_fields = records.with_fields
     split_fields = records.split_fields
+    __contains__ = records.contains
 
     # Other libraries
     from_arrow = classmethod(arrow.from_arrow)
@@ -211,12 +236,11 @@ class Ragged(AbstractRagged):
     __array_ufunc__ = numpy_functions.UfuncHook()
     __array_function__ = numpy_functions.array_function
 
-    # Refused
-    __contains__ = records.contains
+    # What an array allows, and a Ragged refuses
     __bool__ = refusals.refuse_bool
     __array__ = refusals.refuse_array
     __hash__ = None
-    if not TYPE_CHECKING:  # A type checker would take these to mean that they succeed.
+    if not TYPE_CHECKING:  # A type checker would conclude that such calls succeed.
         __setitem__ = refusals.refuse_assignment
         __getattr__ = refusals.refuse_attribute
 

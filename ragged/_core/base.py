@@ -9,8 +9,12 @@ from jaxtyping import Array, PyTree
 from .copies import offsets_for
 
 INT32_MAX = 2**31 - 1
-# The index of a filler row. A scatter drops it, where -1 would overwrite the last row.
 NO_ROW = INT32_MAX
+"""The index of a filler row: an empty row that `batches` or `shard` adds to keep shapes fixed.
+
+It is `2**31 - 1`, so `x.at[rows].set(...)` drops it, whereas -1 would overwrite the last entry.
+`take_rows` gives an empty row for it.
+"""
 
 
 class AbstractRagged(eqx.Module):

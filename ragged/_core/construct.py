@@ -104,18 +104,32 @@ def _from_flat(
 def from_lengths(
     cls: type[Ragged], values: Any, lengths: Any, *, capacity: Capacity = None
 ) -> Ragged:
-    """Split flat values, an array or a record, into rows of these lengths.
+    """Split flat values into rows of the given lengths.
 
-    The lengths must add up to `len(values)`. With a static `capacity` they may add up to
-    less, and the buffer is cut or padded to it.
+    Both arguments may be traced. Traced lengths are checked at run time.
 
-    `values` may be or hold a `Ragged`, whose rows then become the elements. `capacity` may then be
-    a tuple with one size per level, outermost first.
+    Args:
+        values: The elements of all rows end to end: an array `[n, *features]`, or a record (such
+            as a dict) of arrays. It may also be or hold a `Ragged`, whose rows then become the
+            elements of nested rows.
+        lengths: One integer per row. Without `capacity`, they must add up to exactly `n`.
+        capacity: The static number of slots in the result, to which `values` is cut or padded.
+            With it, the lengths may add up to less than `n`, and the remaining values count as
+            padding. For nested rows, a tuple gives one size per level, outermost first.
 
-    >>> Ragged.from_lengths(jnp.arange(1.0, 6.0), [2, 0, 3], capacity=8)
-    Ragged([[1., 2.], [], [3., 4., 5.]], dtype=float32, capacity=8)
-    >>> Ragged.from_lengths(Ragged.from_rows([[1, 2], [], [3]]), [1, 2]).shape
-    (2, None, None)
+    Returns:
+        A `Ragged` of shape `(len(lengths), None, *features)`, with the dtype of `values`. A length
+        of 0 gives an empty row.
+
+    Raises:
+        ValueError: If a length is negative, or their sum does not suit `n` or `capacity`.
+
+    Example:
+        >>> Ragged.from_lengths(jnp.arange(1.0, 6.0), [2, 0, 3], capacity=8)
+        Ragged([[1., 2.], [], [3., 4., 5.]], dtype=float32, capacity=8)
+        >>> sentences = Ragged.from_rows([[1, 2], [], [3]])
+        >>> Ragged.from_lengths(sentences, [1, 2]).to_list()
+        [[[1, 2]], [[], [3]]]
     """
     checks = Checks()
     offsets = checked_offsets(as_vector(lengths, "lengths"), checks)
@@ -126,10 +140,30 @@ def from_lengths(
 def from_offsets(
     cls: type[Ragged], values: Any, offsets: Any, *, capacity: Capacity = None
 ) -> Ragged:
-    """As `from_lengths`, where row `i` is `values[offsets[i]:offsets[i + 1]]`.
+    """Split flat values into rows, where row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    >>> Ragged.from_offsets([1, 2, 3], [0, 2, 2, 3])
-    Ragged([[1, 2], [], [3]], dtype=int32, capacity=3)
+    Both arguments may be traced. Traced offsets are checked at run time.
+
+    Args:
+        values: The elements of all rows end to end: an array `[n, *features]`, or a record (such
+            as a dict) of arrays. It may also be or hold a `Ragged`, whose rows then become the
+            elements of nested rows.
+        offsets: `num_rows + 1` integers that start at 0 and never fall. Without `capacity`, they
+            must end at exactly `n`.
+        capacity: The static number of slots in the result, to which `values` is cut or padded.
+            With it, the offsets may end before `n`, and the remaining values count as padding.
+            For nested rows, a tuple gives one size per level, outermost first.
+
+    Returns:
+        A `Ragged` of shape `(num_rows, None, *features)`, with the dtype of `values`. Two equal
+        neighbouring offsets give an empty row.
+
+    Raises:
+        ValueError: If the offsets break these rules, or the rows do not fit in `capacity`.
+
+    Example:
+        >>> Ragged.from_offsets([1, 2, 3], [0, 2, 2, 3])
+        Ragged([[1, 2], [], [3]], dtype=int32, capacity=3)
     """
     checks, offsets = Checks(), as_vector(offsets, "offsets")
     check_order(offsets, checks)
@@ -138,13 +172,25 @@ def from_offsets(
 
 @operation
 def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) -> Ragged:
-    """Group values by their row ids, which may come in any order. `num_rows` is static.
+    """Put each value in the row that its id names. The ids may come in any order.
 
-    A row keeps its values in the order given. Values whose id is outside `[0, num_rows)`
-    become padding, as in `jax.ops`.
+    Within a row, the values keep the order in which they were given.
 
-    >>> Ragged.from_row_ids([1, 2, 3, 50], [1, 0, 1, -1], num_rows=2)
-    Ragged([[2], [1, 3]], dtype=int32, capacity=4)
+    Args:
+        values: An array `[n, *features]`, or a record (such as a dict) of arrays. It may also be or
+            hold a `Ragged` of `n` rows, which then become the elements of nested rows.
+        row_ids: `n` integers, which may be traced. A value whose id is outside `[0, num_rows)` is
+            left out with no error, as in `jax.ops.segment_sum`. To get an error for it, use
+            `ragged.group_by`.
+        num_rows: The static number of rows.
+
+    Returns:
+        A `Ragged` of shape `(num_rows, None, *features)` and capacity `n`, with the dtype of
+        `values`. A row that no id names is empty.
+
+    Example:
+        >>> Ragged.from_row_ids([1, 2, 3, 50], [2, 0, 2, -1], num_rows=3)
+        Ragged([[2], [], [1, 3]], dtype=int32, capacity=4)
     """
     values, num_rows = as_values(values, nested_ok=True), as_size(num_rows, "num_rows")
     if checked_depth(values) > 1:
@@ -187,13 +233,25 @@ def _with_rows_of(old: Any, new: Any) -> Any:
 
 @operation
 def with_values(self: Ragged, values: Any) -> Ragged:
-    """The same rows with other values, which must have the same capacity.
+    """Put other flat values into the same rows.
 
-    `values` may be or hold a `Ragged` with one row per slot. Its rows in the padding are emptied.
+    Args:
+        values: One value per slot, padding included: an array `[capacity, *features]` of any dtype
+            and features, or a record (such as a dict) of arrays. It may also be or hold a `Ragged`
+            with one row per slot, which gives nested rows. Those of its rows that lie in the
+            padding are emptied.
 
-    >>> r = Ragged.from_rows([[1, 2], [3]])
-    >>> r.with_values(10 * r.positions)
-    Ragged([[0, 10], [0]], dtype=int32, capacity=3)
+    Returns:
+        A `Ragged` with the dtype and features of `values`. It has the same lengths and capacity as
+        before, so an empty row stays empty.
+
+    Raises:
+        ValueError: If the length of `values` is not the capacity.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 2], [], [3]])
+        >>> r.with_values(10 * r.positions)
+        Ragged([[0, 10], [], [0]], dtype=int32, capacity=3)
     """
     offsets_of(self, nested_ok=True)
     values = _with_rows_of(self.values, values) if is_nested(self) else values
@@ -210,12 +268,23 @@ def with_values(self: Ragged, values: Any) -> Ragged:
 
 @operation
 def with_capacity(self: Ragged, capacity: int | tuple[int | None, ...]) -> Ragged:
-    """The same rows in a buffer of this static size. Raises if they do not fit.
+    """Keep the same rows, but cut or extend the padding so that there are `capacity` slots.
 
-    For nested rows, a tuple has one size per level, outermost first. None keeps a level's size.
+    Use it to give all inputs of a jitted function one capacity, so that it compiles only once.
 
-    >>> Ragged.from_rows([[1, 2], [3]]).with_capacity(8)
-    Ragged([[1, 2], [3]], dtype=int32, capacity=8)
+    Args:
+        capacity: The static number of slots, which must be at least `total`. For nested rows, a
+            tuple gives one size per level, outermost first, and `None` leaves a level as it is.
+
+    Returns:
+        A `Ragged` with the same rows, shape and dtype. An empty row stays empty.
+
+    Raises:
+        ValueError: If the elements do not fit. With traced offsets, the error comes at run time.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]]).with_capacity(8)
+        Ragged([[1, 2], [], [3]], dtype=int32, capacity=8)
     """
     offsets_of(self, nested_ok=True)
     capacity = capacity if isinstance(capacity, tuple | list) else as_size(capacity, "capacity")
@@ -233,10 +302,21 @@ _cast = jax.jit(kernels.cast, static_argnums=2)
 
 @operation
 def astype(self: Ragged, dtype: DTypeLike) -> Ragged:
-    """The same rows, with every field converted to `dtype`.
+    """Convert the elements to another dtype.
 
-    >>> Ragged.from_rows([[1, 2], [3]]).astype(float)
-    Ragged([[1., 2.], [3.]], dtype=float32, capacity=3)
+    As in JAX, a number that the new dtype cannot hold is wrapped, truncated or rounded with no
+    error.
+
+    Args:
+        dtype: The new dtype. In a record, every field gets it.
+
+    Returns:
+        A `Ragged` of that dtype, with the same lengths, shape and capacity. An empty row stays
+        empty.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]]).astype(float)
+        Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
     """
     return map_each_array(
         lambda r: same_rows(r, map_fields(lambda x: _cast(r.offsets, x, dtype), r)), self

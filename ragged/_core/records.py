@@ -24,13 +24,28 @@ from .operation import operation
 
 @operation
 def zip(**fields: Ragged) -> Ragged:
-    """A record of these fields, which must have equal offsets. It takes the first's capacity.
+    """Join several `Ragged` into one record, whose elements have named fields.
 
-    Of nested fields, the record is at the deepest level that all of them have.
+    A filter, a sort or a slice of the record then moves all its fields together. `r["name"]` takes
+    one field back out.
 
-    >>> muons = ragged.zip(pt=Ragged.from_rows([[30, 20]]), charge=Ragged.from_rows([[1, -1]]))
-    >>> muons["pt"].to_list()
-    [[30, 20]]
+    Args:
+        **fields: One `Ragged` per field. All must have the same row lengths, but their dtypes,
+            features and capacities may differ. If they are nested, the record is made at the
+            deepest level that all of them have, and their lengths must agree down to that level.
+
+    Returns:
+        A `Ragged` whose `values` are a dict, with the rows and the capacity of the first field.
+        Each field keeps its dtype and features. An empty row is empty in every field.
+
+    Raises:
+        ValueError: If the lengths differ. With traced offsets, the error comes at run time.
+
+    Example:
+        >>> price = Ragged.from_rows([[30, 20], [], [5]])
+        >>> sales = ragged.zip(price=price, units=Ragged.from_rows([[1, 4], [], [2]]))
+        >>> sales[price < 25]["units"].to_list()
+        [[4], [], [2]]
     """
     if not fields:
         raise TypeError("zip needs at least one field, as in ragged.zip(pt=a, eta=b).")
@@ -92,17 +107,22 @@ def some_fields(r: Ragged, names: list[str]) -> Ragged:
 
 
 def contains(self: Ragged, item: Any) -> bool:
-    """`"pt" in r`. Any other item is sought among the rows, as Python would without this."""
+    """Whether a record has the field `item`, as in `"price" in r`.
+
+    An item that is not a string is sought among the rows, as Python would do by default.
+    """
     return item in fields(self) if isinstance(item, str) else item in iter(self)
 
 
 def fields(self: Ragged) -> list[str]:
-    """The names of a record's fields, or `[]` if this is not a record.
+    """The names of a record's fields, or an empty list if this is not a record.
 
-    They come in JAX's order, which is sorted for a dict. A tuple's are `"0"`, `"1"` and so on.
+    They come in JAX's order, which for a dict is sorted. A tuple's fields are named `"0"`, `"1"`
+    and so on. For nested rows, they are the fields of the outermost record.
 
-    >>> Ragged.from_rows([{"pt": [30.0, 20.0], "eta": [0.5, -1.0]}]).fields
-    ['eta', 'pt']
+    Example:
+        >>> Ragged.from_rows([{"units": [1, 4], "price": [30, 20]}]).fields
+        ['price', 'units']
     """
     offsets_of(self, stack_ok=True, nested_ok=True)
     return list(named_fields(self.values))
@@ -110,13 +130,22 @@ def fields(self: Ragged) -> list[str]:
 
 @operation
 def split_fields(self: Ragged) -> Any:
-    """A record's own kind of container, such as a dict or a NamedTuple, with a `Ragged` per field.
+    """Take a record apart, into one `Ragged` per field.
 
-    A field that is a record itself becomes one `Ragged` of that record.
+    A field that is itself a record becomes one `Ragged` of that record. For nested rows, the
+    outermost record is split.
 
-    >>> muons = Ragged.from_rows([{"pt": [30, 20], "charge": [1, -1]}])
-    >>> {name: field.to_list() for name, field in muons.split_fields().items()}
-    {'charge': [[1, -1]], 'pt': [[30, 20]]}
+    Returns:
+        The same kind of container as the record has, such as a dict or a NamedTuple. Each `Ragged`
+        in it has its field's dtype and features, and the record's rows, empty ones included.
+
+    Raises:
+        TypeError: If this is not a record.
+
+    Example:
+        >>> sales = Ragged.from_lengths({"price": [30, 20], "units": [1, 4]}, [2, 0])
+        >>> {name: field.to_list() for name, field in sales.split_fields().items()}
+        {'price': [[30, 20], []], 'units': [[1, 4], []]}
     """
     values = _record_of(self, "it has no fields to split")
     return jax.tree.map(
@@ -185,19 +214,32 @@ def _updated(values: Any, new: dict[str, Any]) -> Any:
 
 @operation
 def with_fields(self: Ragged, /, **fields: Any) -> Ragged:
-    """The record with these fields added or replaced. It keeps its rows and its capacity.
+    """Add fields to a record, or replace some of them.
 
-    Each field is a `Ragged` with the same rows, a scalar for every element, or one value per row
-    with the shape `[num_rows, 1, *features]`, as `keepdims=True` gives it. A dict of these makes a
-    record within the record. Of nested rows, the fields go to the first record from the outside.
+    A NamedTuple, a dataclass or a tuple keeps its type if you only replace fields. If you add one,
+    the record becomes a dict, and loses the class's methods and static attributes. For nested
+    rows, the fields go into the outermost record.
 
-    A NamedTuple, a dataclass or a tuple keeps its type if it has every name already. Otherwise the
-    result is a dict of the fields, without the class's methods and static attributes.
+    Args:
+        **fields: The new fields. Each may be a `Ragged` with the same row lengths, a scalar that
+            every element gets, or one value per row in an array `[num_rows, 1, *features]`, as
+            `keepdims=True` gives. A dict of these makes a record within the record.
 
-    >>> muons = Ragged.from_rows([{"pt": [30, 20]}, {"pt": [5]}])
-    >>> muons = muons.with_fields(hard=muons["pt"] > 25, total=muons["pt"].sum(keepdims=True))
-    >>> muons["hard"].to_list(), muons["total"].to_list()
-    ([[True, False], [False]], [[50, 50], [5]])
+    Returns:
+        A record with the same lengths and capacity, so an empty row stays empty. Each new field
+        has the dtype and features that it was given with.
+
+    Raises:
+        TypeError: If this is not a record. Make one with `ragged.zip`.
+        ValueError: If a field has other lengths, or another shape. A plain vector is refused,
+            because it could mean one value per row or one per slot.
+
+    Example:
+        >>> sales = ragged.zip(price=Ragged.from_rows([[30, 20], [], [5]]))
+        >>> price = sales["price"]
+        >>> sales = sales.with_fields(dear=price > 25, bill=price.sum(keepdims=True))
+        >>> sales["dear"].to_list(), sales["bill"].to_list()
+        ([[True, False], [], [False]], [[50, 50], [], [5]])
     """
     values, checks = _record_of(self, "it cannot take more fields"), Checks()
     new = {

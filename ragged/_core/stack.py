@@ -61,15 +61,32 @@ def _stack_level(
 def stack(
     members: Iterable[Ragged], *, capacity: Capacity = None, num_rows: int | None = None
 ) -> Ragged:
-    """Give the members one capacity and a leading axis, to map or scan over.
+    """Stack several `Ragged` along a new leading axis, for `jax.vmap` or `jax.lax.scan` to run over.
 
-    `capacity` defaults to the largest. Row counts must agree, unless `num_rows` asks for
-    empty rows at the end. Both are static. Dtypes are promoted as in `concat`. For nested rows,
-    `capacity` may be a tuple with one size per level, outermost first.
+    Most operations refuse the stack itself: apply them with `jax.vmap`, or take it apart with
+    `ragged.unstack`. To join rows into one larger `Ragged`, use `ragged.concat` instead.
 
-    >>> both = ragged.stack([Ragged.from_rows([[1, 2], [3]]), Ragged.from_rows([[], [4]])])
-    >>> jax.vmap(Ragged.sum)(both).tolist()
-    [[3, 3], [0, 4]]
+    Args:
+        members: The `Ragged` to stack. They must have the same levels, fields and features, but
+            their lengths and capacities may differ.
+        capacity: The static capacity of each member. It defaults to the largest among them. For
+            nested rows, a tuple gives one size per level, outermost first.
+        num_rows: The static number of rows of each member. Without it, all members must have the
+            same number of rows.
+
+    Returns:
+        A `Ragged` whose `batch_shape` is `(len(members),)`. Its dtype is the one that JAX promotes
+        the members to. A member with fewer than `num_rows` rows gets empty rows at its end.
+
+    Raises:
+        ValueError: If the members differ in form, if one does not fit in `capacity` or `num_rows`,
+            or if promotion would round an integer.
+        OverflowError: If promotion would wrap an integer.
+
+    Example:
+        >>> both = ragged.stack([Ragged.from_rows([[1, 2], [3]]), Ragged.from_rows([[], [4]])])
+        >>> jax.vmap(Ragged.sum)(both).tolist()
+        [[3, 3], [0, 4]]
     """
     members, checks = require_alike(members, "stack"), Checks()
     counts = [layout.num_rows(r) for r in members]
@@ -100,10 +117,23 @@ def _members(x: Array) -> list[Array]:
 
 
 def unstack(stack: Ragged) -> list[Ragged]:
-    """The members along a stack's first axis. They keep its capacity and its rows.
+    """Take a stack apart along its first axis. It undoes `ragged.stack`.
 
-    >>> ragged.unstack(ragged.stack([Ragged.from_rows([[1, 2]]), Ragged.from_rows([[3]])]))[1]
-    Ragged([[3]], dtype=int32, capacity=2)
+    Args:
+        stack: A `Ragged` with a leading axis, as `ragged.stack`, `ragged.shard` or `jax.vmap`
+            returns.
+
+    Returns:
+        A list with one `Ragged` per member. Each has the stack's dtype, capacity and number of
+        rows, so it keeps any empty rows that were added to fill the stack.
+
+    Raises:
+        ValueError: If `stack` is a single `Ragged`. For the rows of that, use `list(r)`.
+
+    Example:
+        >>> a, b = Ragged.from_rows([[1], [2]]), Ragged.from_rows([[3]])
+        >>> ragged.unstack(ragged.stack([a, b], num_rows=2))[1]
+        Ragged([[3], []], dtype=int32, capacity=2)
     """
     if not is_ragged(stack) or offsets_of(stack, stack_ok=True, nested_ok=True).ndim == 1:
         raise ValueError(
@@ -119,10 +149,24 @@ def unstack(stack: Ragged) -> list[Ragged]:
 
 
 def axes(cls: type[Ragged], values: Any = 0, offsets: int | None = None) -> Ragged:
-    """A prefix for `in_axes` that maps the values and the offsets separately.
+    """Tell `jax.vmap` which axis of the values to map, and which axis of the offsets.
 
-    >>> r = Ragged.from_rows([[[1, 10], [2, 20]], [[3, 30]]])
-    >>> jax.vmap(Ragged.sum, in_axes=(Ragged.axes(values=1),))(r).tolist()
-    [[3, 3], [30, 30]]
+    A plain `in_axes=0` maps both. Use this to map the values while all members share one set of
+    rows, or the other way round.
+
+    Args:
+        values: The axis of `values` to map, or `None` to share them. For nested rows, it may be
+            another `Ragged.axes(...)`.
+        offsets: The axis of `offsets` to map, or `None` to share them. If they are shared, all
+            members have the same lengths, and so the same empty rows.
+
+    Returns:
+        A `Ragged` that holds these two settings in place of arrays. It has no shape or dtype, and
+        serves only as a pytree prefix, as in `in_axes`.
+
+    Example:
+        >>> r = Ragged.from_rows([[[1, 10], [2, 20]], [], [[3, 30]]])
+        >>> jax.vmap(Ragged.sum, in_axes=(Ragged.axes(values=1),))(r).tolist()
+        [[3, 0, 3], [30, 0, 30]]
     """
     return build(cls, values, offsets)

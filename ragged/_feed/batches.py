@@ -181,35 +181,48 @@ def batches(
     key: PRNGKeyArray | None = None,
     plan: Any = None,
 ) -> Iterator[tuple[Any, _Ids]]:
-    """Pack whole rows into batches of one shape, so that an epoch compiles once. Host only.
+    """Pack whole rows into batches that all have one shape, so that a training step compiles once.
 
-    Yields `(batch, rows)`, where `rows` is each row's index in the source. Every row comes
-    once, empty ones too. Filler rows are empty, and have the index `ragged.NO_ROW`. In a plain
-    array they repeat the batch's first row, so leave them out of a loss.
+    A batch ends when it has `num_rows` rows, or when the next row would not fit. It is then
+    completed with *filler rows*. Every row of the source comes exactly once, even an empty one.
+    This function runs on the host, so call it outside `jit`.
 
     Args:
-        source: A `Ragged`, or a dict of `Ragged` and `[num_rows, ...]` arrays whose rows belong
-            together. Each batch has the same form. It may also be an iterable of either, which
-            is read as the batches are used.
-        num_rows: The number of rows in each batch.
-        capacity: The capacity of each batch, or a dict with one for each `Ragged`. A batch ends
-            when any is full. A longer row raises. Nested rows need a tuple with one size per
-            level, outermost first. Each size applies to every field at that level.
-        key: Shuffles the rows: all of a `Ragged` or a dict, and of an iterable one item or 16
-            batches at a time, whichever is more.
-        plan: A `BucketPlan` that each batch must fit, or a dict of plans for some of the
-            `Ragged`. Filler rows need places too, so it must have at least `num_rows`. Of nested
-            rows, it bounds the outermost.
+        source: A `Ragged`, or a dict of `Ragged` and `[rows, ...]` arrays whose rows belong
+            together, such as inputs and labels. It may also be an iterable of either kind, which
+            is read only as the batches are needed.
+        num_rows: The number of rows in each batch, fillers included.
+        capacity: The number of slots in each batch. For a dict, pass one number for every `Ragged`
+            or a dict with one for each. The batch ends when any of them is full. Nested rows need
+            a tuple with one size per level, outermost first, which applies to every field there.
+        key: A JAX random key that shuffles the rows. Without it, they keep their order. A `Ragged`
+            or a dict is shuffled as a whole. An iterable is shuffled in pieces of one item or 16
+            batches, whichever is larger.
+        plan: A `BucketPlan` that each batch must also fit, for a model that passes that plan to
+            `map_rows`. For a dict, it may be a dict of plans for some of the `Ragged`. A plan needs
+            at least `num_rows` places, because fillers take places too. For nested rows, it limits
+            only the outermost level.
 
-    >>> r = Ragged.from_rows([[1, 2], [3], [4, 5, 6]])
-    >>> for batch, rows in ragged.batches(r, num_rows=2, capacity=4):
-    ...     print(batch.to_list(), rows.tolist())
-    [[1, 2], [3]] [0, 1]
-    [[4, 5, 6], []] [2, 2147483647]
-    >>> for batch, rows in ragged.batches({"x": r, "y": [7, 8, 9]}, num_rows=2, capacity=4):
-    ...     print(batch["x"].to_list(), batch["y"].tolist())
-    [[1, 2], [3]] [7, 8]
-    [[4, 5, 6], []] [9, 9]
+    Returns:
+        An iterator of `(batch, rows)`. `batch` is a `Ragged` or a dict, like the source and with
+        its dtypes. `rows` is `int32[num_rows]`, and holds each row's index in the source. A filler
+        row is empty, and has the index `ragged.NO_ROW`. In a plain array, it repeats the batch's
+        first row. Leave fillers out of a loss with `where=rows != ragged.NO_ROW`.
+
+    Raises:
+        ValueError: If a single row does not fit in `capacity` or `plan`, or if the items of an
+            iterable differ in their keys, fields, features or dtypes.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 2], [3], [4, 5, 6]])
+        >>> for batch, rows in ragged.batches(r, num_rows=2, capacity=4):
+        ...     print(batch.to_list(), rows.tolist())
+        [[1, 2], [3]] [0, 1]
+        [[4, 5, 6], []] [2, 2147483647]
+        >>> for batch, rows in ragged.batches({"x": r, "y": [7, 8, 9]}, num_rows=2, capacity=4):
+        ...     print(batch["x"].to_list(), batch["y"].tolist())
+        [[1, 2], [3]] [7, 8]
+        [[4, 5, 6], []] [9, 9]
     """
     if (num_rows := as_size(num_rows, "num_rows")) == 0:
         raise ValueError("num_rows is 0, so no batch could hold a row. Pass at least 1.")

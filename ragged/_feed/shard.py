@@ -123,25 +123,39 @@ def shard(
     capacity: Capacity = None,
     local: bool = False,
 ) -> tuple[Ragged, Int32[Array, "members rows"]]:
-    """Deal whole rows to the devices along a mesh axis, balanced by elements. Host only.
+    """Divide whole rows among devices, so that each gets about the same number of elements.
 
-    Returns `(stack, rows)`, both sharded along their first axis, where `rows` is each row's
-    index in `r`. Filler rows are empty, and have the index `ragged.NO_ROW`.
+    The result is a stack with one *member* per device along the mesh axis, for `jax.shard_map` or
+    `jax.vmap`. This function runs on the host, so call it outside `jit`.
 
     Args:
-        axis_name: An axis of `mesh`, or a tuple of them.
-        num_rows: The rows of each member. By default an even share of those of `r`, or more
-            if the balance needs it. Pass it and `capacity` to be sure of one shape.
-        capacity: The capacity of each member, with the same default. For nested rows, a tuple has
-            one size per level, outermost first, and the balance counts the elements of all levels.
-        local: For a mesh over several processes, which must all make this call. If true, each
-            passes its own part, which stays on its devices, and `rows` counts through the
-            parts in the order of the processes. Otherwise all must pass the same rows.
+        r: The rows to divide. If they are nested, the elements of all levels count in the balance.
+        mesh: The devices, as from `jax.make_mesh`.
+        axis_name: The axis of `mesh` to divide the rows along, or a tuple of axes.
+        num_rows: The number of rows in each member. It defaults to an even share of `len(r)`, or
+            more if the balance needs it. Pass both this and `capacity` to be sure that every call
+            gives the same shapes.
+        capacity: The number of slots in each member. It defaults to an even share of
+            `r.capacity`, or more if the balance needs it. For nested rows, a tuple gives one size
+            per level, outermost first.
+        local: This matters if the mesh spans several processes, which must all make this call. If
+            false, all must pass the same rows. If true, each passes its own part, which stays on
+            its own devices, and `rows` counts through the parts in the order of the processes.
 
-    >>> mesh = jax.make_mesh((1,), ("data",))
-    >>> stack, rows = ragged.shard(Ragged.from_rows([[1, 2], [3]]), mesh, "data", num_rows=3)
-    >>> stack.to_list(), rows.tolist()
-    ([[[1, 2], [3], []]], [[0, 1, 2147483647]])
+    Returns:
+        `(stack, rows)`, both sharded along their first axis. `stack` has the dtype and features of
+        `r`, and its `batch_shape` is `(members,)`. `rows` is `int32[members, num_rows]`, and holds
+        each row's index in `r`. A member with too few rows is completed with empty filler rows,
+        whose index is `ragged.NO_ROW`.
+
+    Raises:
+        ValueError: If `num_rows` or `capacity` is too small for the fullest member.
+
+    Example:
+        >>> mesh = jax.make_mesh((1,), ("data",))
+        >>> stack, rows = ragged.shard(Ragged.from_rows([[1, 2], [3]]), mesh, "data", num_rows=3)
+        >>> stack.to_list(), rows.tolist()
+        ([[[1, 2], [3], []]], [[0, 1, 2147483647]])
     """
     if isinstance(r, Mapping):
         raise TypeError(

@@ -198,28 +198,44 @@ def from_arrow(
     fields: Iterable[str] | None = None,
     missing: Missing = "error",
 ) -> Ragged:
-    """Read a list column, or a table of them, from Arrow, Polars or pandas.
+    """Read a column of lists, or a table of such columns, from Arrow, Polars or pandas.
 
-    Lists of lists become rows of rows, and the innermost fixed-size lists become features.
-    Structs become records. A table becomes a record at the deepest level that all its columns have.
-    A map is a record of `key` and `value`. Times and dates become integers in their own unit.
+    Each list becomes a row, and lists of lists become nested rows. Fixed-size lists inside the
+    innermost lists become features. Structs become records, and a map becomes a record of `key`
+    and `value`. Times and dates become integers in their own unit. The data is always copied.
 
     Args:
-        nulls: For a null row, at any level. `"error"` raises, and `"empty"` reads it as empty.
-        capacity: The static number of slots, or a tuple with one per level. It defaults to the
-            total.
-        fields: The columns of a table, or the fields of the outermost struct, to read. The
-            others may have any type.
-        missing: For a null element. `"error"` raises, and `"drop"` leaves the element out of
-            every field. A number takes the null's place, and raises if the dtype cannot hold it,
-            as integers cannot hold NaN. A dict gives each field its own choice.
+        data: An Arrow array, table or record batch, a Series or DataFrame of Polars or pandas, or
+            any object with Arrow's PyCapsule interface. A table becomes a record at the deepest
+            level that all its columns have, and their lengths must agree down to that level.
+        nulls: What to do with a null in place of a row, at any level. `"error"` raises, and
+            `"empty"` reads it as an empty row.
+        capacity: The static number of slots. It defaults to the number of elements. For nested
+            rows, a tuple gives one size per level, outermost first.
+        fields: The names to read, among the columns of a table or the fields of the outermost
+            struct. By default all are read. Those left out may have any type.
+        missing: What to do with a null in place of an element. `"error"` raises, and `"drop"`
+            leaves the element out of every field. A number replaces the null, and raises if the
+            dtype cannot hold it, as integers cannot hold NaN. A dict gives each field its own
+            choice.
 
-    >>> import pyarrow as pa
-    >>> Ragged.from_arrow(pa.array([[1.0, 2.0], None, [3.0]]), nulls="empty")
-    Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
-    >>> table = pa.table({"id": ["a", "b"], "x": [[1, None], [3]]})
-    >>> Ragged.from_arrow(table, fields=["x"], missing="drop")["x"].to_list()
-    [[1], [3]]
+    Returns:
+        A `Ragged` of shape `(len(data), None, *features)`, or a record of such fields. An empty
+        list gives an empty row. Dtypes are kept, except that 64-bit numbers become 32-bit unless
+        `jax_enable_x64` is set.
+
+    Raises:
+        TypeError: If a chosen column is not a list, or its elements are not numbers or times.
+        ValueError: For a null that `nulls` or `missing` refuses, or columns whose lengths differ.
+        ModuleNotFoundError: If `pyarrow` is not installed.
+
+    Example:
+        >>> import pyarrow as pa
+        >>> Ragged.from_arrow(pa.array([[1.0, 2.0], None, [3.0]]), nulls="empty")
+        Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
+        >>> table = pa.table({"id": ["a", "b"], "x": [[1, None], [3]]})
+        >>> Ragged.from_arrow(table, fields=["x"], missing="drop")["x"].to_list()
+        [[1], [3]]
     """
     pa = columns.require("pyarrow", "arrow", "from_arrow")
     columns.check_nulls_option(nulls)
@@ -243,14 +259,25 @@ def _to_elements(pa: Any, values: PyTree) -> Any:
 
 
 def to_arrow(self: Ragged, fields: Sequence[str] | None = None) -> Any:
-    """A `pyarrow.ListArray` of the rows, without the padding. Host only.
+    """Convert the rows to a `pyarrow.ListArray`, without the padding.
 
-    Each level gives a list, a record gives structs, and each feature axis a fixed-size list.
-    `fields` chooses the outermost record's fields and their order. Without it, those of a dict are
-    sorted by name.
+    Each ragged axis becomes a list, each feature axis a fixed-size list, and a record a struct.
 
-    >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_arrow().to_pylist()
-    [[1, 2], [], [3]]
+    Args:
+        fields: Which fields of the outermost record to write, and in which order. By default all
+            are written, and those of a dict are sorted by name.
+
+    Returns:
+        A `pyarrow.ListArray` with one list per row, and elements of the same dtype. An empty row
+        gives an empty list, not a null.
+
+    Raises:
+        TypeError: If the data is traced, or Arrow lacks its dtype, such as bfloat16 or complex64.
+        ModuleNotFoundError: If `pyarrow` is not installed.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_arrow().to_pylist()
+        [[1, 2], [], [3]]
     """
     pa = columns.require("pyarrow", "arrow", "to_arrow")
     return _to_elements(pa, columns.to_host(self, "to_arrow", "biuf", fields))

@@ -110,24 +110,39 @@ def from_awkward(
     fields: Iterable[str] | None = None,
     missing: Missing = "error",
 ) -> Ragged:
-    """Read an Awkward array of lists, or a record of such with equal offsets.
+    """Read an Awkward Array of lists.
 
-    Lists of lists become rows of rows, and the innermost regular axes become features. A record of
-    lists moves to the deepest level that all its fields have, as in `ak.zip`.
+    Each list becomes a row, and lists of lists become nested rows. Regular axes inside the
+    innermost lists become features. Records stay records. The data is always copied.
 
     Args:
-        nulls: For a row that is None, at any level. `"error"` raises, and `"empty"` reads it as
-            an empty row.
-        capacity: The static number of slots, or a tuple with one per level. It defaults to the
-            total.
-        fields: The fields of the outermost record to read. The others may have any type.
-        missing: For an element that is None. `"error"` raises, and `"drop"` leaves the element
-            out of every field. A number takes its place, and raises if the dtype cannot hold it,
-            as integers cannot hold NaN. A dict gives each field its own choice.
+        array: An `awkward.Array` of lists, in any layout, or one of records whose fields are
+            lists. As in `ak.zip`, such a record moves to the deepest level that all its fields
+            have, and their lengths must agree down to that level.
+        nulls: What to do with `None` in place of a row, at any level. `"error"` raises, and
+            `"empty"` reads it as an empty row.
+        capacity: The static number of slots. It defaults to the number of elements. For nested
+            rows, a tuple gives one size per level, outermost first.
+        fields: The names to read, among the fields of the outermost record. By default all are
+            read. Those left out may have any type.
+        missing: What to do with `None` in place of an element. `"error"` raises, and `"drop"`
+            leaves the element out of every field. A number replaces it, and raises if the dtype
+            cannot hold it, as integers cannot hold NaN. A dict gives each field its own choice.
 
-    >>> import awkward as ak
-    >>> Ragged.from_awkward(ak.Array([[1, None], [], [3]]), missing=0)
-    Ragged([[1, 0], [], [3]], dtype=int32, capacity=3)
+    Returns:
+        A `Ragged` of shape `(len(array), None, *features)`, or a record of such fields. An empty
+        list gives an empty row. Dtypes are kept, except that 64-bit numbers become 32-bit unless
+        `jax_enable_x64` is set.
+
+    Raises:
+        TypeError: If the array does not hold lists, or they hold strings or unions.
+        ValueError: For a `None` that `nulls` or `missing` refuses, or fields whose lengths differ.
+        ModuleNotFoundError: If `awkward` is not installed.
+
+    Example:
+        >>> import awkward as ak
+        >>> Ragged.from_awkward(ak.Array([[1, None], [], [3]]), missing=0)
+        Ragged([[1, 0], [], [3]], dtype=int32, capacity=3)
     """
     ak = columns.require("awkward", "awkward", "from_awkward")
     columns.check_nulls_option(nulls)
@@ -152,13 +167,25 @@ def _to_content(ak: Any, values: PyTree) -> Any:
 
 
 def to_awkward(self: Ragged, fields: Sequence[str] | None = None) -> Any:
-    """An `awkward.Array` of the rows, without the padding. Host only.
+    """Convert the rows to an `awkward.Array`, without the padding.
 
-    `fields` chooses the outermost record's fields and their order. Without it, those of a dict are
-    sorted by name.
+    Each ragged axis becomes a list of variable length, and each feature axis a regular one.
 
-    >>> print(Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_awkward())
-    [[1, 2], [], [3]]
+    Args:
+        fields: Which fields of the outermost record to write, and in which order. By default all
+            are written, and those of a dict are sorted by name.
+
+    Returns:
+        An `awkward.Array` with one list per row, and elements of the same dtype. An empty row
+        gives an empty list.
+
+    Raises:
+        TypeError: If the data is traced, or Awkward lacks its dtype, such as bfloat16.
+        ModuleNotFoundError: If `awkward` is not installed.
+
+    Example:
+        >>> print(Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_awkward())
+        [[1, 2], [], [3]]
     """
     ak = columns.require("awkward", "awkward", "to_awkward")
     return ak.Array(_to_content(ak, columns.to_host(self, "to_awkward", "biufc", fields)))

@@ -46,14 +46,26 @@ def _from_jax(cls: type[Ragged], sparse: Any, matrix: Any, capacity: int | None)
 
 
 def from_csr(cls: type[Ragged], matrix: Any, *, capacity: int | None = None) -> Ragged:
-    """The stored entries of each row of a sparse matrix, as a record of `column` and `value`.
+    """Read the stored entries of a sparse matrix, row by row.
 
-    The matrix is SciPy's, in any format, or JAX's, which may be traced. `capacity` is static,
-    and defaults to the number of stored entries.
+    Args:
+        matrix: A SciPy sparse matrix in any format, or a `BCSR`, `CSR` or `BCOO` matrix from
+            `jax.experimental.sparse`. JAX's may be traced.
+        capacity: The static number of slots. It defaults to the number of stored entries.
 
-    >>> import scipy.sparse
-    >>> Ragged.from_csr(scipy.sparse.csr_array([[0, 7, 8], [0, 0, 0]]))
-    Ragged(column=[[1, 2], []], value=[[7, 8], []], capacity=2)
+    Returns:
+        A record with one row per row of the matrix, and two fields. `column` is int32, and `value`
+        has the matrix's dtype, in 32 bits unless `jax_enable_x64` is set. A row with no stored
+        entry is empty.
+
+    Raises:
+        TypeError: If the matrix is dense. Use `Ragged.from_padded` with a mask.
+        ValueError: If the entries do not fit in `capacity`.
+
+    Example:
+        >>> import scipy.sparse
+        >>> Ragged.from_csr(scipy.sparse.csr_array([[0, 7, 8], [0, 0, 0]]))
+        Ragged(column=[[1, 2], []], value=[[7, 8], []], capacity=2)
     """
     sparse = sys.modules.get("jax.experimental.sparse")
     if sparse and isinstance(matrix, sparse.JAXSparse):
@@ -75,13 +87,27 @@ def from_csr(cls: type[Ragged], matrix: Any, *, capacity: int | None = None) -> 
 
 
 def to_csr(self: Ragged, num_columns: int) -> Any:
-    """A `scipy.sparse.csr_array` from a record of `column` and `value`. Host only.
+    """Convert a record of `column` and `value` to a SciPy sparse matrix.
 
-    The entries keep their order. SciPy adds those that share a column.
+    The record must have only those two fields, one ragged axis and no features. The entries keep
+    their order. If two in a row have the same column, SciPy treats them as their sum.
 
-    >>> r = Ragged.from_rows([{"column": [2, 0], "value": [7, 8]}])
-    >>> r.to_csr(3).toarray().tolist()
-    [[8, 0, 7]]
+    Args:
+        num_columns: The width of the matrix.
+
+    Returns:
+        A `scipy.sparse.csr_array` of shape `(num_rows, num_columns)`, with the dtype of `value`.
+        An empty row gives a row of zeros.
+
+    Raises:
+        IndexError: If a column is outside `[0, num_columns)`.
+        TypeError: If the data is traced, is not such a record, or has a dtype that SciPy lacks.
+        ModuleNotFoundError: If `scipy` is not installed.
+
+    Example:
+        >>> r = Ragged.from_lengths({"column": [2, 0], "value": [7, 8]}, [2, 0])
+        >>> r.to_csr(3).toarray().tolist()
+        [[8, 0, 7], [0, 0, 0]]
     """
     sparse = require("scipy.sparse", "scipy", "to_csr")
     host = to_host(self, "to_csr", "biufc")

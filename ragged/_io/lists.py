@@ -173,24 +173,39 @@ def from_rows(
     capacity: Capacity = None,
     levels: PyTree = 1,
 ) -> Ragged:
-    """Join rows: lists, arrays, or records of them. Host rows cost one copy and one transfer.
+    """Make a `Ragged` from a list of rows.
+
+    Rows of Python or NumPy data are joined on the host, and go to the device in one transfer.
 
     Args:
-        dtype: A number that it would wrap raises. An integer dtype drops fractions, as in
-            `np.array`.
-        capacity: The static number of slots, or a tuple with one per level. It defaults to the
-            total.
-        levels: The number of ragged axes: 2 reads rows of rows, each of which may also be a
-            `Ragged`. Any axes below those are features. A record of integers gives each field its
-            own number. A record stays at the level where the rows have it.
+        rows: One item per row: a list, an array `[length, *features]`, or a record (such as a
+            dict) of those, whose fields have one length. Arrays may be traced.
+        dtype: The dtype of the elements, in every field. By default it follows from the data. An
+            integer dtype drops fractions, as in `np.array`.
+        capacity: The static number of slots. It defaults to the number of elements. For nested
+            rows, a tuple gives one size per level, outermost first.
+        levels: The number of ragged axes. With 2, each row is a list of rows, or a `Ragged`. Any
+            axes below the ragged ones are features, and must have fixed sizes. For records, you
+            may give each field its own number, as in `{"a": 1, "b": 2}`. A record stays at the
+            level where `rows` has it.
 
-    >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
-    Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
-    >>> Ragged.from_rows([[[1, 2], []], [[3]]], levels=2).shape
-    (2, None, None)
-    >>> jets = Ragged.from_rows([{"pt": [9, 7], "hits": [[1], []]}], levels={"pt": 1, "hits": 2})
-    >>> jets["hits"].to_list()
-    [[[1], []]]
+    Returns:
+        A `Ragged` of shape `(len(rows), None, *features)`, with one `None` per level. `[]` gives
+        an empty row. If all rows are `[]` and `dtype` is not given, the dtype is float.
+
+    Raises:
+        ValueError: If the elements differ in shape or fields, or do not fit in `capacity`.
+        OverflowError: If an integer does not fit in the dtype.
+        TypeError: If the rows hold something other than numbers, such as strings or `None`.
+
+    Example:
+        >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
+        Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
+        >>> Ragged.from_rows([[[1, 2], []], [[3]]], levels=2).shape
+        (2, None, None)
+        >>> texts = [{"speaker": [9, 7], "words": [[1, 2], []]}]
+        >>> Ragged.from_rows(texts, levels={"speaker": 1, "words": 2})["words"].to_list()
+        [[[1, 2], []]]
     """
     if is_ragged(rows) or isinstance(rows, dict | str | bytes) or not isinstance(rows, Iterable):
         raise TypeError(
@@ -222,14 +237,21 @@ def _split(r: Ragged, convert: Callable[[Any], Any], typed: bool = False) -> lis
 
 
 def to_list(self: Ragged) -> list[Any]:
-    """The rows as nested Python lists. Host only.
+    """Convert the rows to nested Python lists, without the padding.
 
-    A record gives one record of lists per row, at the level that holds the record.
+    Returns:
+        A list with one list of Python numbers per row. An empty row gives `[]`. A record gives one
+        record of lists per row, at the level that holds the record. A stack gives one list of rows
+        per member.
 
-    >>> Ragged.from_lengths([1, 2, 3], [2, 0, 1]).to_list()
-    [[1, 2], [], [3]]
-    >>> Ragged.from_lengths(Ragged.from_lengths({"a": [1, 2]}, [2, 0]), [2, 0]).to_list()
-    [[{'a': [1, 2]}, {'a': []}], []]
+    Raises:
+        TypeError: If the data is traced. Call it outside `jit`.
+
+    Example:
+        >>> Ragged.from_lengths([1, 2, 3], [2, 0, 1]).to_list()
+        [[1, 2], [], [3]]
+        >>> Ragged.from_lengths({"a": [1, 2]}, [2, 0]).to_list()
+        [{'a': [1, 2]}, {'a': []}]
     """
     if offsets_of(self, stack_ok=True, nested_ok=True).ndim > 1:
         return [to_list(member) for member in unstack(self)]
@@ -237,5 +259,8 @@ def to_list(self: Ragged) -> list[Any]:
 
 
 def iterate(self: Ragged) -> Iterator[ArrayOrRecord]:
-    """One array or record per row, or for nested rows a `Ragged`. Needs concrete offsets."""
+    """Iterate over the rows, each as an array `[length, *features]`. The offsets must be concrete.
+
+    A record gives one record of arrays per row, and nested rows give one `Ragged` per row.
+    """
     return cut_at(self, host_offsets(self, "Iterating over a Ragged").tolist())

@@ -159,33 +159,39 @@ def _for_device(column: Any, name: str) -> Array:
 
 @operation
 def group_by(keys: Any, *, num_rows: int | None = None, sort_by: Any = None) -> tuple[Ragged, Any]:
-    """Find the places in a table that share each key, as one row per group.
+    """Group the lines of a table by a key, and return the line numbers of each group as one row.
 
-    Read a column into those rows with `ragged.take(column, order)`, and put a result back in the
-    table's order with `ragged.ungroup(result, order)`.
+    Then read any column into those rows with `ragged.take(column, order)`, and put a result back
+    in the table's order with `ragged.ungroup(result, order)`.
 
     Args:
-        keys: A column of anything that sorts, such as strings, 64-bit ids, dates or categories,
-            from NumPy, JAX, pandas, Polars or Arrow, or as a list. For several columns, pass a
-            tuple of them or a data frame. A missing key raises.
-        num_rows: Static. With it, `keys` is one column of integers in `[0, num_rows)`, which may
-            be traced, and key `i` goes to row `i`. A key that never occurs gets an empty row.
-            Without it, the keys must be concrete, and no row is empty.
-        sort_by: A column or several, as for `keys`, by which to sort each row. It may be traced.
-            A host column keeps its full precision. Missing values come last. Ties stay in the
-            table's order, as all places do without `sort_by`.
+        keys: A column of anything that sorts, such as strings, 64-bit ids, dates or categories. It
+            may be a list, or come from NumPy, JAX, pandas, Polars or Arrow. To group by several
+            columns, pass a tuple of them or a data frame.
+        num_rows: The static number of groups, which you need for traced keys. With it, `keys` must
+            be one column of integers in `[0, num_rows)`, and key `i` goes to row `i`. Without it,
+            each distinct key gets a row.
+        sort_by: A column, a tuple of columns or a data frame by which to sort each row. It may be
+            traced. A column that is not a JAX array is compared at its full precision. Missing
+            values come last. Ties keep the table's order, as all lines do without `sort_by`.
 
     Returns:
-        `(order, labels)`. `order` is an int32 `Ragged` of places in `keys`, which count from 0
-        whatever a frame's index says. `labels` has the key of each row: a NumPy array in
-        ascending order, or in a categorical column's own order, or a tuple with one such array
-        per column. With `num_rows` it is `jnp.arange(num_rows)`.
+        `(order, labels)`. `order` is an int32 `Ragged` of shape `(groups, None)`. It holds line
+        numbers, which count from 0 whatever a frame's index says. `labels` is a NumPy array with
+        the key of each row, in ascending order or in a categorical column's own order. Several key
+        columns give a tuple of such arrays. With `num_rows`, `labels` is `jnp.arange(num_rows)`,
+        and a key that never occurs gets an empty row. Without it, no row is empty.
 
-    >>> order, labels = ragged.group_by(["b", "a", "b"], sort_by=[9.0, 5.0, 7.0])
-    >>> order.to_list(), labels.tolist()
-    ([[1], [2, 0]], ['a', 'b'])
-    >>> ragged.group_by(jnp.array([2, 0, 2]), num_rows=3)[0].to_list()
-    [[1], [], [0, 2]]
+    Raises:
+        ValueError: If a key is missing (such as `None` or NaN) or outside `[0, num_rows)`, if the
+            columns differ in length, or if the keys are traced and `num_rows` is not given.
+
+    Example:
+        >>> order, labels = ragged.group_by(["b", "a", "b"], sort_by=[9.0, 5.0, 7.0])
+        >>> order.to_list(), labels.tolist()
+        ([[1], [2, 0]], ['a', 'b'])
+        >>> ragged.group_by(jnp.array([2, 0, 2]), num_rows=3)[0].to_list()
+        [[1], [], [0, 2]]
     """
     columns, checks = _read(keys, "keys"), Checks()
     sorters = {} if sort_by is None else _read(sort_by, "sort_by")

@@ -59,24 +59,31 @@ def _read_column(column: Any, name: str) -> AnyArray:
 
 @operation
 def take(table: Any, indices: Ragged, *, fill: Any = None) -> Ragged:
-    """`table[indices]` for a `Ragged` of indices: a column read into rows, or an embedding lookup.
+    """Look up each index of a `Ragged` in one flat table, as `table[indices]` does for arrays.
+
+    Use it to read a column into the rows that `ragged.group_by` gives, or to look up embeddings.
 
     Args:
-        table: An array `[entries, *features]`, a column of pandas, Polars or Arrow, a record of
-            them, or a data frame, which gives a dict with one field per column. Dates and times
-            become integers in their own unit, counted in UTC. A null float becomes NaN.
-        indices: Integers. They count from 0 whatever a frame's index says, and may repeat.
-            They may be nested.
-        fill: What an index outside `[0, entries)` gives, such as -1 for "none". Without it, such
-            an index raises. For a record, pass one value or one per field.
+        table: An array `[entries, *features]`, a column of pandas, Polars or Arrow, or a record
+            (such as a dict) of those. A data frame gives a record with one field per column. Dates
+            and times become integers in their own unit, counted in UTC. A null float becomes NaN.
+        indices: A `Ragged` of integers, which may repeat and may be nested. They count from 0,
+            whatever a frame's index says. Negative indices do not count from the end.
+        fill: The result for an index outside `[0, entries)`, such as an index of -1 that means
+            "none". For a record, pass one value for all fields or one per field.
 
     Returns:
-        A `Ragged` with the rows of `indices`, so an empty row stays empty. Its features are those
-        of `indices`, if it has any, and then those of `table`.
+        A `Ragged` with the dtype of `table` and the rows of `indices`, so an empty row stays
+        empty. Its features are those of `indices`, if it has any, and then those of `table`.
 
-    >>> indices = Ragged.from_rows([[2, 0], [], [-1]])
-    >>> ragged.take(jnp.array([10, 20, 30]), indices, fill=0).to_list()
-    [[30, 10], [], [0]]
+    Raises:
+        IndexError: If an index is out of range and `fill` is not given. With traced indices, the
+            error comes at run time.
+
+    Example:
+        >>> indices = Ragged.from_rows([[2, 0], [], [-1]])
+        >>> ragged.take(jnp.array([10, 20, 30]), indices, fill=0).to_list()
+        [[30, 10], [], [0]]
     """
     if not is_ragged(indices):
         raise TypeError(

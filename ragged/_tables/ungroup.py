@@ -76,24 +76,32 @@ def _place(x: Slots, sources: Int32[Array, " size"], fill: Array | None) -> Shap
 def ungroup(
     r: Ragged, order: Ragged, *, size: int | None = None, fill: Any = None
 ) -> ArrayOrRecord:
-    """Put each element back at its place in a table: `out[order] = r`. It undoes `ragged.take`.
+    """Put each element back at its line of a table, as `out[order] = r`. It undoes `ragged.take`.
 
     Args:
-        r: The elements, in the rows of `order`. They may have features, or be a record.
-        order: The place of each element, as `ragged.group_by` gives. A place that is outside
-            `[0, size)`, or is named twice, raises. An empty row names no place.
-        size: The static length of the result. By default it is `order.capacity`, which for an
-            `order` from `group_by` is the length of the table, also after `filter` or a slice
-            within rows. After choosing rows, pass it.
-        fill: What a place that `order` does not name gets. Without it, such a place raises. It
-            broadcasts against the result. For a record, pass one value or one per field.
+        r: The elements, with the same row lengths as `order`. They may have features, or be a
+            record.
+        order: The line number of each element, as `ragged.group_by` gives. No line may occur twice.
+        size: The static length of the result. It defaults to `order.capacity`. For an `order` from
+            `group_by` that is the length of the table, even after `filter` or a slice within rows.
+            Pass `size` if you have chosen only some of the rows.
+        fill: The value for lines that `order` leaves out. It broadcasts against the result, so it
+            may be a whole column. For a record, pass one value for all fields or one per field.
 
     Returns:
-        A JAX array `[size, *features]`, or a record of them. Polars needs `np.asarray` of it.
+        A JAX array `[size, *features]` with the dtype of `r`, or a record of such arrays. An empty
+        row writes nothing. To give the result to Polars, convert it with `np.asarray`.
 
-    >>> order, _ = ragged.group_by(["b", "a", "b"])
-    >>> ragged.ungroup(ragged.take([1, 10, 2], order).cumsum(), order).tolist()
-    [1, 10, 3]
+    Raises:
+        IndexError: If a line number is outside `[0, size)`.
+        ValueError: If a line occurs twice, if one is left out and `fill` is not given, or if `r`
+            and `order` have different lengths. On traced data, these errors come at run time.
+
+    Example:
+        >>> order, _ = ragged.group_by(["b", "a", "b"])
+        >>> running = ragged.take([1, 10, 2], order).cumsum()
+        >>> ragged.ungroup(running, order).tolist()
+        [1, 10, 3]
     """
     checks = Checks()
     places = integer_values(require_ragged(order, "order"), "order", checks)
