@@ -1,13 +1,14 @@
-"""Keeps old pickles opening. They name a class or a function by the private module that held it.
+"""Keeps old pickles opening.
 
-If you move a public function to another file, add the path that it leaves.
+A pickle names a class or a function by the private module that held it when it was saved. This
+file registers those modules again. If you move a public function, add its old module here.
 """
 
 import sys
 import types
 from typing import Any
 
-# `old=new` is a function that goes by another name on the class.
+# Each old module, and the names that it held. `old=new` means that `old` is now the method `new`.
 _NAMES = {
     "_arrow": "to_arrow",
     "_associative": "associative_scan reduce",

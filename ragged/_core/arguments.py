@@ -1,4 +1,4 @@
-"""Turns what users pass into arrays and sizes, or says why it cannot."""
+"""Turns what users pass into arrays and sizes, or raises an error that says why it cannot."""
 
 import contextlib
 import math
@@ -29,15 +29,16 @@ _ALIGNMENT = 64
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """A buffer that a CPU device can share, where it would copy any other."""
+    """Like `np.empty`, but aligned, so that a CPU device can use the buffer without copying it."""
     raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
 def private_copy(x: np.ndarray) -> np.ndarray:
-    """A CPU device shares an aligned buffer, and would see the user's later writes to it.
+    """A copy of the user's array that is safe to put on a device.
 
-    This copy is aligned, so that it is the only one.
+    A CPU device uses an aligned buffer in place, so it would see the user's later writes to the
+    original. The copy is aligned, so the device does not copy it a second time.
     """
     out = aligned_empty(x.shape, x.dtype)
     np.copyto(out, x)
@@ -53,14 +54,15 @@ def on_device(x: AnyArray) -> Array:
 
 
 def on_host_if_possible(x: AnyArray) -> AnyArray:
+    """`x` as a NumPy array, unless it is traced or holds random keys."""
     return x if is_traced(x) or is_key(x.dtype) else np.asarray(x)
 
 
 def as_numbers(x: Any, name: str, times: bool = False) -> AnyArray:
-    """A JAX array as it is, or a NumPy array of numbers in its own dtype.
+    """Leaves a JAX array as it is, and turns anything else into a NumPy array of numbers.
 
-    `times` lets dates and durations through. That is for elements only: a fill or an operand
-    might count time in another unit than they do.
+    `times` also allows dates and durations. Set it only for elements: a fill or an operand might
+    count time in a different unit from the elements that it meets.
     """
     if isinstance(x, jax.Array):
         return x
@@ -110,9 +112,9 @@ def as_array(x: Any, name: str, times: bool = False) -> AnyArray:
 
 
 def is_array_data(x: Any) -> bool:
-    """Whether a node of the user's pytree stands for one array.
+    """Whether a node of the user's pytree stands for one array, and is not a record.
 
-    Nested lists of numbers do. A list or tuple of arrays is a pytree, as elsewhere in JAX.
+    Nested lists of numbers are one array. A list or tuple of arrays is a pytree, as it is in JAX.
     """
     if type(x) not in (list, tuple):
         return x is None or is_ragged(x) or not is_record(x)
@@ -122,11 +124,12 @@ def is_array_data(x: Any) -> bool:
 
 
 def field_name(name: str, path: Any) -> str:
+    """The user's expression for one leaf of an argument, such as `values['x']`."""
     return name + jax.tree_util.keystr(path)
 
 
 def slot_shape(part: Any) -> tuple[int, ...]:
-    """The shape of an array. Of an inner `Ragged`, the part of it that ends with its rows."""
+    """The shape of an array. For an inner `Ragged`, its batch shape and then its number of rows."""
     if not is_ragged(part):
         return part.shape
     *batch, bounds = offsets_of(part, stack_ok=True, nested_ok=True).shape
@@ -136,11 +139,11 @@ def slot_shape(part: Any) -> tuple[int, ...]:
 def as_values(
     values: Any, name: str = "values", ndim: int = 1, derived: bool = False, nested_ok: bool = False
 ) -> PyTree:
-    """An array, or a record of arrays that agree on their first `ndim` axes.
+    """Reads an array, or a record of arrays that agree on their first `ndim` axes.
 
-    `derived` is for what may come from an existing record: a gradient has None for integer
-    fields, and a mapped function may return a list. With `nested_ok`, a `Ragged` may stand for an
-    array.
+    Set `derived` if `values` may have been computed from an existing record. It allows None, which
+    a gradient has for integer fields, and a list of arrays, which a mapped function may return.
+    With `nested_ok`, a `Ragged` may stand in place of an array.
     """
 
     def read(path: Any, x: Any) -> Any:
@@ -165,7 +168,7 @@ def as_values(
         if len(shape) < ndim:
             raise ValueError(
                 f"{field} has shape {shape}, but it needs at least {ndim} "
-                f"{'axis' if ndim == 1 else 'axes'}.\nPass an array with one entry an element."
+                f"{'axis' if ndim == 1 else 'axes'}.\nPass an array with one entry per element."
             )
     if len({shape[:ndim] for shape in shapes.values()}) > 1:
         sizes = ", ".join(f"{field} has shape {shape}" for field, shape in shapes.items())
@@ -181,10 +184,11 @@ def as_per_row(x: Any, rows: int, name: str) -> AnyArray:
     x = as_array(x, name)
     if x.shape[:1] != (rows,):
         raise ValueError(
-            f"{name} must have one value a row, so a first axis of {rows}, but its shape is "
-            f"{x.shape}.\nFor a column of a table that was grouped, use ragged.take(x, order). For "
-            "one value per slot, in the order of the rows, use r.with_values(x). A value that "
-            "all rows share can be closed over, or used as an operand."
+            f"{name} must have one value per row, so its first axis must have size {rows}, but its "
+            f"shape is {x.shape}.\nFor a column of a table that was grouped, use "
+            "ragged.take(x, order). For one value per slot, in the order of the rows, use "
+            "r.with_values(x). A value that all rows share can be closed over, or used as an "
+            "operand."
         )
     return x
 
@@ -198,9 +202,10 @@ def not_integers(name: str, dtype: Any) -> str:
 
 
 def as_integers(x: Any, name: str, saturate: bool = False) -> Int32[AnyArray, "..."]:
-    """An int32 array: a new NumPy one, unless it is traced.
+    """Reads integers as int32. The result is a new NumPy array, unless `x` is traced.
 
-    A host integer beyond int32 raises. `saturate` is for ids, which may be out of range.
+    A concrete integer that does not fit in int32 raises. With `saturate` it is clipped instead,
+    which suits ids that may be out of range. A traced one is always clipped.
     """
     x = as_numbers(x, name)
     if x.size and not jnp.issubdtype(x.dtype, jnp.integer):
@@ -208,7 +213,7 @@ def as_integers(x: Any, name: str, saturate: bool = False) -> Int32[AnyArray, ".
     if not is_traced(x):
         x = np.array(x)
     if x.size and (saturate or is_traced(x)) and jnp.iinfo(x.dtype).max > INT32_MAX:
-        # Saturated values stay out of range. Wrapped ones might pass for valid.
+        # A clipped value stays out of range, whereas a wrapped one might look valid.
         low, high = np.array([max(jnp.iinfo(x.dtype).min, -INT32_MAX), INT32_MAX], x.dtype)
         x = jnp.clip(x, low, high) if is_traced(x) else np.asarray(np.clip(x, low, high))
     elif not is_traced(x):
@@ -265,10 +270,10 @@ def _as_fill(fill: Any, dtype: Any, name: str) -> AnyArray:
 
 
 def for_each_field(argument: Any, values: PyTree, name: str) -> list[Any]:
-    """One `argument` for each leaf of `values`, from a single one or from a like record."""
+    """One `argument` per array of `values`, from one for all or from a record of the same form."""
     structure = jax.tree.structure(values)
     if is_record(values) and isinstance(argument, tuple | list):
-        with contextlib.suppress(ValueError):  # Beside a tuple record, (1, 0) is one too.
+        with contextlib.suppress(ValueError):  # If `values` is a tuple, (1, 0) is one per field.
             return structure.flatten_up_to(argument)
     if is_array_data(argument):
         return [argument] * structure.num_leaves
@@ -284,6 +289,9 @@ def for_each_field(argument: Any, values: PyTree, name: str) -> list[Any]:
 def as_fills(
     fill: Any, values: PyTree, name: str = "fill", dtype: Callable[[Any], Any] = lambda dtype: dtype
 ) -> list[AnyArray | None]:
-    """One fill for each leaf of `values`, in the `dtype` of that leaf's result, or None."""
+    """One fill per array of `values`, or None where the user gave none.
+
+    `dtype` maps an array's dtype to that of its result, to which the fill is converted.
+    """
     pairs = zip(for_each_field(fill, values, name), jax.tree.leaves(values), strict=True)
     return [None if f is None else _as_fill(f, dtype(x.dtype), name) for f, x in pairs]

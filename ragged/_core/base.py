@@ -1,4 +1,4 @@
-"""Recognising and building a `Ragged`, for the modules that its class is assembled from."""
+"""Recognising, building and validating a `Ragged`, for modules that cannot import its class."""
 
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -20,8 +20,8 @@ It is `2**31 - 1`, so `x.at[rows].set(...)` drops it, whereas -1 would overwrite
 class AbstractRagged(eqx.Module):
     """Lets the modules below `Ragged` test for one without importing it."""
 
-    # Module's own is written in Python, to make pytrees of bound methods. Every jitted call
-    # would pay for it, which on small data takes half as long again.
+    # Equinox overrides this in Python, to turn bound methods into pytrees. That would slow down
+    # every jitted call, by about half on small data.
     if not TYPE_CHECKING:  # A type checker would take it to mean that any attribute exists.
         __getattribute__ = object.__getattribute__
 
@@ -52,19 +52,25 @@ def parts_of(values: Any) -> list[Any]:
 
 
 def build(cls: type[Ragged], values: Any, offsets: Any) -> Ragged:
-    """A `Ragged` of these fields, unchecked."""
+    """A `Ragged` of these values and offsets, with no checks."""
     r = object.__new__(cls)
     vars(r).update(values=values, offsets=offsets)
     return r
 
 
 def same_rows(r: Ragged, values: PyTree) -> Ragged:
-    """Other values in the rows of `r`, whose offsets stay concrete and need no comparing."""
+    """Other values in the rows of `r`. Concrete offsets stay concrete.
+
+    Later operations can see that the result has the rows of `r`, and so skip comparing them.
+    """
     return build(type(r), values, offsets_for(values, r.offsets))
 
 
 def offsets_of(r: Ragged, *, stack_ok: bool = False, nested_ok: bool = False) -> Any:
-    """The offsets, once it is clear that `r` can be used. Every operation starts here."""
+    """The offsets of `r`. Every operation starts here, so this explains why an `r` is unusable.
+
+    It refuses a stack unless `stack_ok` is set, and nested rows unless `nested_ok` is set.
+    """
     offsets, leaves = r.offsets, parts_of(r.values)
     if offsets is None:
         raise ValueError(
@@ -72,12 +78,12 @@ def offsets_of(r: Ragged, *, stack_ok: bool = False, nested_ok: bool = False) ->
             "values but no rows.\nGive it rows with `original.with_values(gradient.values)`."
         )
     if any(map(is_ragged, leaves)):
-        if not nested_ok:  # An operation would take the inner offsets for a field.
+        if not nested_ok:  # The operation would mistake the inner offsets for a field.
             raise TypeError(
                 "This operation takes one ragged axis, but this Ragged is nested: its values hold "
                 "another Ragged.\nTo apply it to the inner rows, use "
                 "r.with_values(r.values.method(...)). To join the inner rows of each row first, "
-                "use r.flatten(axis=2). Of a record, first take a field with r['name']."
+                "use r.flatten(axis=2). If it is a record, first take a field with r['name']."
             )
         leaves = [
             offsets_of(x, stack_ok=True, nested_ok=True) if is_ragged(x) else x for x in leaves
@@ -89,8 +95,8 @@ def offsets_of(r: Ragged, *, stack_ok: bool = False, nested_ok: bool = False) ->
         )
     if offsets.ndim == 0 or any(x.ndim < offsets.ndim for x in leaves):
         raise ValueError(
-            "This Ragged has lost an axis: jax.vmap or lax.scan ran over the buffers of a single "
-            "Ragged, which are not its rows.\nTo map over several, join them with "
+            "This Ragged has lost an axis: jax.vmap or lax.scan ran over the flat values and "
+            "offsets of a single Ragged, not over its rows.\nTo map over several, join them with "
             "ragged.stack([...]) first. To work on each element or row, use r.map(f) or a "
             "reduction. To share it, pass in_axes=None."
         )

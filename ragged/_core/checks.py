@@ -34,23 +34,24 @@ def _note_inner_copies(copies: Any, sources: Any) -> None:
 
 
 class Checks:
-    """The checks of one operation. Its result must go through `guard`.
+    """Collects the checks of one operation, which must pass its result through `guard`.
 
-    `jax.export` refuses a function with a run-time check, but leaves out the `exportable` ones.
-    Those are for operations that users can export without `checks=False`.
+    `jax.export` cannot serialise a run-time check, so it normally refuses the function. If the
+    checks are `exportable`, it leaves them out instead, and the user needs no `checks=False`.
     """
 
     def __init__(self, *, exportable: bool = False) -> None:
-        self._ok: Any = True
+        self._ok: Any = True  # True, or a traced flag that exists only once the checks have passed.
         self._pending: list[Condition] = []
         self._earlier: Any = True  # The result of the checks that run before the pending ones.
         self._exportable = exportable
 
     def fail_if(self, bad: Any, error: type[Exception], message: str, **numbers: Any) -> None:
-        """Fails if any of `bad`, a scalar or a vector, is true.
+        """Raises `error` if any of `bad`, a scalar or a vector, is true.
 
-        The message may name `{index}`, the first bad place, and any of `numbers`: scalars, or
-        vectors that are read at that place.
+        If `bad` is traced, JAX raises at run time instead. `message` is a format string. It may
+        use `{index}`, the first place where `bad` is true, and any of `numbers`. A vector among
+        those is read at that place.
         """
         if not is_traced(bad):
             if np.any(bad):
@@ -74,12 +75,12 @@ class Checks:
         self._pending, self._earlier = [], True
 
     def inherit(self, offsets: Any) -> None:
-        """Also fails if the checks that guard these offsets do."""
+        """Makes the result also wait for any checks that these offsets have been guarded by."""
         if is_traced(offsets):
             self._ok = self._ok & (lax.optimization_barrier(offsets[-1]) >= 0)
 
     def guard(self, result: _Tree) -> _Tree:
-        """Makes each array depend on the run-time checks, which would otherwise be dead code."""
+        """Makes each array of `result` depend on the run-time checks, or XLA would remove them."""
         if self._pending:
             self._run_pending()
         if self._ok is True:

@@ -1,6 +1,7 @@
-"""Comparing integers with floats, or signed with unsigned, where no dtype holds both.
+"""Comparing integers with floats, or signed with unsigned, when no dtype can hold both.
 
-Each number is split into the nearest float and the rest. The rests decide only a tie.
+Each number is split into the nearest float and the rest: in float32, 2**24 + 1 is 2**24 and 1.
+The floats are compared first, and the rests only if the floats are equal.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,8 @@ import numpy as np
 
 from .convert import can_lose
 
-_LOW_BITS = 2**12 - 1  # Without them, float32 holds any 32-bit integer, and float64 any other.
+# With these bits cleared, float32 holds any 32-bit integer exactly, and float64 any 64-bit one.
+_LOW_BITS = 2**12 - 1
 
 
 class Split(NamedTuple):
@@ -51,8 +53,10 @@ def split(x: Any, dtype: Any) -> Split:
 
 
 def split_on_host(x: Any, other: Any) -> Split | None:
-    """Splits host integers that meet floats of the dtype `other`, or host floats that meet
-    integers, before JAX can narrow them. Anything else gives None.
+    """Splits host numbers before JAX can narrow them to 32 bits.
+
+    `other` is the dtype that they will be compared with. The result is None unless one side holds
+    integers and the other floats.
     """
     if isinstance(x, jax.Array):
         return None
@@ -61,7 +65,7 @@ def split_on_host(x: Any, other: Any) -> Split | None:
     elif _is_integer((x := np.asarray(x)).dtype) and _is_float(other):
         wide, rest = split(x, np.dtype(np.float64))
     elif _is_float(x.dtype) and _is_integer(other):
-        # Beside an integer, any fraction acts as a half, which the rest can hold.
+        # 2.001 compares with any integer as 2.5 does, and a half survives the rounding below.
         x = x.astype(np.float64)
         wide, rest = np.where(x == np.floor(x), x, np.floor(x) + 0.5), 0
     else:
@@ -74,7 +78,7 @@ def split_on_host(x: Any, other: Any) -> Split | None:
 
 
 def split_both(a: Any, b: Any) -> tuple[Split, Split]:
-    """Two arrays, of which one may be split already."""
+    """Splits two arrays in one dtype. One of them may be a `Split` already."""
     dtype = float_for(*(x.dtype for x in jax.tree.leaves((a, b))))
     a, b = (x if isinstance(x, Split) else split(x, dtype) for x in (a, b))
     return a, b

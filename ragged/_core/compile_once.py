@@ -1,4 +1,4 @@
-"""Compiling an eager call once for each function that a user passes to it, and keeping no more."""
+"""Caches the compiled program of an operation that takes a user's function, outside `jit`."""
 
 import contextlib
 import functools
@@ -14,8 +14,8 @@ from .._kernels.traces import Traced, fingerprint, trace
 from .mirror import mirrored
 from .user_function import item_type
 
-# A program lives while the function does, and the latest lives until the next. So a bound method
-# or a lambda, which is a new object in each call, compiles once in a loop.
+# A program is kept for as long as the user's function lives. Each operation also keeps its latest
+# program, because a bound method or a lambda is a new object in every call of a loop.
 _Programs = dict[Hashable, tuple[Hashable, Callable[..., Any]]]
 _by_function: weakref.WeakKeyDictionary[Any, _Programs] = weakref.WeakKeyDictionary()
 _latest: _Programs = {}
@@ -38,17 +38,20 @@ def compile_once(
     *operands: PyTree[AnyArray],
     owner: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """`partial(worker, f, option)`, where the worker calls `f` on one item of each of `operands`.
+    """A cached form of `partial(worker, f, option)`.
 
-    Outside `jit`, JAX would compile the worker's loops in each call, and keep them all. Here the
-    arrays that `f` closes over become arguments. `f` is traced each time, as they may have changed.
-    If `f` wraps a user's function, pass that as `owner`, so that the program lives as long as it.
+    The worker must call `f` on one item of each of `operands`. Outside `jit`, JAX would compile the
+    worker's loops in every call, and keep every program. Here the arrays that `f` closes over
+    become arguments, so one program serves all calls. `f` is still traced each time, because
+    those arrays may have changed.
+
+    If `f` wraps a user's function, pass that function as `owner`, so that it keeps the program.
     """
     mirror, types = mirrored(f), item_type(operands)
 
     def direct(*args: Any) -> Any:
         run = functools.partial(worker, mirror, option)
-        # Under `grad` alone, the programs of this new function are freed with it.
+        # Under `grad` alone, a fresh `jit` lets JAX free the programs after the call.
         return (run if is_staging() else jax.jit(run))(*args)
 
     @functools.cache
@@ -65,5 +68,5 @@ def compile_once(
         own[key] = _latest[key] = found, program
         return functools.partial(program, traced.consts)
 
-    # The trace has no casts between mesh axes, which operands in shard_map would need.
+    # Traced operands skip the cache: in `shard_map` they need casts that the cached trace lacks.
     return lambda *args: (direct if is_traced(*jax.tree.leaves(args)) else compiled())(*args)

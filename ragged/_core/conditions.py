@@ -19,9 +19,9 @@ _FEW = 4
 
 
 class Condition(NamedTuple):
-    """A failure, if any of `bad` is true.
+    """An error to raise if any of `bad` is true.
 
-    In the message, `{1}` is the first bad place, and `numbers` follow from `{2}` on.
+    In the message, `{1}` stands for the first place where it is, and `{2}` onwards for `numbers`.
     """
 
     bad: Bool[Array, "..."]
@@ -29,24 +29,27 @@ class Condition(NamedTuple):
     message: str
 
 
-def _by_minimum(bad: Bool[Array, " places"]) -> Int32[Array, ""]:
+def _first_by_minimum(bad: Bool[Array, " places"]) -> Int32[Array, ""]:
     """The first true place, or `len(bad)` if there is none."""
     places = jnp.where(bad, jnp.arange(len(bad), dtype=jnp.int32), len(bad))
     return functools.reduce(jnp.minimum, places) if len(bad) <= _FEW else jnp.min(places)
 
 
-def _by_search(bad: Bool[Array, " places"]) -> Int32[Array, ""]:
+def _first_by_search(bad: Bool[Array, " places"]) -> Int32[Array, ""]:
     if len(bad) < _MANY:
-        return _by_minimum(bad)
+        return _first_by_minimum(bad)
     return find(jnp.array([0, len(bad)], jnp.int32), bad, jnp.ones(1, bool))[0]
 
 
 def _in_one_pass(flags: list[Bool[Array, " _"]]) -> list[Int32[Array, ""]]:
-    """As `_by_minimum` for each, up to the first that has a true place. It saves launches."""
+    """The first true place in each vector, from one reduction, which saves a GPU some launches.
+
+    Only the results up to the first vector that has a true place mean anything.
+    """
     *starts, total = itertools.accumulate(map(len, flags), initial=0)
     if total >= 2**31:
-        return list(map(_by_minimum, flags))
-    first = _by_minimum(jnp.concatenate(flags))
+        return list(map(_first_by_minimum, flags))
+    first = _first_by_minimum(jnp.concatenate(flags))
     return [first - start for start in starts]
 
 
@@ -54,13 +57,17 @@ def _in_one_pass(flags: list[Bool[Array, " _"]]) -> list[Int32[Array, ""]]:
 def _summarise(
     ok: Bool[ArrayLike, ""], flags: list[Bool[Array, "..."]], numbers: list[list[Int[Array, "..."]]]
 ) -> tuple[Bool[Array, ""], Int32[Array, " count"]]:
-    """Whether any condition holds. Then the first one that does, its place and its numbers."""
+    """Whether any condition holds, and a report on the first that does.
+
+    The report is a vector of the condition's number, its first bad place, and its `numbers`.
+    """
     flags = [x.ravel() for x in flags]
-    if len(flags) > 1:  # An explicit mesh demands that a `vmap` maps all of them, or none.
+    # On an explicit mesh, a `vmap` must map all the flags or none, so make each depend on all.
+    if len(flags) > 1:
         never = functools.reduce(operator.or_, [x[0] & False for x in flags])
         flags = [x | never for x in flags]
     places = by_platform(
-        cpu=lambda: list(map(_by_search, flags)), accelerator=lambda: _in_one_pass(flags)
+        cpu=lambda: list(map(_first_by_search, flags)), accelerator=lambda: _in_one_pass(flags)
     )
     width = max(map(len, numbers))
 
@@ -87,14 +94,17 @@ def both(a: Any, b: Any) -> Any:
 def require_none(
     ok: Bool[ArrayLike, ""], conditions: Sequence[Condition], **options: Any
 ) -> Bool[Array, ""]:
-    """True, or a run-time error for the first condition that holds. It runs after `ok` is known."""
+    """Raises at run time for the first condition that holds, and otherwise gives True.
+
+    The check waits for `ok`, which is the result of any earlier checks.
+    """
     flags, numbers, messages = zip(*conditions, strict=True)
     failed, reported = _summarise(ok, list(flags), list(numbers))
-    # Not jitted: if a branch shared the function, devices could not fail together.
+    # Not jitted: if a `cond` also used the jitted function, devices could not fail together.
     return runtime_check(failed, reported, messages, **options)
 
 
 @jax.jit
 def guarded(ok: Bool[Array, ""], leaves: list[Array]) -> list[Array]:
-    """Copies that depend on a check, which would otherwise be dead code."""
+    """Copies of `leaves` that depend on the check that gave `ok`, so that XLA keeps that check."""
     return [masked(ok, x) for x in leaves]

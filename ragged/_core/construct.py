@@ -1,4 +1,4 @@
-"""Making a `Ragged` from flat values, and giving one new values."""
+"""Making a `Ragged` from flat values, and changing the values, capacity or dtype of one."""
 
 from typing import Any
 
@@ -33,8 +33,8 @@ from .operation import operation
 Capacity = int | tuple[int | None, ...] | None
 
 
-def _placed(r: Ragged, sizes: tuple[int | None, ...], checks: Checks, axis: int = 1) -> Ragged:
-    """`r` on the device, at these capacities, which its rows must fit."""
+def _to_device(r: Ragged, sizes: tuple[int | None, ...], checks: Checks, axis: int = 1) -> Ragged:
+    """`r` on the device, with one of `sizes` as the capacity of each level. The rows must fit."""
     capacity = sizes[0]
     if capacity is not None and capacity < num_slots(r.values):
         check_fits(numpy_if_concrete(r.offsets)[1][-1], capacity, checks, axis)
@@ -42,12 +42,12 @@ def _placed(r: Ragged, sizes: tuple[int | None, ...], checks: Checks, axis: int 
     def place(x: Any) -> Any:
         if is_ragged(x):
             x = x if capacity is None else resize_slots(x, capacity)
-            return _placed(x, sizes[1:], checks, axis + 1)
+            return _to_device(x, sizes[1:], checks, axis + 1)
         if capacity is None or capacity == len(x):
             return on_device(x)
         if isinstance(x, jax.Array):
             return kernels.resize(x, capacity)
-        # On the host, each new size costs no compilation.
+        # Resize on the host, because on the device each new size would cost a compilation.
         spare = np.zeros((max(0, capacity - len(x)), *x.shape[1:]), x.dtype)
         return on_device(np.concatenate([x[:capacity], spare]))
 
@@ -59,14 +59,14 @@ def assemble(
 ) -> Ragged:
     """Moves host arrays to the device, at `capacity` if it is given, and attaches the checks."""
     sizes = as_sizes(capacity, checked_depth(values))
-    return checks.guard(_placed(empty_padding_of(build(cls, values, offsets)), sizes, checks))
+    return checks.guard(_to_device(empty_padding_of(build(cls, values, offsets)), sizes, checks))
 
 
 @operation
 def checked_fields(cls: type[Ragged], values: Any, offsets: Any) -> tuple[PyTree[Array], Array]:
     """The fields of `Ragged(values, offsets)`, which may be those of a stack."""
     given = offsets
-    # Of a stack that spans processes, each can read, and checks, only its own members.
+    # If a stack is spread over several processes, each can read and check only its own members.
     spread = isinstance(given, jax.Array) and not kernels.is_traced(given)
     spread = spread and given.dtype == jnp.int32 and not given.is_fully_addressable
     offsets = given if spread else as_integers(given, "offsets")
@@ -86,7 +86,7 @@ def checked_fields(cls: type[Ragged], values: Any, offsets: Any) -> tuple[PyTree
             check_order(member, Checks())
             check_count(member[-1], size, False, "offsets end at", Checks())
     if isinstance(given, jax.Array) and given.dtype == jnp.int32:
-        offsets = given  # Shared offsets need no comparing.
+        offsets = given  # Keep the object, so that operands that share it need no comparing.
     out = empty_padding_of(build(cls, jax.tree.map(on_device, values), on_device(offsets)))
     return out.values, out.offsets
 
@@ -201,7 +201,7 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
     xp, ids = numpy_if_concrete(as_vector(row_ids, "row_ids", saturate=True))
     if len(ids) != num_slots(values):
         raise ValueError(
-            f"There are {len(ids)} row_ids for {num_slots(values)} values. Pass one id a value."
+            f"There are {len(ids)} row_ids for {num_slots(values)} values. Pass one id per value."
         )
     ids = xp.where((ids < 0) | (ids > num_rows), num_rows, ids)
     order = xp.argsort(ids, stable=True).astype("int32")
@@ -210,12 +210,12 @@ def from_row_ids(cls: type[Ragged], values: Any, row_ids: Any, num_rows: int) ->
     else:
         counts = kernels.out_of_range_ok(lambda: jnp.bincount(ids, length=num_rows))
     offsets = on_device(to_offsets(counts))
-    # JAX may read a NumPy argument after the call has returned.
+    # Copy NumPy values first: JAX may read them later, when the user has changed them.
     return build(cls, gather(offsets, jax.tree.map(on_device, values), order), offsets)
 
 
-def _with_rows_of(old: Any, new: Any) -> Any:
-    """Gives the inner levels of a gradient, which have lost their offsets, those of `old`."""
+def _restore_inner_offsets(old: Any, new: Any) -> Any:
+    """If `new` is a gradient whose inner levels have no offsets, gives it those of `old`."""
     lost = [
         is_ragged(x) and (x.offsets is None or getattr(x.offsets, "dtype", 0) == jax.dtypes.float0)
         for x in parts_of(new)
@@ -254,13 +254,13 @@ def with_values(self: Ragged, values: Any) -> Ragged:
         Ragged([[0, 10], [], [0]], dtype=int32, capacity=3)
     """
     offsets_of(self, nested_ok=True)
-    values = _with_rows_of(self.values, values) if is_nested(self) else values
+    values = _restore_inner_offsets(self.values, values) if is_nested(self) else values
     values = as_values(values, derived=True, nested_ok=True)
     if num_slots(values) != layout.capacity(self):
         raise ValueError(
             f"with_values got {num_slots(values)} values, but the capacity is "
-            f"{layout.capacity(self)}.\nPass one value a slot, padding included, or call "
-            "with_capacity first. For one value a row, use r.broadcast."
+            f"{layout.capacity(self)}.\nPass one value per slot, padding included, or call "
+            "with_capacity first. For one value per row, use r.broadcast."
         )
     out = same_rows(self, jax.tree.map(on_device, values))
     return empty_padding_of(out, like=self) if checked_depth(values) > 1 else out
@@ -290,10 +290,10 @@ def with_capacity(self: Ragged, capacity: int | tuple[int | None, ...]) -> Ragge
     capacity = capacity if isinstance(capacity, tuple | list) else as_size(capacity, "capacity")
     sizes, checks = as_sizes(capacity, max(depths(self))), Checks()
     r = self if set(sizes[1:]) <= {None} else empty_padding_of(self)
-    return checks.guard(_placed(map_each_array(_own_offsets, r), sizes, checks))
+    return checks.guard(_to_device(map_each_array(_with_copied_offsets, r), sizes, checks))
 
 
-def _own_offsets(r: Ragged) -> Ragged:
+def _with_copied_offsets(r: Ragged) -> Ragged:
     return same_rows(r, r.values)
 
 

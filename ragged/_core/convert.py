@@ -1,4 +1,4 @@
-"""The one way from a user's number to another dtype. It never wraps or truncates."""
+"""Converting a user's numbers to another dtype. A number that would wrap or truncate raises."""
 
 import functools
 import warnings
@@ -52,9 +52,9 @@ def _outside(x: Any, dtype: Any) -> Any:
 
 
 def _would_round(xp: Any, x: Any, dtype: Any) -> Any:
-    """Where integers need more digits than a float dtype has.
+    """Which of these integers the float `dtype` cannot hold exactly.
 
-    It counts bits, because XLA may skip the rounding in a conversion there and back.
+    It counts bits. Converting there and back would not do, because XLA may skip the rounding.
     """
     info, size = jnp.finfo(dtype), xp.abs(x).astype(f"uint{8 * x.dtype.itemsize}")
     largest = np.array(min(int(info.max), _limits(size.dtype)[1]), size.dtype)
@@ -71,13 +71,13 @@ def _in_range(x: AnyArray, dtype: Any) -> bool:
 
 
 def _refuse_losses(x: Any, dtype: Any, name: str, advice: str, checks: Checks) -> None:
-    """`x` is a vector, in a dtype that `can_lose`."""
+    """Fails if `dtype` cannot hold some number in the vector `x`."""
     xp = jnp if is_traced(x) else np
 
     def fail_if(bad: Any, numbers: Any, error: type[Exception], problem: str) -> None:
         if xp is np and not bad.any():  # Most calls pass, and naming a dtype is slow.
             return
-        # A run-time check can report only what int32 holds.
+        # A run-time error can show a number only if int32 holds it.
         shown = xp is np or not can_lose(numbers.dtype, np.dtype(np.int32))
         message = f"{{name}} holds {{number}}, which {problem.format(dtype)}.\n{{advice}}"
         number = numbers if shown else "a number"
@@ -105,6 +105,7 @@ def _refuse_losses(x: Any, dtype: Any, name: str, advice: str, checks: Checks) -
 
 
 def _round_on_host(x: np.ndarray, dtype: Any, name: str, advice: str) -> np.ndarray:
+    """Converts to a float dtype, and warns if a finite number becomes infinite."""
     try:
         with np.errstate(over="raise", under="ignore"):
             return x.astype(dtype)
@@ -120,10 +121,10 @@ def _round_on_host(x: np.ndarray, dtype: Any, name: str, advice: str) -> np.ndar
 def convert(
     x: Shaped[AnyArray, "*shape"], dtype: Any, name: str, advice: str, *, exact: bool = False
 ) -> Shaped[AnyArray, "*shape"]:
-    """`x.astype(dtype)`, but a number that would wrap, or lose a fraction, raises.
+    """Like `x.astype(dtype)`, but a number that would wrap or lose a fraction raises.
 
-    A number may round to a float, unless it is an integer and `exact` is set. The result carries
-    the run-time check of a traced `x`, which `jax.export` leaves out. `advice` ends the message.
+    Rounding to a float is allowed, except for integers if `exact` is set. For a traced `x`, the
+    result carries a run-time check, which `jax.export` leaves out.
     """
     dtype = np.dtype(dtype)
     if x.dtype == dtype and isinstance(x, np.ndarray):
@@ -131,7 +132,7 @@ def convert(
     checks = Checks(exportable=True)
     if can_lose(x.dtype, dtype, exact):
         x = x if is_traced(x) else np.asarray(x)
-        # Only jax.export has symbolic sizes.
+        # A symbolic size means jax.export, which leaves this check out anyway.
         if kernels.is_static(*x.shape) and x.size and not _in_range(x, dtype):
             _refuse_losses(x.ravel(), dtype, name, advice, checks)
         x = (jnp if is_traced(x) else np).real(x) if _is_complex(x.dtype) else x
@@ -156,8 +157,8 @@ def _all_whole(x: np.ndarray) -> bool:
 
 
 def warn_if_whole_numbers_changed(given: np.ndarray, rounded: np.ndarray, name: str) -> None:
-    """Whole numbers in float64 are often ids or times, which float32 would merge."""
-    # A few entries settle it for measurements, and the range settles it for small counts.
+    """Warns if float32 changes whole numbers. They are often ids or times, which it would merge."""
+    # Two quick exits: a small sample that has a fraction, and numbers small enough for float32.
     if given.size == 0 or not _all_whole(given.flat[:: max(1, given.size // 16)]):
         return
     if rounded.min() > -(2**24) and rounded.max() < 2**24:

@@ -1,4 +1,7 @@
-"""Copies of offsets, and which offsets they are copies of."""
+"""Remembers which offsets are copies of which, so that equal rows need no comparing.
+
+Offsets are copied when a result needs its own buffer, and when a run-time check guards them.
+"""
 
 import weakref
 from typing import Any
@@ -10,14 +13,15 @@ from jaxtyping import PyTree
 
 from .._kernels import in_shard_map, is_staging, is_traced
 
-# By the id of each copy that is alive.
+# Maps the id of each live copy to the offsets that it was copied from.
 _originals: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _copy = jax.jit(jnp.copy)
 
 
 def original(offsets: Any) -> Any:
-    """The offsets that these are a copy of, or else these. If two `Ragged`s have the same object
-    here, their rows need no comparing.
+    """The offsets that these were copied from, or these themselves if they are not a copy.
+
+    If it returns the same object for two `Ragged`, they have the same rows.
     """
     found = _originals.get(id(offsets), offsets)
     donated = isinstance(found, jax.Array) and not is_traced(found) and found.is_deleted()
@@ -30,9 +34,9 @@ def note_copy(copy: Any, source: Any) -> None:
 
 
 def offsets_for(values: PyTree, offsets: Any) -> Any:
-    """These offsets, for a new `Ragged` with these values.
+    """The offsets to give a new `Ragged` with these values.
 
-    Outside `jit` it gets a buffer of its own. Donating it would otherwise delete the other's.
+    Outside `jit` they are a copy. If two `Ragged` shared a buffer, donating one would delete both.
     """
     if not isinstance(offsets, jax.Array) or is_traced(offsets):
         return offsets

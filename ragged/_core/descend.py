@@ -1,4 +1,8 @@
-"""Applying an operation of one level to an inner level, or to all the levels as one."""
+"""Running an operation that knows one ragged axis on nested rows.
+
+There are two ways: descend to an inner level (`map_inner`, `at_level`), or join several levels into
+one (`joined_below`, `on_joined_rows`).
+"""
 
 import contextlib
 import re
@@ -20,8 +24,8 @@ from .levels import emptied_after, is_nested, shared_levels, slots_of
 
 
 @contextlib.contextmanager
-def on_inner_rows() -> Iterator[None]:
-    """Goes one axis down, as far as error messages are concerned."""
+def _on_inner_rows() -> Iterator[None]:
+    """Within this block, error messages speak of the next axis down."""
     token = layout.current_axis.set(layout.current_axis.get() + 1)
     try:
         yield
@@ -38,15 +42,17 @@ def _require_inner_rows(values: PyTree) -> None:
     if not all(map(is_ragged, parts_of(values))):
         raise ValueError(
             "The operation reaches a ragged axis that this Ragged, or one of its fields, does not "
-            "have.\nOf a record, take a nested field with r['name'], or cut it in place with "
+            "have.\nIn a record, take a nested field with r['name'], or cut it in place with "
             "r.with_fields(name=r['name'][keep]). To get one value per inner "
             "row from a mask or a key, reduce it, as with keep.any(axis=2)."
         )
 
 
-def _comparable(outer: Ragged, ours: Ragged, others: list[Any]) -> list[Any]:
-    """`ours` and `others`, which are its slots. Rebuilding a pytree can leave elements in the
-    padding, and those must not count as a difference.
+def _with_empty_padding(outer: Ragged, ours: Ragged, others: list[Any]) -> list[Any]:
+    """`[ours, *others]`, where each inner row that lies in the padding of `outer` is emptied.
+
+    Rebuilding a pytree can leave elements in those rows. When the operands' rows are compared,
+    those elements must not count as a difference.
     """
     parts = [ours, *others]
     if len({id(original(x.offsets)) for x in parts if is_ragged(x)}) == 1:
@@ -63,10 +69,10 @@ def aligned_slots(r: Ragged, other: Any, checks: Checks) -> Any:
 
 
 def map_inner(r: Ragged, f: Callable[..., Any], *operands: Any) -> Ragged:
-    """`r` with `f(inner, *operands)` in place of each inner `Ragged`, in order.
+    """`r` with each inner `Ragged` replaced by `f(inner, *operands)`.
 
-    An operand that is a `Ragged` must have the outermost rows of `r`, and `f` gets its values.
-    Of a record with the same fields, it gets the matching one.
+    An operand that is a `Ragged` must have the outermost rows of `r`, and `f` gets its values. If
+    those are a record with the same fields as `r`, `f` gets only the field that matches `inner`.
     """
     values, checks = slots_of(r), Checks()
     _require_inner_rows(values)
@@ -75,15 +81,15 @@ def map_inner(r: Ragged, f: Callable[..., Any], *operands: Any) -> Ragged:
 
     def on_part(i: int) -> Any:
         own = [parts_of(x)[i] if paired else x for x, paired in zip(others, alike, strict=True)]
-        return f(*_comparable(r, parts[i], own))
+        return f(*_with_empty_padding(r, parts[i], own))
 
     alike = [jax.tree.structure(x, is_leaf=is_ragged) == structure for x in others]
-    with on_inner_rows():
+    with _on_inner_rows():
         return checks.guard_rows(r, structure.unflatten(map(on_part, range(len(parts)))))
 
 
 def at_level(r: Ragged, level: int, f: Callable[..., Any], *operands: Any) -> Any:
-    """As `map_inner`, for the rows whose ragged axis is `level`."""
+    """Calls `f` on the `Ragged` whose ragged axis is `level`, and puts the result back into `r`."""
     if level == 1:
         return f(r, *operands)
     return map_inner(r, lambda inner, *rest: at_level(inner, level - 1, f, *rest), *operands)
@@ -105,17 +111,20 @@ def joined_offsets(outer: AnyArray, inner: AnyArray) -> Any:
 
 
 def aligned_level(r: Ragged, other: Ragged, level: int, checks: Checks) -> Any:
-    """The slots of `other` at `level`. Down to there, it must have the rows of `r`."""
+    """The values of `other` at `level`. Down to that level, it must have the rows of `r`."""
     values = aligned_slots(r, other, checks)
     if level == 1:
         return values
-    inner, theirs = _comparable(r, r.values, [values])
-    with on_inner_rows():
+    inner, theirs = _with_empty_padding(r, r.values, [values])
+    with _on_inner_rows():
         return aligned_level(inner, theirs, level - 1, checks)
 
 
 def joined_below(r: Ragged, level: int) -> Ragged:
-    """One row per slot of `level`, or per row of `r` for level 0, that holds all below it."""
+    """Joins all the levels below `level` into one, which gives a `Ragged` with one ragged axis.
+
+    It has one row per slot of `level`. With level 0, it has one row per row of `r`.
+    """
     offsets_of(r, nested_ok=True)
     levels = shared_levels(r)
     offsets = levels[0].offsets
@@ -127,7 +136,10 @@ def joined_below(r: Ragged, level: int) -> Ragged:
 
 
 def spread(r: Ragged, x: AnyArray, start: int, stop: int) -> Any:
-    """From one value per slot of level `start`, or per row for 0, to one per slot of `stop`."""
+    """Repeats `x`, which has one value per slot of level `start`, over the slots of level `stop`.
+
+    With a `start` of 0, `x` has one value per row.
+    """
     if start == stop:
         return x
     first, *rest = levels = shared_levels(r)[start:stop]
@@ -138,19 +150,19 @@ def spread(r: Ragged, x: AnyArray, start: int, stop: int) -> Any:
 
 
 def per_inner_row(r: Ragged, x: AnyArray) -> Any:
-    """One integer per inner row, from one per row. A single one stays as it is."""
+    """Repeats each row's integer over its inner rows. A scalar stays as it is."""
     return x if x.ndim == 0 else layout.repeat_per_row(r.offsets, x, layout.capacity(r))
 
 
 def with_elements(r: Ragged, values: PyTree, checks: Checks) -> Ragged:
-    """The levels of `r` around these values, which take the slots of its innermost."""
+    """`r` with `values` in place of the values of its innermost level."""
     for level in shared_levels(r)[:0:-1]:
         values = same_rows(level, values)
     return checks.guard_rows(r, values)
 
 
 def outer_levels(r: Ragged, level: int) -> Ragged:
-    """The levels of `r` down to this one, whose elements say whether they are real."""
+    """The outer `level` levels of `r`, as a `Ragged` of booleans that is True at every element."""
     levels = shared_levels(r)[:level]
     out: Any = layout.valid(levels[-1])
     for outer in reversed(levels):
@@ -159,7 +171,7 @@ def outer_levels(r: Ragged, level: int) -> Ragged:
 
 
 def innermost(r: Ragged, what: str) -> Ragged:
-    """The level that holds the elements, for an operation that takes each of them whole."""
+    """The innermost level of `r`. Raises if that is a record with a nested field."""
     offsets_of(r, nested_ok=True)
     if is_nested(last := shared_levels(r)[-1]):
         raise TypeError(
@@ -171,11 +183,14 @@ def innermost(r: Ragged, what: str) -> Ragged:
 
 
 def count_levels(r: Ragged, what: str) -> int:
-    """The number of levels, for an operation that takes each element whole."""
+    """The number of levels. Like `innermost`, it raises for a record with a nested field."""
     innermost(r, what)
     return len(shared_levels(r))
 
 
 def on_joined_rows(r: Ragged, f: Callable[[Ragged], Ragged]) -> Ragged:
-    """`f` of each outermost row's elements, put back in the levels of `r`. `f` keeps its rows."""
+    """Joins all levels of `r` into one, calls `f` on that, and splits the result into them again.
+
+    `f` must keep the lengths of the rows.
+    """
     return with_elements(r, f(joined_below(r, 0)).values, Checks())

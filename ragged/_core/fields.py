@@ -1,8 +1,8 @@
 """How code outside `_core` reaches the arrays in the `values` of a `Ragged`.
 
-Operations never read `r.values`. So these functions, with `offsets_of`, are the one place that
-decides what `values` may hold when an operation gets it. They refuse nested rows, unless they say
-otherwise. `levels.py` has their counterparts for those.
+Operations never read `r.values`, so that only these functions and `offsets_of` decide what an
+operation can be given. They refuse nested rows, unless they say otherwise. For nested rows, see
+`levels.py`.
 """
 
 import functools
@@ -19,7 +19,7 @@ from .arguments import as_size, slot_shape
 from .base import Ragged, is_record, offsets_of, parts_of
 from .levels import shared_levels
 
-# The gradient of an element that is read this many times needs no care to stay accurate.
+# If no element is read more often than this, `gather` is accurate without `repeats=True`.
 FEW_READS = 64
 
 
@@ -60,7 +60,10 @@ def record_like(r: Ragged, fields: Iterable[Any]) -> PyTree:
 
 
 def map_fields(f: Callable[..., Any], r: Ragged, *lists: Sequence[Any]) -> PyTree:
-    """A record like that of `r`, of `f(field, *items)`. Each list has one item per field."""
+    """Calls `f(field, *items)` on each field of `r`, and puts the results in a record like its own.
+
+    Each of `lists` has one item per field.
+    """
     fields, structure = jax.tree.flatten(values_of(r))
     return structure.unflatten(f(*items) for items in zip(fields, *lists, strict=True))
 
@@ -77,9 +80,10 @@ def gather(
     which: int = 0,
     repeats: bool = False,
 ) -> SlotTree:
-    """The elements of `values` at `sources`, or at `sources[which]`, as the slots of `offsets`.
+    """The slots of a new `Ragged` with these offsets, where slot `i` is `values[sources[i]]`.
 
-    Pass `repeats` if one element may be read many times, or its gradient will drift.
+    If `sources` holds several lists, `which` chooses one. Pass `repeats` if one element may be
+    read many times. Its gradient is then a long sum, which would otherwise lose accuracy.
     """
     return jax.tree.map(lambda x: kernels.copy_slots(offsets, x, sources, which, repeats), values)
 
@@ -95,7 +99,8 @@ def copy_runs(
 ) -> SlotTree:
     """As `gather`, where row `i` copies the slots `starts[i]`, `starts[i] + step` and so on."""
     offsets, starts = lax.optimization_barrier((offsets, starts))
-    # Rows that are mostly empty cost less with one list of sources for all the fields.
+    # Copying blocks pays only if the rows average two slots or more. For shorter ones, it is
+    # cheaper to list the sources once for all the fields.
     if step == 1 and capacity >= 2 * len(starts):
         return jax.tree.map(
             lambda x: kernels.copy_runs(offsets, x, starts, capacity, repeats), values

@@ -1,4 +1,7 @@
-"""What `np.asarray` hides in other libraries' data: nulls, times, and why it is not numbers."""
+"""Reading columns of NumPy, pandas, Polars and Arrow.
+
+`np.asarray` alone would lose their nulls and times, and would not say why a column is not numbers.
+"""
 
 import datetime
 import re
@@ -21,7 +24,7 @@ def library_of(x: Any) -> str | None:
 
 
 def has_axes(x: Any) -> bool:
-    """Whether `x` is an array or a column, and no scalar. Polars and Arrow have no `ndim`."""
+    """Whether `x` is an array or a column, and not a scalar. Polars and Arrow have no `ndim`."""
     is_column = library_of(x) and hasattr(x, "to_numpy") and isinstance(x, Sized)
     return bool(is_column or getattr(x, "ndim", 0))
 
@@ -32,7 +35,7 @@ def is_frame(x: Any) -> bool:
 
 def columns_of_frame(frame: Any, name: str) -> dict[str, Any]:
     if library_of(frame) == "pyarrow":
-        # pandas stores an index without a name under such names. One with a name may be a key.
+        # Skip an unnamed index that pandas has stored. A named one stays, as it may be a key.
         names = [key for key in frame.column_names if not re.fullmatch(r"__index_level_\d+__", key)]
     else:
         names = list(frame.columns)
@@ -42,7 +45,9 @@ def columns_of_frame(frame: Any, name: str) -> dict[str, Any]:
 
 
 def _type_name(column: Any) -> str:
-    """It starts with the type of the values, also for a Polars Array or an Arrow dictionary."""
+    """The column's type in lower case. For a Polars Array or an Arrow dictionary, the values' type
+    comes first.
+    """
     if not (library := library_of(column)):
         return ""
     name = str(getattr(column, "type" if library == "pyarrow" else "dtype", "")).lower()
@@ -54,7 +59,7 @@ def holds_floats(column: Any) -> bool:
 
 
 def refuse_struct(column: Any, name: str) -> None:
-    """NumPy would convert its fields to one dtype, and lose their nulls."""
+    """Refuses a column of structs, whose fields NumPy would give one dtype and no nulls."""
     if _type_name(column).startswith("struct"):
         raise TypeError(
             f"{name} is a column of structs, but each field must be a column of its own.\n"
@@ -88,10 +93,11 @@ def _decoded_type(x: Any) -> Any:
 
 
 def to_numpy(x: Any) -> np.ndarray:
-    """As `np.asarray`, but dates and times from pandas come as those from Polars and Arrow do:
-    in UTC, and not as Python objects. A time of day is the duration since midnight.
+    """Like `np.asarray`, but dates and times from any library become NumPy's, and not objects.
+
+    Times with a zone come in UTC. A time of day becomes the duration since midnight.
     """
-    # NumPy would get floats, if a dictionary holds a null that nothing uses.
+    # Decode a dictionary first. If it held a null, even an unused one, NumPy would get floats.
     if value_type := _decoded_type(x):
         x = arrow_inside(x).cast(value_type)
     x = _since_midnight(x)
@@ -109,7 +115,7 @@ def to_numpy(x: Any) -> np.ndarray:
 
 
 def _loses_pandas_nulls(column: Any) -> bool:
-    """Integers with a null would become floats. A null float is NaN already."""
+    """Whether NumPy would turn integers with a null into floats. A null float is NaN already."""
     dtype = getattr(column.dtype, "categories", column).dtype
     return dtype.kind in "iub" and bool(np.any(column.isna()))
 

@@ -1,7 +1,8 @@
-"""Carrying inner rows along with the slots that hold them.
+"""Moving the inner rows of a nested `Ragged` along with the slots that hold them.
 
-An operation that only moves elements runs on the numbers of the slots. Its result says where each
-new slot comes from, and everything below that slot is then copied from there.
+An operation that only moves elements, such as a sort, need not know about nested rows. It runs on a
+stand-in whose slots hold 0, 1, 2 and so on. Its result then says which old slot each new one comes
+from, and everything below that old slot is copied over.
 """
 
 import contextlib
@@ -29,9 +30,9 @@ class Repeats(NamedTuple):
     """How to size the inner levels, for an operation that may take a slot several times."""
 
     name: str
-    # One per inner level. None asks for the total, if it is concrete.
+    # The capacity of each inner level. None means the exact total, if that is concrete.
     sizes: tuple[int | None, ...]
-    # Whether a level with no size and a traced total keeps its capacity. Otherwise it is refused.
+    # For a level with no size and a traced total: True keeps its old capacity, and False raises.
     keeps_capacity: bool = True
     axis: int = 2
 
@@ -40,7 +41,7 @@ class Repeats(NamedTuple):
 
 
 def concretely(*operands: Any) -> contextlib.AbstractContextManager[Any]:
-    """Runs JAX's operations at once if these are concrete, so that offsets stay so inside `jit`."""
+    """If the operands are concrete, JAX runs the block at once, even inside `jit`."""
     traced = kernels.is_traced(*jax.tree.leaves(operands)) or kernels.in_shard_map()
     return contextlib.nullcontext() if traced else jax.core.eval_context()
 
@@ -51,6 +52,7 @@ def slot_numbers(r: Ragged, start: int = 0) -> Ragged:
 
 
 def find_sources(r: Ragged, move: Callable[..., Any], *operands: Any) -> Any:
+    """Runs `move` on the slot numbers of `r`, to learn where each slot of its result comes from."""
     with concretely(r.offsets, operands):
         return move(slot_numbers(r), *operands)
 
@@ -61,7 +63,7 @@ def _runs(
 ) -> tuple[Int32[Array, " capacity"], Int32[Array, " capacity"]]:
     """Where the inner row of each new slot starts, and its length.
 
-    The source after the last row stands for an empty one.
+    A source that is one past the last inner row stands for an empty row.
     """
     sources, bounds = jax.lax.optimization_barrier((sources, bounds))
     starts = gather(offsets, bounds, sources)
@@ -110,5 +112,5 @@ def rows_from(values: PyTree, sources: Ragged, repeats: Repeats | None = None) -
 def move_rows(
     r: Ragged, move: Callable[..., Ragged], *operands: Any, repeats: Repeats | None = None
 ) -> Ragged:
-    """`move(r, *operands)` for a nested `r`, where `move` takes one level."""
+    """`move(r, *operands)` for a nested `r`, where `move` itself knows only one level."""
     return rows_from(slots_of(r), find_sources(r, move, *operands), repeats)

@@ -1,4 +1,4 @@
-"""Putting the same field of several `Ragged` into one array."""
+"""Joining several `Ragged`: checking that they are alike, and putting their fields in one array."""
 
 import functools
 import itertools
@@ -27,12 +27,15 @@ _FEW_SIZES = 4
 
 
 def _outline(r: Ragged) -> list[Any]:
-    """The arrays of `r` in their records, with a list for each level."""
+    """The values of `r` with a list in place of each level, to show the nesting in an error."""
     return [jax.tree.map(lambda x: _outline(x) if is_ragged(x) else x, r.values, is_leaf=is_ragged)]
 
 
 def require_one_form(items: dict[int, Ragged], name: str) -> None:
-    """The same levels, fields and features in each of these items, which have their numbers."""
+    """Raises unless all items have the same levels, fields and features.
+
+    Each key of `items` is the number by which an error names that item.
+    """
     (first, like), *others = items.items()
     form, arrays = jax.tree.structure(like.values), jax.tree.leaves(_outline(like))
     for i, r in others:
@@ -77,7 +80,7 @@ def common_dtype(items: Sequence[Any], what: str) -> Any:
 
 
 def without_loss(offsets: Sequence[Any], fields: Sequence[Any], dtype: Any, what: str) -> list[Any]:
-    """The fields, such that promoting them to `dtype` changes no integer."""
+    """Converts each field whose integers could change in `dtype`, and fails if any would."""
     return [
         convert_elements(bounds, x, dtype, f"Item {i} given to {what}", _ADVICE)
         if can_lose(x.dtype, dtype, True)
@@ -87,7 +90,10 @@ def without_loss(offsets: Sequence[Any], fields: Sequence[Any], dtype: Any, what
 
 
 def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
-    """One array, or the fields as they are if the device is the better place to join them."""
+    """Joins the fields on the host into a list of one array, if that saves compilations.
+
+    Otherwise it returns them as they are, for the device to join.
+    """
     if is_key(dtype) or len(set(map(len, fields))) <= _FEW_SIZES:
         return fields
     places = {x.sharding for x in fields if isinstance(x, jax.Array) and x.committed}
@@ -104,8 +110,10 @@ def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
 
 
 def sharded_alike(arrays: Sequence[Any]) -> Sequence[Any]:
-    """Under `vmap` on an explicit mesh, JAX refuses to join or index a shared array with a mapped
-    one. A select by a flag that is made from all of them maps each one. XLA then removes it.
+    """The same arrays, but if a `vmap` on an explicit mesh maps any of them, it now maps them all.
+
+    There, JAX refuses to join or index a shared array with a mapped one. So each array passes
+    through a select whose flag depends on all of them. XLA later removes the select.
     """
     if not is_traced(*arrays) or not mesh_of([jax.typeof(x) for x in arrays]).explicit_axes:
         return arrays

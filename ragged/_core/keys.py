@@ -1,7 +1,7 @@
-"""Random keys for rows and elements. Each depends on its own place alone.
+"""Random keys for rows and elements. Each key depends only on its own row and position.
 
-They travel as plain bits, like any other argument. Padding copies its neighbours, and with real
-keys JAX's check for reused keys would report those copies.
+The keys reach the user's function as plain bits. The padding is filled with copies of real
+arguments, and if those were typed keys, JAX's check for reused keys would report the copies.
 """
 
 import functools
@@ -79,7 +79,7 @@ def element_keys(r: Ragged, key: Any) -> Ragged:
 
 
 def taking_key_last(f: Callable[..., Any], like: Any) -> Callable[..., Any]:
-    """`f`, which gets its `key=` from a last argument that holds the bits."""
+    """Wraps `f` to take key bits as a last argument. `f` gets them as `key=`, typed as `like`."""
 
     def call(*args: Any) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Sizes and per-slot indices, all derived from the leaves."""
+"""The layout of a `Ragged`: its sizes, the row and position of each slot, and whether two agree."""
 
 import contextvars
 import functools
@@ -22,7 +22,7 @@ _OPERANDS = (
     "The operands must have the same offsets, but {difference}.\n"
     "For one value per row, pass an array, such as other.sum(keepdims=True). For every pair of "
     "their elements, use ragged.cartesian(r, other), and to join their rows, "
-    "ragged.concat([r, other], axis=1). To put as many values in the rows of r, use r.with_values. "
+    "ragged.concat([r, other], axis=1). To put flat values into the rows of r, use r.with_values. "
     "For differences that keep the rows, use r.diff(prepend=...)."
 )
 NUMBERING = "Inner rows are numbered through all the outer rows."
@@ -30,7 +30,7 @@ _INNER_OPERANDS = (
     "The operands must have the same offsets, but on axis {axis}, {difference}. "
     f"{NUMBERING}\nGive both the same cuts, or make them fields of one record before you cut."
 )
-# The axis of the user's Ragged that an operation has descended to.
+# For error messages: the axis of the user's nested Ragged that the operation is now working on.
 current_axis = contextvars.ContextVar("current_axis", default=1)
 
 
@@ -154,6 +154,7 @@ def ndim(self: Ragged) -> int:
 
 @functools.partial(jax.jit, static_argnums=1)
 def slot_rows(offsets: Offsets, capacity: int) -> Int32[Array, " capacity"]:
+    """The row of each slot. `broadcast` writes 0 in the padding, which the shift makes `rows`."""
     rows = len(offsets) - 1
     return rows + kernels.broadcast(offsets, jnp.arange(-rows, 0, dtype=jnp.int32), capacity)
 
@@ -169,7 +170,7 @@ over_slots = jax.jit(kernels.broadcast, static_argnums=2)
 
 
 def repeat_per_row(offsets: AnyArray, per_row: Int[AnyArray, " rows"], capacity: int) -> Any:
-    """Each row's integer in each of its slots, and 0 in the padding. Concrete ones stay so."""
+    """Repeats each row's integer over its slots, with 0 in the padding. Concrete data stays so."""
     if kernels.is_traced(offsets, per_row):
         return kernels.broadcast(on_device(offsets), on_device(per_row), capacity)
     return np.repeat(np.pad(per_row, (0, 1)), np.diff(offsets, append=capacity))

@@ -2,6 +2,10 @@
 
 The rows of an inner `Ragged` are the slots of the outer one. Level 1 is the outermost, so level
 `k` is axis `k`. A *part* of the values is an array or an inner `Ragged`.
+
+The fields of a record may differ in depth, so "how many levels" has several answers. For
+`ragged.zip(a=flat, b=nested)`, `depths` gives `[1, 2]`, `depth` raises, and `shared_levels` has one
+entry, because only the outer level lies above the record.
 """
 
 from collections.abc import Callable
@@ -80,7 +84,10 @@ def elements_of(r: Ragged) -> PyTree:
 
 
 def map_each_array(f: Callable[[Ragged], Ragged], r: Ragged) -> Ragged:
-    """`r` with `f` applied to its arrays, each as a `Ragged` of one level. `f` keeps the rows."""
+    """Calls `f` on each innermost level of `r`, as a `Ragged` that is not nested.
+
+    `f` must keep the lengths of the rows. Its results take the place of those levels.
+    """
     if not is_nested(r):
         return f(r)
 
@@ -122,7 +129,8 @@ def resize_slots(part: Any, size: int) -> Any:
 
 @jax.jit
 def _cut_off(offsets: Any, count: Any) -> Any:
-    # A select in place of an index, which a stack or an explicit mesh would complicate.
+    """`minimum(offsets, offsets[count])`, along the last axis."""
+    # It uses a masked maximum, because indexing is awkward in a stack or on an explicit mesh.
     offsets, count = jax.lax.optimization_barrier((offsets, count))
     kept = jax.lax.broadcasted_iota(jnp.int32, offsets.shape, offsets.ndim - 1) <= count
     return jnp.minimum(offsets, kernels.masked(kept, offsets).max(-1, keepdims=True))
@@ -141,9 +149,10 @@ def emptied_after(offsets: Any, outer: Any) -> Any:
 
 
 def empty_padding_of(r: Ragged, like: Ragged | None = None) -> Ragged:
-    """`r` with only empty rows in its padding, at every depth.
+    """`r`, with every inner row that lies in an outer padding emptied, at every level.
 
-    `like` has the rows of `r`. Its inner offsets need no work, and so stay the same objects.
+    `like` is an optional `Ragged` with the outer rows of `r`, whose padding is empty already. Inner
+    offsets that `r` shares with it are left alone, and so stay the same objects.
     """
     known = [x for x in parts_of(like.values) if is_ragged(x)] if like is not None else []
 

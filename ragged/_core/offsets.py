@@ -71,7 +71,7 @@ def check_order(offsets: AnyOffsets, checks: Checks) -> None:
 
 
 def check_fits(total: Any, capacity: int, checks: Checks, axis: int = 1) -> None:
-    """`axis` is the level that has this total and this capacity."""
+    """Fails if `total` elements do not fit in `capacity`. The error names `axis` if it is inner."""
     outermost = (
         "The rows hold {total} elements, but the capacity is {capacity}.\n"
         "Pass capacity={total} or more."
@@ -105,7 +105,10 @@ def check_longest(offsets: AnyOffsets, max_length: int, checks: Checks, note: st
 
 
 def check_count(total: Any, size: int, exact: bool, claim: str, checks: Checks) -> None:
-    """Compares the total with the number of values. `claim` says where the total came from."""
+    """Fails if the rows hold more than `size` elements, or fewer if `exact` is set.
+
+    `claim` starts the message, and says where `total` came from, as in "lengths add up to".
+    """
     problem = claim + " {total}, but there are {size} values.\n"
     checks.fail_if(
         total > size,

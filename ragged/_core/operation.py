@@ -32,7 +32,7 @@ class Call:
     earlier: list[Any] = dataclasses.field(default_factory=list)
 
     def keep_checks(self) -> None:
-        """Leaves the checks so far where they are. A joint check would run only at the end."""
+        """Excludes the checks so far from the joint check, which would run only at the end."""
         self.group, self.earlier = CheckGroup(), []
 
 
@@ -40,7 +40,11 @@ _call = contextvars.ContextVar[Call | None]("call", default=None)
 
 
 def current_call() -> Call | None:
-    """None in an inner trace, such as that of a user's function, whose values cannot leave it."""
+    """The public call that is running, if any.
+
+    It is None inside an inner trace, such as that of a user's function. Values cannot leave such a
+    trace, so its checks cannot join those of the call.
+    """
     call = _call.get()
     return call if call is not None and call.trace == get_opaque_trace_state() else None
 
@@ -48,7 +52,7 @@ def current_call() -> Call | None:
 def _join_checks(call: Call, operands: Any, result: Any) -> Any:
     """`result`, made to depend on one check of all the conditions."""
     leaves, structure = jax.tree.flatten(result)
-    # Whatever depends on a check is traced, and is not one of the operands.
+    # Only new traced arrays can depend on a check, so leave concrete ones and operands alone.
     given = set(map(id, jax.tree.leaves(operands)))
     made = {id(x): x for x in leaves if is_traced(x) and id(x) not in given}
     call.group.joined = True
@@ -61,7 +65,10 @@ def _join_checks(call: Call, operands: Any, result: Any) -> Any:
 
 
 def operation(function: _Function) -> _Function:
-    """Marks a public function that may check traced data. Its result must be a pytree."""
+    """Marks a public function that may check traced data, and joins its checks into one.
+
+    The function's result must be a pytree.
+    """
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:

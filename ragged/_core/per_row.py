@@ -7,7 +7,7 @@ from .._kernels import AnyArray, hide_constant, with_wide_gradient
 
 
 def check_broadcasts(x: AnyArray | None, shape: tuple[int, ...], name: str, what: str) -> None:
-    """`what` names the thing that has this `shape`. None passes."""
+    """Raises unless `x` is None or broadcasts to `shape`. `what` says whose shape that is."""
     if x is None:
         return
     sizes = zip(x.shape[::-1], shape[::-1], strict=False)

@@ -58,10 +58,10 @@ def zip(**fields: Ragged) -> Ragged:
 
 
 def _members(values: Any) -> dict[str, Any]:
-    """What a container holds, by name. Some of it may be no array, such as a static field."""
+    """What a container holds, by name, even members that are not arrays, such as static fields."""
     if isinstance(values, Mapping) and type(values) is not dict:
         return {str(key): value for key, value in values.items()}
-    if dataclasses.is_dataclass(values):  # JAX may know it without the names.
+    if dataclasses.is_dataclass(values):  # It may be registered with JAX without its names.
         return {f.name: getattr(values, f.name) for f in dataclasses.fields(values)}
     if names := getattr(values, "_fields", ()):
         return {name: getattr(values, name) for name in names}
@@ -80,7 +80,8 @@ def named_fields(values: Any) -> dict[str, Any]:
     return {name: value for name, value in _members(values).items() if _holds_arrays(value)}
 
 
-def _record_of(r: Ragged, problem: str) -> Any:
+def _require_record(r: Ragged, problem: str) -> Any:
+    """The outermost record in `r`. If there is none, `problem` completes the error."""
     offsets_of(r, nested_ok=True)
     if not is_record(values := shared_levels(r)[-1].values):
         raise TypeError(
@@ -90,7 +91,7 @@ def _record_of(r: Ragged, problem: str) -> Any:
 
 
 def _field_values(r: Ragged, name: str) -> Any:
-    found = named_fields(_record_of(r, f"it has no field {name!r}"))
+    found = named_fields(_require_record(r, f"it has no field {name!r}"))
     if name not in found:
         raise KeyError(f"The record has no field {name!r}. Its fields are {list(found)}.")
     return found[name]
@@ -147,7 +148,7 @@ def split_fields(self: Ragged) -> Any:
         >>> {name: field.to_list() for name, field in sales.split_fields().items()}
         {'price': [[30, 20], []], 'units': [[1, 4], []]}
     """
-    values = _record_of(self, "it has no fields to split")
+    values = _require_record(self, "it has no fields to split")
     return jax.tree.map(
         lambda member: with_elements(self, member, Checks()) if _holds_arrays(member) else member,
         values,
@@ -157,13 +158,13 @@ def split_fields(self: Ragged) -> Any:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _repeat(offsets: Offsets, x: PerRow, capacity: int) -> Slots:
-    """`x` has one value per row, or one for all rows."""
+    """Repeats `x` over the slots. It has one value per row, or a single one for all rows."""
     bounds = jnp.stack([offsets[0], offsets[-1]]) if len(x) == 1 else offsets
     return kernels.broadcast(bounds, x, capacity)
 
 
 def _from_outer_level(r: Ragged, value: Ragged, name: str, checks: Checks) -> PyTree:
-    """A field with fewer levels than the record has, repeated over those that it lacks."""
+    """Repeats a new field that has fewer levels than the record over the levels that it lacks."""
     level, levels = len(shared_levels(value)), len(shared_levels(r))
     lacking = levels - level
 
@@ -179,7 +180,8 @@ def _from_outer_level(r: Ragged, value: Ragged, name: str, checks: Checks) -> Py
     return jax.tree.map(repeat, aligned_level(r, value, level, checks), is_leaf=is_ragged)
 
 
-def _as_field(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
+def _as_slots(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
+    """A new field, as one value per slot of the record. `with_fields` says what it may be."""
     levels = len(shared_levels(r))
     if is_ragged(value):
         if len(shared_levels(value)) < levels:
@@ -199,6 +201,7 @@ def _as_field(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
 
 
 def _updated(values: Any, new: dict[str, Any]) -> Any:
+    """The record with the `new` fields. It keeps its class if it has a member of each name."""
     old, members = named_fields(values), _members(values)
     if all(name in old or members.get(name, ...) is None for name in new):
         return eqx.tree_at(
@@ -241,10 +244,10 @@ def with_fields(self: Ragged, /, **fields: Any) -> Ragged:
         >>> sales["dear"].to_list(), sales["bill"].to_list()
         ([[True, False], [], [False]], [[50, 50], [], [5]])
     """
-    values, checks = _record_of(self, "it cannot take more fields"), Checks()
+    values, checks = _require_record(self, "it cannot take more fields"), Checks()
     new = {
         name: jax.tree.map_with_path(
-            lambda path, x, name=name: _as_field(self, x, field_name(name, path), checks),
+            lambda path, x, name=name: _as_slots(self, x, field_name(name, path), checks),
             value,
             is_leaf=is_array_data,
         )

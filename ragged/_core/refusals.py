@@ -1,11 +1,11 @@
-"""What a `Ragged` does not do, though an array or a data frame does. Each error names a way."""
+"""Errors for what an array or a data frame allows and a `Ragged` does not. Each says what to do."""
 
 from typing import Any, NoReturn
 
 from .base import Ragged
 from .records import named_fields
 
-# What users of pandas, Polars and NumPy try first.
+# Names that users of pandas, Polars and NumPy try first, each with our nearest equivalent.
 _OUR_NAMES = {
     **dict.fromkeys(["ffill", "bfill", "forward_fill", "backward_fill"], "fill_forward"),
     **dict.fromkeys(["ewm", "ewm_mean"], "discounted_cumsum"),
@@ -59,5 +59,5 @@ def refuse_attribute(self: Ragged, name: str) -> NoReturn:
             "r.by_position(). To transpose each element, use r.map(jnp.transpose)."
         )
     elif name in _OUR_NAMES:
-        message += f".\nThe nearest here is r.{_OUR_NAMES[name]}."
+        message += f".\nThe nearest equivalent is r.{_OUR_NAMES[name]}."
     raise AttributeError(message, name=name, obj=self)

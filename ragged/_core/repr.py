@@ -32,8 +32,9 @@ def _fields(r: Ragged, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, list[R
 
 
 def _rows(x: np.ndarray, levels: list[np.ndarray], edge: int, room: int) -> str:
-    """The rows of `levels[0]`. It stops once the text is longer than `room`, as each level at
-    least doubles the work.
+    """The rows of `levels[0]` as text, with `edge` items shown at each end of a long list.
+
+    It gives up once the text is longer than `room`, because each level at least doubles the work.
     """
     if not levels:
         text = np.array2string(x, separator=",", threshold=2 * edge, edgeitems=edge)
@@ -55,7 +56,7 @@ def _rows(x: np.ndarray, levels: list[np.ndarray], edge: int, room: int) -> str:
 
 
 def _capacity(fields: list[list[Ragged]]) -> str:
-    """One size per level. Where fields differ, it is each of theirs, as in `7|9`."""
+    """The capacity of each level. If the fields differ at a level, it shows all, as in `7|9`."""
     sizes = [
         dict.fromkeys(str(layout.capacity(levels[i])) for levels in fields if i < len(levels))
         for i in range(max(map(len, fields)))

@@ -1,4 +1,4 @@
-"""Offsets for results whose rows are counted from the data. Concrete counts stay concrete."""
+"""Offsets and capacity for a result whose lengths depend on the data, as in `take_rows`."""
 
 from jaxtyping import Int32
 
@@ -14,9 +14,10 @@ TOO_MANY = -(2**31)  # 2**31, as int32 wraps it.
 def size_result(
     name: str, counts: Int32[AnyArray, " rows"], capacity: int | None, checks: Checks, axis: int = 1
 ) -> tuple[Offsets, int]:
-    """The offsets and the capacity of a result. A count beyond int32 must be `TOO_MANY`.
+    """The offsets and the capacity of a result whose rows have these lengths.
 
-    `axis` is the level of the result that these rows are.
+    Concrete counts give concrete offsets. The caller must pass `TOO_MANY` for a count that does not
+    fit in int32. `axis` says which level of the result these rows are.
     """
     offsets = to_offsets(counts)
     # No count is above 2**31, so the first sum to wrap is negative.

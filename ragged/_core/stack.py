@@ -29,7 +29,7 @@ def _stack_field(offsets: list[Any], fields: tuple[Array, ...], capacity: int) -
         return jnp.stack(
             [kernels.resize(x, capacity) for x in members], dtype=dtype if on_host else None
         )
-    # On the device, each capacity would cost a compilation.
+    # Stack on the host, because on the device each capacity would cost a compilation.
     out = np.zeros((len(members), capacity, *members[0].shape[1:]), dtype)
     for slots, x in zip(out, members, strict=True):
         slots[: len(x)] = np.asarray(x)[:capacity]
@@ -41,7 +41,7 @@ def _stack_level(
 ) -> Ragged:
     bounds = [r.offsets for r in members]
     xp, *parts = numpy_if_concrete(*bounds)
-    parts = [x[: rows + 1] for x in parts]  # The inner rows beyond are in the outer padding.
+    parts = [x[: rows + 1] for x in parts]  # Any later inner rows lie in the outer padding.
     offsets = xp.stack([xp.pad(x, (0, rows + 1 - len(x)), mode="edge") for x in parts])
     largest, given = max(map(layout.capacity, members)), sizes[axis - 1]
     size = largest if given is None else given
@@ -106,11 +106,11 @@ def stack(
     return checks.guard(_stack_level(members, num_rows, sizes, checks, 1))
 
 
-def _members(x: Array) -> list[Array]:
+def _split_first_axis(x: Array) -> list[Array]:
     if not isinstance(x, jax.Array) or kernels.is_traced(x) or len(x.sharding.device_set) == 1:
         return [x[i] for i in range(len(x))]
     if is_key(x.dtype):
-        bits = _members(jax.random.key_data(x))
+        bits = _split_first_axis(jax.random.key_data(x))
         return [jax.random.wrap_key_data(member, impl=jax.random.key_impl(x)) for member in bits]
     # JAX refuses to index an explicitly sharded axis, and would copy a member to every device.
     return [on_device(member) for member in np.asarray(x)]
@@ -141,7 +141,7 @@ def unstack(stack: Ragged) -> list[Ragged]:
             "For the rows of a single Ragged, use list(r)."
         )
     leaves, structure = jax.tree.flatten(stack.values, is_leaf=is_ragged)
-    fields = [unstack(x) if is_ragged(x) else _members(x) for x in leaves]
+    fields = [unstack(x) if is_ragged(x) else _split_first_axis(x) for x in leaves]
     return [
         build(type(stack), structure.unflatten(x[i] for x in fields), on_device(offsets))
         for i, offsets in enumerate(numpy_if_concrete(stack.offsets)[1])

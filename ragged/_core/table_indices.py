@@ -1,4 +1,4 @@
-"""Reading and checking a `Ragged` of indices into a flat table."""
+"""Reading and checking a `Ragged` of indices, such as those into a flat table."""
 
 from typing import Any
 
@@ -17,13 +17,14 @@ from .fields import plain_values, values_of
 
 
 def empty_as_integers(r: Ragged, message: str, checks: Checks) -> Ragged:
-    """Integers in place of another dtype, if `r` has no elements. If it has, fails with `message`.
+    """Converts `r` to int32 if it has no elements, and otherwise fails with `message`.
 
     Rows that are all empty are float by default, and must still serve as indices.
     """
     x = values_of(r)
     if x.size:
-        # Only a default dtype is worth putting the error off until run time.
+        # With traced offsets, only a run-time check can tell whether there are elements. That is
+        # worth it for the default floats. Any other dtype is surely a mistake, so raise now.
         can_wait = checks_enabled() and x.dtype in (np.float32, np.float64)
         if is_traced(r.offsets) and not can_wait:
             raise TypeError(message)
@@ -39,7 +40,7 @@ def integer_values(r: Ragged, name: str, checks: Checks) -> Integer[Operand, "ca
 
 
 def as_int32(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Indices:
-    """For use inside `jit`. An index beyond int32 stays out of range."""
+    """Converts indices to int32 inside `jit`. An index that is too large stays out of range."""
     if indices.dtype == jnp.int32:
         return indices
     elements = kernels.masked(kernels.valid(offsets, len(indices)), indices)
@@ -54,9 +55,9 @@ def _traced_range(offsets: Offsets, indices: Integer[Array, " capacity"]) -> Int
 def outside_range(
     offsets: Offsets, indices: Shaped[AnyArray, " capacity"], entries: int
 ) -> tuple[Any, Any]:
-    """Whether the lowest and the highest index lie outside `[0, entries)`, and those two.
+    """Two pairs: whether the lowest and the highest index are out of range, and those two indices.
 
-    Finding only the extremes costs far less than reading the table does.
+    The range is `[0, entries)`. Finding only the extremes costs far less than reading the table.
     """
     if is_traced(offsets, indices):
         found = _traced_range(offsets, indices)

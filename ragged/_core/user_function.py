@@ -1,4 +1,4 @@
-"""Calling a user's function: sorting its arguments, and checking what it returns."""
+"""Calling a user's function: sorting its arguments by kind, and checking what it returns."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class Arguments(NamedTuple):
     per_slot: dict[int, PyTree[Array]]
     per_row: dict[int, AnyArray]
     whole: dict[int, Ragged]
-    # Takes dicts like those, and puts their items back in the form that the user passed.
+    # Takes dicts with the same keys, and returns their items in the form that the user passed.
     rebuild: Callable[..., tuple[Any, ...]]
 
 
@@ -53,7 +53,7 @@ def flatten_arguments(args: tuple[Any, ...]) -> tuple[list[tuple[Any, Any]], Any
 def sort_arguments(
     r: Ragged, args: tuple[Any, ...], checks: Checks, *, takes_whole: bool = False
 ) -> Arguments:
-    """A `Ragged` must have the rows of `r`, and an array one entry per row."""
+    """Sorts `args` by kind. A `Ragged` needs the rows of `r`, and an array one entry per row."""
     leaves, structure = flatten_arguments(args)
     per_slot, per_row, whole, static = {}, {}, {}, {}
     for i, (path, x) in enumerate(leaves):
@@ -97,7 +97,10 @@ def describe(tree: PyTree[Array | jax.ShapeDtypeStruct]) -> str:
 
 
 def require_same_type(out: Any, like: PyTree[Array], name: str, advice: str) -> PyTree[Array]:
-    """`out`, which must have the type of `like`. A weak dtype gives way."""
+    """Raises unless `out` has the structure, shapes and dtypes of `like`.
+
+    A weakly typed result, such as a Python number, first takes the dtype of `like` if JAX would.
+    """
     out = as_result(out, name)
     if jax.tree.structure(out) == jax.tree.structure(like):
 
@@ -124,7 +127,7 @@ def fills_like(fill: Any, values: PyTree[Array], name: str) -> PyTree[AnyArray]:
 
 
 def row_fills(fill: Any, values: PyTree[Array], name: str) -> PyTree[AnyArray]:
-    """As `fills_like`, where each must broadcast to one item along the field's first axis."""
+    """Like `fills_like`, but each fill must also broadcast to one row's result, `values[i]`."""
     fills = fills_like(fill, values, name)
     for f, x in zip(jax.tree.leaves(fills), jax.tree.leaves(values), strict=True):
         check_broadcasts(f, x.shape[1:], name, "one row's result")

@@ -16,15 +16,16 @@ from . import packing
 from .budgets import Budgets
 from .form import merged
 from .packing import HostRows
-from .source import Column, Item, read_items, under
+from .source import Column, Item, read_items, for_column
 
 _Ids = Int32[Array, " rows"]
 _Capacity = int | tuple[int, ...]
 
 # Rows from an iterable are shuffled once there are more than this many batches of them.
 _SHUFFLE_BATCHES = 16
-# Beside columns that have data, one with only empty rows has this many rows to show its type.
-_PATIENCE = 4096
+# A column whose rows have all been empty has no known dtype, so batching waits for an element.
+# After this many rows, it waits only until some column has one.
+_ROWS_TO_WAIT = 4096
 
 
 def _generator(key: Any) -> np.random.Generator:
@@ -42,11 +43,11 @@ class _Queue:
     def __init__(self, first: Column, where: str) -> None:
         self._where, self._budget, self._form = where, first.budget, first.form
         self._parts: list[HostRows] = []
-        self._fixed = False  # Whether batches of this form may have been emitted.
+        self._type_is_final = False  # Whether batches of this form may have been emitted.
         self._totals: dict[int, int] = {}
 
     def add(self, column: Column, item: int) -> None:
-        if (form := merged(self._form, column.form, self._fixed)) is None:
+        if (form := merged(self._form, column.form, self._type_is_final)) is None:
             advice = "Bring them to one form with r.astype or r.map."
             if merged(self._form, column.form, False) is not None:
                 advice = (
@@ -62,21 +63,22 @@ class _Queue:
 
     def _hold(self, axes: list[int], rows: HostRows) -> None:
         self._parts.append(rows)
-        # Of several fields at one level, the fullest counts.
+        # If several fields share a level, sorting makes the dict keep the largest total.
         for axis, total in dict(sorted(zip(axes, packing.totals(rows), strict=True))).items():
             self._totals[axis] = self._totals.get(axis, 0) + total
 
-    def settled(self) -> list[bool]:
+    def types_known(self) -> list[bool]:
         """For each array, whether its type is known."""
-        return [True] if self._fixed else self._form.typed()
+        return [True] if self._type_is_final else self._form.has_elements()
 
     def exceeds(self, batches: int) -> bool:
+        """Whether the waiting rows have more elements than this many batches can hold."""
         sizes = enumerate(self._budget.capacity, 1) if self._budget else ()
         return any(self._totals.get(axis, 0) > batches * size for axis, size in sizes)
 
     def join(self, order: Int[np.ndarray, " rows"]) -> None:
-        """Gets ready to emit the rows in this order."""
-        self._parts, self._fixed = [packing.join(self._form, self._parts)], True
+        """Joins the waiting rows into one part, ready to be emitted in this order."""
+        self._parts, self._type_is_final = [packing.join(self._form, self._parts)], True
         self._loads = [x[order] for x in packing.loads(self._parts[0])]
 
     def rows_that_fit(self, start: int, end: int) -> int:
@@ -88,12 +90,14 @@ class _Queue:
         """This column's part of a batch."""
         sizes = [num_rows] if self._budget is None else self._budget.capacities(self._form)
         rows = packing.pack(self._parts[0], chosen, num_rows, sizes)
-        if self._budget is None:  # A loss is defined on a real label, but maybe not on 0.
+        # In a plain array, fillers repeat a real entry, because a loss may be undefined on 0.
+        if self._budget is None:
             for x in rows.fields:
                 x[len(chosen) :] = x[0]
         return self._form.build(jax.tree.map(on_device, rows))
 
     def keep(self, order: Int[np.ndarray, " rows"], start: int) -> None:
+        """Drops the rows that have been emitted, which are `order[:start]`, and keeps the rest."""
         sizes = [int(x[start:].sum()) for x in self._loads]
         rows = packing.pack(self._parts[0], order[start:], len(order) - start, sizes)
         self._parts, self._totals, self._loads = [], {}, []
@@ -101,9 +105,11 @@ class _Queue:
 
 
 class _Packer:
+    """Holds one `_Queue` per column, and cuts them all into batches at the same rows."""
+
     def __init__(self, first: Item, num_rows: int, rng: np.random.Generator | None) -> None:
         self._names, self._num_rows, self._rng = first.names, num_rows, rng
-        self._queues = [_Queue(x, under(first.names, i)) for i, x in enumerate(first.columns)]
+        self._queues = [_Queue(x, for_column(first.names, i)) for i, x in enumerate(first.columns)]
         self._ids: list[np.ndarray] = []
         self._count = 0
 
@@ -114,14 +120,18 @@ class _Packer:
         self._count += len(item.ids)
 
     def is_ready(self) -> bool:
-        settled = [flag for queue in self._queues for flag in queue.settled()]
-        if not (any(settled) if self._count > _PATIENCE else all(settled)):
+        """Whether the types are known, and enough rows are waiting to shuffle and emit."""
+        known = [flag for queue in self._queues for flag in queue.types_known()]
+        if not (any(known) if self._count > _ROWS_TO_WAIT else all(known)):
             return False
         window = 1 if self._rng is None else _SHUFFLE_BATCHES
         return self._count > window * self._num_rows or any(x.exceeds(window) for x in self._queues)
 
     def emit(self, last: bool) -> Iterator[tuple[Any, _Ids]]:
-        """Unless it is the `last`, the final batch is kept, for later rows to fill."""
+        """Yields the waiting rows in batches.
+
+        Unless this is the `last` call, it holds the final batch back for later rows to fill.
+        """
         count, start = self._count, 0
         order = np.arange(count) if self._rng is None else self._rng.permutation(count)
         ids = np.concatenate(self._ids)[order]

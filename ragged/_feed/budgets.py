@@ -32,11 +32,15 @@ class Budget(NamedTuple):
         count = min(int(np.searchsorted(np.cumsum(x), most, side="right")) for x, most in pairs)
         if self.plan is None:
             return count
+        # The rows that are longer than each width must not outnumber the places in wider buckets.
         longer = np.cumsum(loads[0][:count, None] > np.array(self.plan.widths), axis=0)
         return int(np.all(longer <= places_from(self.plan)[1:], axis=1).sum())
 
-    def _enough(self, axes: list[int], loads: list[np.ndarray]) -> tuple[int, ...]:
-        """Capacities that hold each row. A missing one fills up at the pace of the outermost."""
+    def _suggested_capacity(self, axes: list[int], loads: list[np.ndarray]) -> tuple[int, ...]:
+        """Capacities that hold the largest row, for an error to recommend.
+
+        A level that the user gave no size gets one that fills about as fast as the outermost.
+        """
         sizes = [*self.capacity, *[0] * (max(axes) - len(self.capacity))]
         for axis, x in zip(axes, loads, strict=True):
             share = ceil_div(sizes[0] * int(x.sum()), max(1, int(loads[0].sum())))
@@ -45,13 +49,13 @@ class Budget(NamedTuple):
         return tuple(sizes)
 
     def check(self, form: Form, rows: HostRows, ids: Int[np.ndarray, " rows"], where: str) -> None:
-        """Raises if some row would not fit even alone. `where` names the `Ragged`, if need be."""
+        """Raises if some row would not fit even alone. `where` names the column, as " for 'x'"."""
         axes, loads = form.axes(), packing.loads(rows)
         if max(axes) > len(self.capacity):
             raise ValueError(
                 f"The rows{where} have {max(axes)} ragged axes, and a batch needs a capacity for "
                 f"each, but got only {len(self.capacity)}.\nPass a tuple, outermost first, such as "
-                f"capacity={self._enough(axes, loads)}."
+                f"capacity={self._suggested_capacity(axes, loads)}."
             )
 
         def limit(lengths: np.ndarray, most: int, message: str, **more: Any) -> None:
@@ -68,7 +72,7 @@ class Budget(NamedTuple):
                 f"holds whole rows.\n{fix}, or shorten the row.",
             )
         else:
-            enough = str(self._enough(axes, loads))
+            enough = str(self._suggested_capacity(axes, loads))
             for axis, lengths in zip(axes, loads, strict=True):
                 limit(
                     lengths,
@@ -95,8 +99,8 @@ def _as_capacity(capacity: Any, where: str) -> tuple[int, ...]:
 
 
 def _check_not_too_deep(capacity: tuple[int, ...], forms: list[Form], where: str) -> None:
-    # Rows with no element may lack the levels that the rest of a stream has.
-    if len(capacity) > 1 and all(all(form.typed()) for form in forms):
+    # Skip an item with no elements: it may lack levels that the rest of the stream has.
+    if len(capacity) > 1 and all(all(form.has_elements()) for form in forms):
         as_sizes(capacity, max(max(form.axes()) for form in forms), f"capacity{where}")
 
 
@@ -112,7 +116,8 @@ def _as_plan(plan: Any, num_rows: int, where: str) -> BucketPlan | None:
     return plan
 
 
-def _each(argument: Any, read: Callable[[Any, str], Any]) -> Any:
+def _read_each(argument: Any, read: Callable[[Any, str], Any]) -> Any:
+    """Calls `read(value, where)` on the argument, or on each of its values if it is a dict."""
     if isinstance(argument, Mapping):
         return {name: read(x, f" for {name!r}") for name, x in argument.items()}
     return read(argument, "")
@@ -122,11 +127,11 @@ class Budgets:
     """The arguments `capacity` and `plan`, each of which is one value or a dict."""
 
     def __init__(self, capacity: Any, plan: Any, num_rows: int) -> None:
-        self._capacity = _each(capacity, _as_capacity)
-        self._plan = _each(plan, lambda x, where: _as_plan(x, num_rows, where))
+        self._capacity = _read_each(capacity, _as_capacity)
+        self._plan = _read_each(plan, lambda x, where: _as_plan(x, num_rows, where))
 
     def of(self, forms: list[Form], names: list[Any] | None) -> list[Budget]:
-        """One for each `Ragged` in a dict. With no `names`, one for a lone `Ragged`."""
+        """A budget for each `Ragged` in a dict, or for a lone `Ragged` if `names` is None."""
         found = []
         for what, given in dict(capacity=self._capacity, plan=self._plan).items():
             if not isinstance(given, dict):

@@ -1,4 +1,4 @@
-"""What a column holds, apart from its rows, so that every batch can have the same type."""
+"""The type of a column apart from its rows, so that every batch can be given the same type."""
 
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class Form(NamedTuple):
     cls: type[Ragged] | None
     structure: Any
     parts: list[Any]  # An `Element` for each array, and a `Form` for each inner `Ragged`.
-    # A level with no element may have no type of its own, as a list of [] has none.
+    # Whether the level has an element. If not, its type may be just a default, as for `[[], []]`.
     filled: bool
 
     def describe(self) -> str:
@@ -51,17 +51,21 @@ class Form(NamedTuple):
         """The axis of this level, and then of each below it, depth first."""
         return [axis, *(n for x in self.parts if isinstance(x, Form) for n in x.axes(axis + 1))]
 
-    def typed(self) -> list[bool]:
-        """For each array, whether it has had an element."""
+    def has_elements(self) -> list[bool]:
+        """For each array, whether it has had an element, and so has a type of its own."""
         return [
             flag
             for x in self.parts
-            for flag in (x.typed() if isinstance(x, Form) else [self.filled])
+            for flag in (x.has_elements() if isinstance(x, Form) else [self.filled])
         ]
 
 
 def merged(known: Any, new: Any, fixed: bool) -> Any:
-    """The type that holds both, or None. Unless it is `fixed`, an empty level takes any type."""
+    """The type that holds both, or None if they conflict.
+
+    A level with no element takes the type of the other. But if `known` is `fixed`, because batches
+    have been made with it, it can no longer change.
+    """
     if not (isinstance(known, Form) and isinstance(new, Form)):
         return known if type(known) is type(new) and known == new else None
     if (known.cls is None) != (new.cls is None):

@@ -1,4 +1,4 @@
-"""Copies chosen rows into buffers of a fixed shape. On the host, no new size compiles."""
+"""Copies chosen rows into buffers of a fixed shape. It uses NumPy, so no size is ever compiled."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -50,7 +50,7 @@ def read_array(x: Any, name: str) -> tuple[Form, HostRows]:
     values = as_values(x, name)
     if is_traced(*jax.tree.leaves(values)):
         raise TypeError(
-            f"batches needs concrete values, but {name} is traced. Call it outside jit."
+            f"{name} is traced, but batches needs concrete values. Call it outside jit."
         )
     # A generator may fill the same buffer again while these rows are still waiting.
     values = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, values)
@@ -73,7 +73,7 @@ def with_fillers(ids: Int[np.ndarray, " n"], num_rows: int) -> Int32[np.ndarray,
 
 
 def loads(rows: HostRows, bounds: np.ndarray | None = None) -> list[np.ndarray]:
-    """For each level, in the order of `Form.axes`, the slots that each outermost row takes."""
+    """The *load* of each outermost row: how many slots it takes, at each level of `Form.axes`."""
     found = rows.offsets if bounds is None else rows.offsets[bounds]
     below = (n for x in rows.fields if isinstance(x, HostRows) for n in loads(x, found))
     return [found[1:] - found[:-1], *below]
@@ -86,7 +86,10 @@ def totals(rows: HostRows) -> list[int]:
 
 
 def join(form: Any, parts: list[Any]) -> Any:
-    """The rows of all the parts, or their elements for an array. Empty levels may have any type."""
+    """The rows of all the parts, end to end. If `form` is an `Element`, the parts are arrays.
+
+    A level with no element is skipped, so it may have any type.
+    """
     if isinstance(form, Element):
         first, *others = parts or [form.empty()]
         return np.concatenate([first, *others]) if others else first

@@ -1,4 +1,4 @@
-"""Dealing whole rows to devices."""
+"""Dividing whole rows among devices. A *member* is the part of the stack that one device holds."""
 
 import heapq
 import math
@@ -23,9 +23,10 @@ from .packing import HostRows
 def _balance_rows(
     lengths: Int[np.ndarray, " rows"], count: int, most: int
 ) -> list[Int[np.ndarray, " _"]]:
-    """The rows of `count` members, which take at most `most` each.
+    """Divides the rows among `count` members, each of which takes at most `most` rows.
 
-    The longest row that is left goes to the lightest member. Empty rows even out the counts.
+    The longest remaining row goes to the member with the fewest elements so far. The empty rows
+    come last, and go to the members with the fewest rows.
     """
     order = np.argsort(-lengths, kind="stable")
     filled = np.count_nonzero(lengths)
@@ -44,8 +45,8 @@ def _balance_rows(
     return [np.sort(np.append(b, np.array(a, int))) for a, b in zip(members, extras, strict=True)]
 
 
-def _exchange(mesh: Mesh, numbers: Sequence[int]) -> dict[int, list[int]]:
-    """The numbers of each process that has a device in the mesh, in their order."""
+def _gather_from_processes(mesh: Mesh, numbers: Sequence[int]) -> dict[int, list[int]]:
+    """The `numbers` that each process of the mesh passed, by process index in ascending order."""
     if not mesh.is_multi_process:
         return {jax.process_index(): list(numbers)}
     own = np.array([numbers], np.uint32)
@@ -59,22 +60,23 @@ def _require_same_everywhere(mesh: Mesh, rows: HostRows) -> None:
     checksum = 0
     for x in jax.tree.leaves(rows):
         checksum = zlib.crc32(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data, checksum)
-    if any(found != [checksum] for found in _exchange(mesh, [checksum]).values()):
+    if any(found != [checksum] for found in _gather_from_processes(mesh, [checksum]).values()):
         raise ValueError(
             "The processes passed different rows to shard, so some would be lost.\n"
             "If each has loaded its own part, pass local=True."
         )
 
 
-def _member(index: Any) -> int:
+def _member_at(index: Any) -> int:
     """The member that a device holds, from its index into a stack."""
     return index[0].start or 0
 
 
 def _own_members(sharding: NamedSharding, count: int) -> list[int]:
+    """The members whose devices belong to this process."""
     owners: dict[int, set[int]] = {}
     for device, index in sharding.devices_indices_map((count,)).items():
-        owners.setdefault(_member(index), set()).add(device.process_index)
+        owners.setdefault(_member_at(index), set()).add(device.process_index)
     if any(len(processes) > 1 for processes in owners.values()):
         raise ValueError(
             "With local=True each member must lie in one process, but this mesh copies members "
@@ -83,7 +85,8 @@ def _own_members(sharding: NamedSharding, count: int) -> list[int]:
     return sorted(i for i, processes in owners.items() if jax.process_index() in processes)
 
 
-def _size(name: str, given: int | None, needed: int, share: int) -> int:
+def _member_size(name: str, given: int | None, needed: int, share: int) -> int:
+    """The size that the user gave, which must be enough, or else the larger of need and share."""
     if given is not None and given < needed:
         raise ValueError(
             f"{name} is {given}, but the fullest member needs {needed}.\n"
@@ -93,13 +96,17 @@ def _size(name: str, given: int | None, needed: int, share: int) -> int:
 
 
 def _capacities(r: Ragged) -> list[int]:
-    """That of each level, in the order of `Form.axes`."""
+    """The capacity of each level, in the order of `Form.axes`."""
     return [r.capacity, *(n for x in parts_of(slots_of(r)) if is_ragged(x) for n in _capacities(x))]
 
 
 def _member_capacities(
     given: tuple[int | None, ...], axes: list[int], needs: list[int], shares: list[int]
 ) -> list[int]:
+    """The capacity of each level of a member.
+
+    `given` has one entry per axis. The other lists have one per level, in the order of `Form.axes`.
+    """
     enough = tuple(
         n if n is None else max(n, *(m for a, m in zip(axes, needs, strict=True) if a == axis))
         for axis, n in enumerate(given, 1)
@@ -111,7 +118,7 @@ def _member_capacities(
                 f"Pass capacity={enough} or more."
             )
     levels = zip(axes, needs, shares, strict=True)
-    return [_size("capacity", given[axis - 1], needed, share) for axis, needed, share in levels]
+    return [_member_size("capacity", given[axis - 1], needed, share) for axis, needed, share in levels]
 
 
 def shard(
@@ -184,15 +191,15 @@ def shard(
     )
     fullest = np.max([loads[:, chosen].sum(axis=1) for chosen in dealt], axis=0).tolist()
     # Each process sees all the needs, so that they settle on one shape, or all raise.
-    needs = _exchange(mesh, [len(r), max(map(len, dealt)), *fullest, *shares])
+    needs = _gather_from_processes(mesh, [len(r), max(map(len, dealt)), *fullest, *shares])
     _, most_rows, *most = map(max, zip(*needs.values(), strict=True))
-    num_rows = _size("num_rows", num_rows, most_rows, 0)
+    num_rows = _member_size("num_rows", num_rows, most_rows, 0)
     capacities = _member_capacities(sizes, axes, most[: len(axes)], most[len(axes) :])
     before = sum(n for process, (n, *_) in needs.items() if process < jax.process_index())
     ids = packing.numbered_from(before if local else 0, len(r))
 
     chosen = dict(zip(members, dealt, strict=True))
-    here = set(map(_member, sharding.addressable_devices_indices_map((count,)).values()))
+    here = set(map(_member_at, sharding.addressable_devices_indices_map((count,)).values()))
     packed = {
         i: (
             packing.pack(rows, chosen[i], num_rows, capacities),
@@ -204,7 +211,7 @@ def shard(
     def place(*parts: np.ndarray) -> Array:
         by_member = dict(zip(packed, parts, strict=True))
         return jax.make_array_from_callback(
-            (count, *parts[0].shape), sharding, lambda index: by_member[_member(index)][None]
+            (count, *parts[0].shape), sharding, lambda index: by_member[_member_at(index)][None]
         )
 
     placed, ids = jax.tree.map(place, *packed.values())

@@ -26,8 +26,8 @@ class Item(NamedTuple):
     ids: np.ndarray
 
 
-def under(names: list[Any] | None, column: int) -> str:
-    """Says which column is meant, for a message."""
+def for_column(names: list[Any] | None, column: int) -> str:
+    """The words that name a column in a message, such as " for 'x'". A lone `Ragged` needs none."""
     return "" if names is None else f" for {names[column]!r}"
 
 
@@ -45,7 +45,7 @@ def _read_dict(item: Mapping[Any, Any], names: list[Any], budgets: Budgets) -> l
             )
     if not ragged_names:
         raise TypeError(
-            f"batches needs at least one Ragged in a dict, but there is none under {names}.\n"
+            f"batches needs at least one Ragged in a dict, but none of {names} is one.\n"
             "Make one with Ragged.from_rows."
         )
     found = {
@@ -67,7 +67,7 @@ def _read_dict(item: Mapping[Any, Any], names: list[Any], budgets: Budgets) -> l
 
 
 def read_items(source: Iterable[Any], budgets: Budgets) -> Iterator[Item]:
-    """The rows are numbered through all items, and each is known to fit in a batch."""
+    """Reads each item, numbers its rows on from the last item's, and checks that each row fits."""
     names, before = None, 0
     for i, item in enumerate(source):
         if not (is_ragged(item) or isinstance(item, Mapping)):
@@ -92,6 +92,6 @@ def read_items(source: Iterable[Any], budgets: Budgets) -> Iterator[Item]:
         ids = packing.numbered_from(before, len(columns[0].rows.offsets) - 1)
         for n, x in enumerate(columns):
             if x.budget is not None:
-                x.budget.check(x.form, x.rows, ids, under(names, n))
+                x.budget.check(x.form, x.rows, ids, for_column(names, n))
         before += len(ids)
         yield Item(names, columns, ids)

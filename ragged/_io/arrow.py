@@ -19,12 +19,12 @@ from .pandas_rows import from_pandas
 
 _Names = list[str] | None
 
-# Below, `pa` is the pyarrow module, and each `array` is a ChunkedArray unless it is a `chunk`.
+# In this file, `pa` is the pyarrow module, an `array` is a ChunkedArray, and a `chunk` is an Array.
 # `depth` is the number of lists and structs around an array.
 
 
 def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
-    """A ChunkedArray, or for a table its names and its columns."""
+    """`data` as a ChunkedArray. A table gives a list of `(name, column)` instead."""
     if isinstance(data, pa.ChunkedArray):
         return data
     if isinstance(data, pa.Array):
@@ -39,8 +39,9 @@ def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
             return [(str(key), series) for key, series in data.items()]
         if isinstance(data, pandas.Series):
             return _read(pa, from_pandas(pa, data, name, fields), name, fields)
+    # Arrow lacks some types of Polars, so a frame is not converted as a whole.
     if (polars := sys.modules.get("polars")) and isinstance(data, polars.DataFrame):
-        return [(series.name, series) for series in data]  # Arrow lacks some of its types.
+        return [(series.name, series) for series in data]
     if hasattr(data, "__arrow_c_stream__"):
         return pa.chunked_array(data)
     if hasattr(data, "__arrow_c_array__"):
@@ -53,7 +54,7 @@ def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
 
 
 def _plain(pa: Any, array: Any) -> Any:
-    """Without extension types and dictionary encoding, and with a map as a list of structs."""
+    """Unwraps extension types, decodes dictionaries, and turns a map into a list of structs."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.bool8":
         chunks, kind = [chunk.storage.cast(pa.bool_()) for chunk in array.chunks], pa.bool_()
@@ -115,10 +116,13 @@ def _to_numpy(array: Any) -> np.ndarray:
 
 
 def _times(pa: Any, array: Any) -> np.ndarray:
-    """Counts of the type's own unit. Those that may not fit in int32 stay marked as times."""
+    """Times as counts of their own unit.
+
+    64-bit counts come as `timedelta64`, so that the error for one beyond int32 can name the unit.
+    """
     if array.type.bit_width == 32:
         return _to_numpy(array.cast(pa.int32()))
-    unit = getattr(array.type, "unit", "ms")  # date64 has none to choose.
+    unit = getattr(array.type, "unit", "ms")  # date64 has no `unit`, and counts milliseconds.
     return _to_numpy(array.cast(pa.int64())).view(f"timedelta64[{unit}]")
 
 
@@ -127,9 +131,9 @@ def _nulls(array: Any) -> np.ndarray | None:
 
 
 def _numbers(pa: Any, array: Any, name: str, fields: _Names) -> PyTree:
-    """Those that are not null."""
+    """The numbers in `array`, without its nulls."""
     kind, types = array.type, pa.types
-    if types.is_null(kind):  # The type of empty lists, which Python's share.
+    if types.is_null(kind):  # Arrow gives this type to lists that are all empty.
         return columns.no_elements(fields)
     columns.refuse_fields(fields, name)
     is_time = types.is_temporal(kind) and not types.is_interval(kind)
@@ -146,6 +150,7 @@ def _rows(pa: Any, array: Any, name: str, fields: _Names, depth: int) -> Column:
 
 
 def _elements(pa: Any, array: Any, name: str, fields: _Names, depth: int) -> PyTree:
+    """What the lists hold: an array, a dict for structs, or a `Column` for inner lists."""
     columns.check_nesting(depth, name)
     given, array = array.type, _plain(pa, array)
     kind, count = array.type, len(array) - array.null_count
@@ -171,6 +176,7 @@ def _table(pa: Any, parts: list[tuple[str, Any]], name: str, nulls: str, depth: 
 
 
 def _column(pa: Any, data: Any, name: str, nulls: str, fields: _Names, depth: int = 0) -> Column:
+    """Reads what lies outside all lists: a column of lists, or a table or struct of those."""
     columns.check_nesting(depth, name)
     array = _read(pa, data, name, fields)
     if isinstance(array, list):
@@ -181,7 +187,7 @@ def _column(pa: Any, data: Any, name: str, nulls: str, fields: _Names, depth: in
     array = _plain(pa, array)
     if pa.types.is_struct(array.type):
         return _table(pa, _fields(array, fields, name), name, nulls, depth)
-    if pa.types.is_null(array.type):  # No row says what the type is.
+    if pa.types.is_null(array.type):  # Every row is null, so Arrow does not know they are lists.
         array = pa.chunked_array([pa.nulls(len(array), pa.list_(pa.null()))])
     kind = array.type
     if not (_has_offsets(pa, kind) or _has_sizes(pa, kind) or pa.types.is_fixed_size_list(kind)):
@@ -243,12 +249,12 @@ def from_arrow(
     return columns.from_column(cls, column, capacity, nulls, missing)
 
 
-def _to_elements(pa: Any, values: PyTree) -> Any:
+def _as_arrow(pa: Any, values: PyTree) -> Any:
     if is_ragged(values):
-        return pa.ListArray.from_arrays(values.offsets, _to_elements(pa, slots_of(values)))
+        return pa.ListArray.from_arrays(values.offsets, _as_arrow(pa, slots_of(values)))
     if not isinstance(values, np.ndarray):
         fields = named_fields(values)
-        arrays = [_to_elements(pa, x) for x in fields.values()]
+        arrays = [_as_arrow(pa, x) for x in fields.values()]
         return pa.StructArray.from_arrays(arrays, list(fields))
     array = pa.array(values.ravel())
     for axis in reversed(range(1, values.ndim)):
@@ -280,7 +286,7 @@ def to_arrow(self: Ragged, fields: Sequence[str] | None = None) -> Any:
         [[1, 2], [], [3]]
     """
     pa = columns.require("pyarrow", "arrow", "to_arrow")
-    return _to_elements(pa, columns.to_host(self, "to_arrow", "biuf", fields))
+    return _as_arrow(pa, columns.to_host(self, "to_arrow", "biuf", fields))
 
 
 def arrow_c_array(self: Ragged, requested_schema: Any = None) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from . import columns
 from .missing import Column, Missing, with_nulls
 from .nesting import offsets_from_lengths, varying_depth
 
-# Below, `ak` is the awkward module, and `depth` the number of lists and records around an array.
+# In this file, `ak` is the awkward module. `depth` counts the lists and records around an array.
 
 
 def _type(ak: Any, array: Any) -> Any:
@@ -51,6 +51,7 @@ def _rows(ak: Any, array: Any, name: str, fields: list[str] | None, depth: int) 
 
 
 def _elements(ak: Any, array: Any, name: str, fields: list[str] | None, depth: int) -> PyTree:
+    """What the lists hold: an array, a record, or a `Column` for inner lists."""
     columns.check_nesting(depth, name)
     kind = _type(ak, array)
     if _is_text(kind) or isinstance(kind, ak.types.UnionType):
@@ -79,6 +80,7 @@ def _elements(ak: Any, array: Any, name: str, fields: list[str] | None, depth: i
 def _column(
     ak: Any, array: Any, name: str, nulls: str, fields: list[str] | None, depth: int = 0
 ) -> Column:
+    """Reads what lies outside all lists: an array of lists, or a record of such arrays."""
     columns.check_nesting(depth, name)
     kind = _type(ak, array)
     if isinstance(kind, ak.types.RecordType):
@@ -87,7 +89,7 @@ def _column(
             for key, x in _fields(array, name, fields)
         }
         return columns.zip_columns(name, _record(found, array.is_tuple and fields is None), nulls)
-    if isinstance(kind, ak.types.UnknownType):  # No row says what the type is.
+    if isinstance(kind, ak.types.UnknownType):  # There are no rows, or every row is None.
         offsets = np.zeros(len(array) + 1, np.int64)
         return Column(name, columns.no_elements(fields), offsets, _missing(array))
     if not isinstance(kind, ak.types.ListType | ak.types.RegularType) or _is_text(kind):

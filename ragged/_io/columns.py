@@ -1,4 +1,4 @@
-"""What the conversions to and from other libraries share, their errors above all."""
+"""The steps and the errors that the conversions for Arrow, Awkward and SciPy share."""
 
 import collections
 import importlib
@@ -45,14 +45,18 @@ def require(module: str, extra: str, what: str) -> Any:
 
 
 def check_offsets(offsets: HostOffsets, name: str) -> None:
-    """Call this before copying any element."""
+    """Raises if offsets fall, or end beyond int32. Call this before copying any element."""
     if np.count_nonzero(offsets[1:] < offsets[:-1]):  # Arrow does not check its own.
         check_order(offsets, Checks())
     as_size(offsets[-1], f"The number of elements in {name}")
 
 
 def of_fixed_size(flat: PyTree, count: int, size: int, name: str) -> PyTree:
-    """`count` lists of one size. Features come last, so above inner rows these are a level."""
+    """Splits `flat` into `count` lists of `size` items each.
+
+    They normally become a feature axis. But features must come last, so if the items hold inner
+    rows, the lists become a ragged level.
+    """
     if not inner_columns(flat):
         return with_features(flat, count, [size])
     check_offsets(offsets := size * np.arange(count + 1), name)
@@ -65,7 +69,10 @@ def check_nulls_option(nulls: object) -> None:
 
 
 def check_nesting(depth: int, name: str) -> None:
-    """Stops a reader early. `depth` counts records and features too, so it has room for those."""
+    """Stops a reader that has gone too deep.
+
+    `depth` counts records and features as well as ragged axes, so the limit leaves room for those.
+    """
     if depth > MAX_DEPTH:
         raise ValueError(
             f"{name} is nested deeper than the limit of {MAX_LEVELS} ragged axes.\n{FEWER_LEVELS}"
@@ -74,7 +81,7 @@ def check_nesting(depth: int, name: str) -> None:
 
 def not_rows(name: str, found: object) -> TypeError:
     return TypeError(
-        f"{name} must hold one list a row, but its type is {found}.\n"
+        f"{name} must hold one list per row, but its type is {found}.\n"
         "Choose the list columns with fields=[...]. A column of one number per row makes a plain "
         "array, and strings must be encoded as lists of integers."
     )
@@ -124,7 +131,7 @@ def zip_columns(
 
 
 def _as_ragged(cls: type[Ragged], column: Column) -> Ragged:
-    """Of NumPy arrays, in the dtypes that JAX keeps."""
+    """A `Ragged` of NumPy arrays, in the dtypes that JAX keeps. The column must have no nulls."""
 
     def on_part(path: Any, x: Any) -> Any:
         if isinstance(x, Column):
@@ -138,11 +145,13 @@ def _as_ragged(cls: type[Ragged], column: Column) -> Ragged:
 def from_column(
     cls: type[Ragged], column: Column, capacity: Capacity, nulls: str, missing: Any
 ) -> Ragged:
+    """Applies `nulls=` and `missing=` to a column, and moves it to the device."""
     r = _as_ragged(cls, resolve_nulls(column, nulls, missing))
     if capacity is None:
         # Even a read-only buffer of Arrow may be a view of a NumPy array that the user writes to.
         r = jax.tree.map(private_copy, r)
-        with jax.core.eval_context():  # As `on_device`, in one call: on a CPU it is all the cost.
+        # Like `on_device`, but with one call for all arrays. On a CPU, the calls are the main cost.
+        with jax.core.eval_context():
             return jax.device_put(r)
     return assemble(cls, slots_of(r), r.offsets, capacity, Checks())
 
@@ -171,12 +180,12 @@ def refuse_fields(fields: Sequence[str] | None, name: str) -> None:
 
 
 def no_elements(fields: Sequence[str] | None) -> PyTree[np.ndarray]:
-    """For empty rows of unknown type, which may have been meant to hold records."""
+    """Values for empty rows of unknown type: a record if the user named `fields`, or an array."""
     return np.zeros(0) if fields is None else {name: np.zeros(0) for name in fields}
 
 
 def _choose_fields(values: PyTree, fields: list[str]) -> Any:
-    """A record of these fields, which keeps their order where a dict would not."""
+    """Keeps these fields of the outermost record, in an OrderedDict, which JAX does not sort."""
     if is_ragged(values):
         return build(type(values), _choose_fields(slots_of(values), fields), values.offsets)
     if not is_record(values):
@@ -199,7 +208,7 @@ def _check_dtypes(values: PyTree, name: str, what: str, kinds: str) -> None:
 
 
 def to_host(r: Ragged, what: str, kinds: str, fields: Sequence[str] | None = None) -> Ragged:
-    """As `on_host`, for a library that takes these kinds of NumPy dtype."""
+    """`r` in NumPy with no padding. `kinds` lists the library's dtype kinds, such as "biuf"."""
     r = on_host(r, what)
     if names := as_field_names(fields):
         r = _choose_fields(r, names)

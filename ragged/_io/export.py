@@ -34,10 +34,11 @@ def _register(
 
 
 def _let_structure_be_pickled(cls: type[Ragged]) -> None:
-    """`serialize_executable` leaves the structures of a function's arguments to `pickle`.
+    """Lets the pytree structure of a `Ragged` survive `pickle`, which `serialize_executable` uses.
 
-    Equinox keeps a sentinel in them, and would not recognise a copy. The sentinel is a pytree with
-    no leaves, and unflattening it gives the original.
+    Equinox keeps a sentinel object in that structure, and would not recognise an unpickled copy.
+    The sentinel is a pytree with no leaves, so it is pickled as a call to `unflatten`, which
+    returns the original.
     """
     node: Any = jax.tree.structure(build(cls, 0, 0)).node_data()
     for item in node[1] if isinstance(node[1], tuple) else ():

@@ -1,4 +1,7 @@
-"""Joining rows of numbers, which are the innermost level of what `from_rows` reads."""
+"""The innermost level of `from_rows`: joining rows of numbers into one flat array.
+
+There are two quick ways for common input, which return None if they do not apply, and a slow one.
+"""
 
 from typing import Any
 
@@ -27,6 +30,7 @@ _ADVICE = "Pass a dtype= that holds it. To wrap on purpose, call .astype on the 
 
 
 def as_row(row: Any, name: str, place: Place) -> AnyArray:
+    """One row as an array, which is NumPy's if possible."""
     refuse_ragged_row(row, name, place)
     if place.axis > 1 and isinstance(row, np.ndarray) and row.dtype == object:
         row = row.tolist()  # NumPy makes these of lists of lists that happen to be equally long.
@@ -42,7 +46,7 @@ def as_row(row: Any, name: str, place: Place) -> AnyArray:
 
 
 def _join_lists(rows: list[Any], place: Place) -> tuple[np.ndarray, np.ndarray] | None:
-    """As `_join_arrays`, for lists of plain numbers, or of equally long lists of them."""
+    """The quick way for lists of plain numbers, or of equally long lists of them."""
     if not set(map(type, rows)) <= {list, tuple}:
         return None
     items = items_of(rows)
@@ -63,7 +67,7 @@ def _join_lists(rows: list[Any], place: Place) -> tuple[np.ndarray, np.ndarray] 
 
 
 def _join_arrays(rows: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
-    """The common case, with no Python work for each row: NumPy arrays of numbers, and `[]`."""
+    """The quick way for NumPy arrays of numbers, and `[]`. It runs no Python code per row."""
     kinds = set(map(type, rows))
     if not kinds <= {np.ndarray, list}:
         return None
@@ -81,6 +85,7 @@ def _join_arrays(rows: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _join_any(rows: list[AnyArray], place: Place, dtype: DTypeLike | None) -> AnyArray:
+    """Joins rows that `as_row` has read, whatever their dtypes, and even if they are traced."""
     # `[]` has no dtype or features of its own, so empty rows count only if all are empty.
     filled = [(i, row) for i, row in enumerate(rows) if len(row)]
     filled = filled or [max(enumerate(rows), key=lambda x: (x[1].ndim, x[1].dtype != float))]
@@ -119,13 +124,13 @@ def _cast(x: AnyArray, dtype: DTypeLike | None, name: str) -> AnyArray:
         return as_array(x, name, times=True)
     if is_time(x):
         x = count_time(np.asarray(x), name)
-    if np.dtype(dtype) == bool:  # It asks for truth values, which every number has.
+    if np.dtype(dtype) == bool:  # Every number has a truth value, so nothing is checked.
         return x.astype(bool)
     if x.dtype == np.dtype(dtype) == np.float64 and isinstance(x, np.ndarray):
-        # If JAX narrows it, nobody asked for that rounding.
+        # The user asked for float64, so let `as_array` warn if float32 changes the numbers.
         return as_array(x, name)
     if jnp.issubdtype(x.dtype, jnp.floating) and jnp.issubdtype(dtype, jnp.integer):
-        x = (jnp if is_traced(x) else np).trunc(x)  # It asks for whole numbers, as in np.array.
+        x = (jnp if is_traced(x) else np).trunc(x)  # Drop fractions, as np.array does.
     return convert(x, jax.dtypes.canonicalize_dtype(dtype), name, _ADVICE)
 
 
@@ -149,8 +154,8 @@ def _join_slowly(
     raise failure
 
 
-def join(rows: list[Any], place: Place, dtype: DTypeLike | None) -> tuple[AnyArray, np.ndarray]:
-    """The elements and the lengths."""
+def join_rows(rows: list[Any], place: Place, dtype: DTypeLike | None) -> tuple[AnyArray, np.ndarray]:
+    """The elements of all rows in one array, and the length of each row."""
     values, lengths = (
         _join_lists(rows, place) or _join_arrays(rows) or _join_slowly(rows, place, dtype)
     )

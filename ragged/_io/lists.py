@@ -19,10 +19,11 @@ from .._core.offsets import checked_offsets, host_offsets
 from .._core.operation import operation
 from .._core.stack import unstack
 from .._core.to_host import cut_at, on_host, without_padding
-from .innermost import as_row, join
+from .innermost import as_row, join_rows
 from .nesting import Place, is_list, items_of, lengths_of, refuse_too_deep
 
-# Below, `levels` counts from the outermost level, and `rows` are those of `place.axis`.
+# In this file, `rows` are those of the level `place.axis`, which may be an inner one. `levels` is
+# the user's argument, and always counts from the outermost level.
 
 
 def _checked_levels(levels: Any) -> list[int]:
@@ -40,11 +41,11 @@ def _checked_levels(levels: Any) -> list[int]:
 def _is_record(row: Any, levels: Any) -> bool:
     if type(row) is tuple and type(levels) is tuple:
         return True
-    # Unlike in flat values, a list of arrays is a row whose elements have features.
+    # Here a list of arrays is not a record: it is one row, whose elements have features.
     return not (isinstance(row, np.ndarray | list) or is_array_data(row))
 
 
-def _open(record: Any) -> tuple[list[Any], Any]:
+def _flatten_record(record: Any) -> tuple[list[Any], Any]:
     """The fields of a record, and its structure. A record inside it is one field."""
     return jax.tree.flatten(record, is_leaf=lambda x: x is not record)
 
@@ -55,12 +56,12 @@ def _keys(record: Any, simple: bool = False) -> list[str]:
 
 
 def _columns(rows: list[Any], place: Place) -> list[list[Any]]:
-    """For each field of these records, its rows."""
+    """Turns a list of records into one list of rows per field."""
     first = rows[0]
     if set(map(type, rows)) == {dict} and all(map(first.keys().__eq__, map(dict.keys, rows))):
         return [list(map(operator.itemgetter(key), rows)) for key in sorted(first)]
-    table, structure = [], _open(first)[1]
-    for i, (fields, found) in enumerate(map(_open, rows)):
+    table, structure = [], _flatten_record(first)[1]
+    for i, (fields, found) in enumerate(map(_flatten_record, rows)):
         if found != structure:
             raise ValueError(
                 f"All rows must have the same fields, but {place.name(0)} has {structure} and "
@@ -74,7 +75,7 @@ def _levels_per_field(record: Any, levels: Any, place: Place) -> list[Any]:
     names = _keys(record, simple=True)
     if not is_record(levels):
         return [levels] * len(names)
-    given = dict(zip(_keys(levels, simple=True), _open(levels)[0], strict=True))
+    given = dict(zip(_keys(levels, simple=True), _flatten_record(levels)[0], strict=True))
     if given.keys() != set(names):
         raise ValueError(
             f"levels has the fields {list(given)}, but {place.name(0)} has {names}.\n"
@@ -86,13 +87,13 @@ def _levels_per_field(record: Any, levels: Any, place: Place) -> list[Any]:
 def _read_records(
     cls: type[Ragged], rows: list[Any], levels: Any, place: Place, dtype: DTypeLike | None
 ) -> tuple[PyTree, Any]:
-    """As `_read`. A record with no fields has None for its lengths."""
+    """`_read`, for rows that are records. If they have no fields, the lengths are None."""
     record = rows[0] if rows else levels
     columns = _columns(rows, place) if rows else [[] for _ in _keys(levels)]
     places = [place.field(key) for key in _keys(record)]
     each = zip(columns, _levels_per_field(record, levels, place), places, strict=True)
     fields = [_read(cls, *field, dtype) for field in each]
-    values = _open(record)[1].unflatten(x for x, _ in fields)
+    values = _flatten_record(record)[1].unflatten(x for x, _ in fields)
     found = [(at, n) for at, (_, n) in zip(places, fields, strict=True) if n is not None]
     if not found:
         return values, None
@@ -109,9 +110,9 @@ def _read_records(
 
 
 def _as_outer_row(row: Any, i: int, place: Place) -> Any:
-    """A sequence of inner rows."""
+    """Row `i` as a sequence of inner rows."""
     if is_ragged(row):
-        return _split(without_padding(row, "from_rows"), lambda x: x, typed=True) or row
+        return _split_rows(without_padding(row, "from_rows"), lambda x: x, keep_type=True) or row
     if isinstance(row, jax.Array) and row.ndim:
         return on_host_if_possible(row)
     if isinstance(row, dict):
@@ -122,7 +123,7 @@ def _as_outer_row(row: Any, i: int, place: Place) -> Any:
     return row if is_list(row) else as_row(row, place.name(i), place)
 
 
-def _offsets(values: PyTree, lengths: Any, place: Place) -> Int32[np.ndarray, " boundaries"]:
+def _to_offsets(values: PyTree, lengths: Any, place: Place) -> Int32[np.ndarray, " boundaries"]:
     if lengths is None:
         raise TypeError(
             f"{place.name(0)} is {values!r}, which holds no array. Use [] for an empty row."
@@ -144,18 +145,20 @@ def _read(
                 f"levels has a record, {levels}, but {place.name(0)} is not one.\n"
                 "Pass one integer in its place, or one record of lists per row."
             )
-        return join(rows, place, dtype)
+        return join_rows(rows, place, dtype)
     if set(map(type, rows)) != {list}:
         rows = [_as_outer_row(row, i, place) for i, row in enumerate(rows)]
     lengths = lengths_of(rows)
-    inside = place.inside(_offsets(None, lengths, place))
-    # With no inner row to tell the dtype and the fields, a Ragged or an array lends an empty one.
-    items = items_of(rows) if lengths.any() else _spare_row(rows)
+    inside = place.inside(_to_offsets(None, lengths, place))
+    # If all rows are empty, read one made-up inner row for its type. The slice below drops it.
+    items = items_of(rows) if lengths.any() else _empty_inner_row(rows)
     values, inner_lengths = _read(cls, items, levels, inside, dtype)
-    return build(cls, values, _offsets(values, inner_lengths, inside)[: lengths.sum() + 1]), lengths
+    offsets = _to_offsets(values, inner_lengths, inside)
+    return build(cls, values, offsets[: lengths.sum() + 1]), lengths
 
 
-def _spare_row(rows: list[Any]) -> list[Any]:
+def _empty_inner_row(rows: list[Any]) -> list[Any]:
+    """A list of one empty inner row, typed like the first `Ragged` or array in `rows`, or `[]`."""
     for row in rows:
         if is_ragged(row):
             return list(cut_at(row, [0, 0]))
@@ -209,25 +212,28 @@ def from_rows(
     """
     if is_ragged(rows) or isinstance(rows, dict | str | bytes) or not isinstance(rows, Iterable):
         raise TypeError(
-            f"rows must be a list with one item a row, but it has type {type(rows).__name__}.\n"
-            "For a record, pass one record a row, or join the fields with ragged.zip."
+            f"rows must be a list with one item per row, but it has type {type(rows).__name__}.\n"
+            "For a record, pass one record per row, or join the fields with ragged.zip."
         )
     rows, place, deepest = list(rows), Place(), max(_checked_levels(levels))
-    if deepest > 2:  # Each level of a list that holds itself may be many times the last.
+    if deepest > 2:  # A list that holds itself could grow exponentially as the levels are read.
         refuse_too_deep(rows, place)
     values, lengths = _read(cls, rows, levels, place, dtype)
-    return assemble(cls, values, _offsets(values, lengths, place), capacity, Checks())
+    return assemble(cls, values, _to_offsets(values, lengths, place), capacity, Checks())
 
 
-def _split(r: Ragged, convert: Callable[[Any], Any], typed: bool = False) -> list[Any]:
-    """The rows, as slices of each converted array. With `typed`, no inner rows stay a `Ragged`."""
+def _split_rows(r: Ragged, convert: Callable[[Any], Any], keep_type: bool = False) -> list[Any]:
+    """The rows of a host `Ragged` as nested lists. Each array first goes through `convert`.
+
+    With `keep_type`, a level with no rows at all stays a `Ragged`, so that its dtype is not lost.
+    """
     parts, structure = jax.tree.flatten(values := slots_of(r), is_leaf=is_ragged)
     bounds = r.offsets.tolist()
 
     def rows_of(part: Any) -> list[Any]:
-        slots = _split(part, convert, typed) if is_ragged(part) else convert(part)
+        slots = _split_rows(part, convert, keep_type) if is_ragged(part) else convert(part)
         rows = [slots[a:b] for a, b in itertools.pairwise(bounds)]
-        if typed and is_ragged(part) and not slots:
+        if keep_type and is_ragged(part) and not slots:
             return [part] * len(rows)
         return rows
 
@@ -255,7 +261,7 @@ def to_list(self: Ragged) -> list[Any]:
     """
     if offsets_of(self, stack_ok=True, nested_ok=True).ndim > 1:
         return [to_list(member) for member in unstack(self)]
-    return _split(on_host(self, "to_list"), lambda x: np.asarray(x).tolist())
+    return _split_rows(on_host(self, "to_list"), lambda x: np.asarray(x).tolist())
 
 
 def iterate(self: Ragged) -> Iterator[ArrayOrRecord]:

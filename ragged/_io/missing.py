@@ -22,11 +22,12 @@ Above = Sequence[Int[np.ndarray, " _"]]  # The offsets of each level above, oute
 
 @dataclasses.dataclass(frozen=True)
 class Incomplete:
-    """Stands in a record for an array that has nulls."""
+    """An array that has nulls, until `resolve_nulls` deals with them."""
 
     numbers: np.ndarray
-    known: Bool[np.ndarray, "..."]  # For each number.
-    whole: Bool[np.ndarray, " n"]  # For each element, which may have no numbers.
+    known: Bool[np.ndarray, "..."]  # Whether each number is not null.
+    # Whether each element has no null. `known` cannot say so if a feature axis has size 0.
+    whole: Bool[np.ndarray, " n"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Column:
     """Rows on the host. `name` is the user's expression for them. A null row is empty."""
 
     name: str
-    slots: PyTree  # Of NumPy arrays, `Incomplete` ones, and the `Column` of each inner level.
+    slots: PyTree  # Each leaf is a NumPy array, an `Incomplete`, or the `Column` of an inner level.
     offsets: HostOffsets
     is_null: Bool[np.ndarray, " rows"] | None = None
 
@@ -51,7 +52,7 @@ def inner_columns(values: PyTree) -> list[Column]:
 
 
 def row_name(row: Any, above: Above) -> str:
-    """`3`, or `[3][1]` for an inner row."""
+    """How an error names a row: `3`, or `[3][1]` for an inner one."""
     path = ""
     for offsets in reversed(above):
         outer = np.searchsorted(offsets, row, side="right") - 1
@@ -66,7 +67,7 @@ def _as_incomplete(x: np.ndarray | Incomplete) -> Incomplete:
 
 
 def with_nulls(present: PyTree, is_null: Bool[np.ndarray, " n"]) -> PyTree:
-    """All `n` elements, given those that are not null."""
+    """Puts the nulls back among `present`, which holds only the elements that are not null."""
 
     def spread(x: np.ndarray) -> np.ndarray:
         out = np.zeros((len(is_null), *x.shape[1:]), x.dtype)
@@ -102,7 +103,10 @@ def with_features(
 
 
 def _choices(missing: Any, values: PyTree, name: str) -> Iterator[Any]:
-    """The `missing` of each leaf of `values`: for an array, a string or a NumPy scalar."""
+    """The user's `missing=` for each leaf of `values`.
+
+    An array gets "error", "drop" or a NumPy scalar. An inner `Column` gets its part unread.
+    """
     if isinstance(values, Column):
         yield missing
         return
@@ -132,8 +136,8 @@ def _filled(x: Incomplete, number: np.ndarray, name: str) -> np.ndarray:
     return np.where(x.known, x.numbers, np.asarray(held, dtype).view(x.numbers.dtype))
 
 
-def _without_nat(x: np.ndarray | Incomplete) -> np.ndarray | Incomplete:
-    """NumPy's times have a null of their own."""
+def _mark_nat(x: np.ndarray | Incomplete) -> np.ndarray | Incomplete:
+    """Marks each NaT, which is NumPy's own null for times, as a null."""
     values = x.numbers if isinstance(x, Incomplete) else x
     if not is_time(values) or not np.isnat(values).any():
         return x
@@ -163,7 +167,8 @@ def resolve_nulls(
 ) -> Column:
     """The column, once each null has been replaced, dropped or reported.
 
-    Only the `wanted` rows stay, and have a say. The others belong to an element that was dropped.
+    For an inner level, `wanted` is false for the rows of outer elements that were dropped. Those
+    rows are removed, and a null in them is not an error.
     """
     name, offsets, levels = column.name, column.offsets, [*above, column.offsets]
     check_null_rows(column, nulls, above, wanted)
@@ -172,7 +177,7 @@ def resolve_nulls(
     present = None if wanted is None else np.repeat(wanted, np.diff(offsets))
     parts, kept = [], present
     for (path, x), choice in zip(fields, choices, strict=True):
-        if isinstance(x, Column) or not isinstance(x := _without_nat(x), Incomplete):
+        if isinstance(x, Column) or not isinstance(x := _mark_nat(x), Incomplete):
             parts.append(x)
             continue
         if not isinstance(choice, str):

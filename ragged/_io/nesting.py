@@ -1,4 +1,4 @@
-"""Saying where nested Python lists are too deep, or uneven."""
+"""Walking nested Python lists, to say exactly where they are too deep or uneven."""
 
 import itertools
 import numbers
@@ -12,7 +12,7 @@ from .._core.base import is_ragged
 from .._core.host_data import PYTHON_SCALARS, has_axes, is_frame
 from .._core.levels import FEWER_LEVELS, MAX_LEVELS, depths
 
-MAX_AXES = 64  # Of a NumPy array, which bounds the features.
+MAX_AXES = 64  # NumPy's limit on an array's axes, and so on feature axes.
 MAX_DEPTH = MAX_LEVELS + MAX_AXES
 
 
@@ -20,7 +20,7 @@ class Place(NamedTuple):
     """Where a list of rows came from. `name(i)` is the user's expression for row `i`."""
 
     name: Callable[[int], str] = "rows[{}]".format
-    column: str = "rows"  # For all of them.
+    column: str = "rows"  # The user's expression for all these rows together.
     axis: int = 1
 
     def field(self, key: str) -> "Place":
@@ -70,19 +70,26 @@ def contents(items: list[Any]) -> list[Any]:
 
 
 def _distinct(items: list[Any]) -> list[Any]:
-    """Each one once, or a list that holds itself twice would double the work at each step."""
+    """Each item once, or `[]` if none is a container.
+
+    Without this, a list that holds itself twice would double the work at each depth.
+    """
     if not holds_containers(set(map(type, items))):
         return []
     return list(dict(zip(map(id, items), items, strict=True)).values())
 
 
 def refuse_too_deep(rows: list[Any], place: Place, limit: int = MAX_DEPTH) -> None:
-    """Call this before anything that would follow the lists to their end."""
+    """Raises if the lists are nested beyond `limit`, as one that holds itself is.
+
+    Call this before anything that would follow them to their end.
+    """
     found = [_distinct(rows)]
     while found[-1] and len(found) <= limit:
         found.append(_distinct(contents(found[-1])))
     if not found[-1]:
         return
+    # Walk back up from the deepest containers, to name a row that leads to one.
     deep = {id(x) for x in found.pop() if holds_containers({type(x)})}
     for level in reversed(found):
         deep = {id(x) for x in level if not deep.isdisjoint(map(id, contents([x])))}
@@ -107,7 +114,7 @@ def _shape(x: Any) -> tuple[int, ...]:
     return (len(x), *(_shape(next(iter(x))) if len(x) else ())) if is_list(x) else ()
 
 
-def _more_levels(problem: str, place: Place, more: int) -> str:
+def _suggest_levels(problem: str, place: Place, more: int) -> str:
     field = f" for {place.column}" if place.column != "rows" else ""
     return f"{problem}\nFor rows of rows, pass levels={place.axis + more}{field}."
 
@@ -115,7 +122,7 @@ def _more_levels(problem: str, place: Place, more: int) -> str:
 def refuse_ragged_row(row: Any, name: str, place: Place) -> None:
     if is_ragged(row):
         problem = f"{name} is a Ragged, but a row of the last level must be an array."
-        raise TypeError(_more_levels(problem, place, max(depths(row))))
+        raise TypeError(_suggest_levels(problem, place, max(depths(row))))
 
 
 def _levels_below(rows: list[Any], place: Place) -> Iterator[tuple[list[Any], np.ndarray, Place]]:
@@ -133,7 +140,10 @@ def _levels_below(rows: list[Any], place: Place) -> Iterator[tuple[list[Any], np
 
 
 def _number_among_lists(items: list[Any], lists: np.ndarray, place: Place) -> str | None:
-    """Nulls and strings have errors of their own."""
+    """The message for a number that stands beside lists, if there is one.
+
+    Nulls and strings are passed over, because they have errors of their own.
+    """
     for i in np.flatnonzero(~lists).tolist():
         if isinstance(items[i], numbers.Number) or getattr(items[i], "shape", None) == ():
             return (
@@ -144,7 +154,7 @@ def _number_among_lists(items: list[Any], lists: np.ndarray, place: Place) -> st
 
 
 def varying_depth(rows: list[Any], name: str) -> str | None:
-    """The message for a column that has numbers at more than one depth, if it has."""
+    """The error message if a column has numbers at more than one depth, and otherwise None."""
     rows, place = [x if is_list(x) else () for x in rows], Place(lambda i: f"{name}[{i}]")
     return next(filter(None, (_number_among_lists(*x) for x in _levels_below(rows, place))), None)
 
@@ -162,4 +172,4 @@ def refuse_uneven(rows: list[Any], place: Place) -> None:
                 f"{_shape(items[0])} and {inner.name(i)} has {_shape(items[i])}."
             )
     if problem:
-        raise ValueError(_more_levels(problem, place, more) + " Otherwise pad them to one length.")
+        raise ValueError(_suggest_levels(problem, place, more) + " Otherwise pad them to one length.")

@@ -1,4 +1,7 @@
-"""Handing Arrow a pandas column of Python lists or NumPy arrays, so that it changes nothing."""
+"""Converting a pandas column of Python lists or NumPy arrays to Arrow.
+
+`pa.array` alone would lose masks, mix up units of time, and take NaN for a null.
+"""
 
 import itertools
 import sys
@@ -25,7 +28,10 @@ def _is_filled_array(row: Any) -> bool:
 
 
 def _tidy_row(row: Any, name: str) -> Any:
-    """Arrow would drop an array's mask, refuse its byte order, and heed an empty one's dtype."""
+    """One row, made safe for Arrow.
+
+    Arrow would drop an array's mask, refuse its byte order, and let an empty one set the dtype.
+    """
     if not isinstance(row, np.ndarray) or row.dtype == object:
         return row
     if type(row) is np.ndarray and row.size and row.dtype.kind in "biuf" and row.dtype.isnative:
@@ -33,24 +39,28 @@ def _tidy_row(row: Any, name: str) -> Any:
     return np.asarray(as_numbers(row, f"A row of {name}", times=True)) if row.size else []
 
 
-def _counted(times: np.ndarray) -> Any:
+def _as_counts(times: np.ndarray) -> Any:
+    """Times as integers in their own unit, with None for NaT."""
     nulls = np.isnat(times)
     counts = count_time(np.where(nulls, np.zeros_like(times), times), "A row")
     return np.where(nulls, np.array(None), counts) if nulls.any() else counts
 
 
 def _in_one_unit(rows: list[Any]) -> list[Any]:
-    """Arrow would read all times in the unit of the first row, and has no unit above seconds."""
+    """Converts all rows of times to one unit, because Arrow would read all in that of the first.
+
+    Arrow has no unit above seconds, so times in such a unit become plain integers.
+    """
     if not (units := {row.dtype for row in rows if is_time(row)}):
         return rows
     common = np.result_type(*units)
     coarse = np.datetime_data(common)[0] not in ("s", "ms", "us", "ns")
     rows = [row.astype(common) if is_time(row) else row for row in rows]
-    return [_counted(row) if coarse and is_time(row) else row for row in rows]
+    return [_as_counts(row) if coarse and is_time(row) else row for row in rows]
 
 
 def _tidy(items: list[Any], name: str, fields: Sequence[str] | None) -> list[Any]:
-    """With each array of numbers tidied, at any depth. If there is none, `items` itself."""
+    """Applies `_tidy_row` to each array at any depth. If there is none, returns `items` itself."""
     kinds, out = set(map(type, items)), items
     if any(issubclass(kind, dict) for kind in kinds):
         records = [x for x in items if isinstance(x, dict)]
@@ -86,7 +96,7 @@ def _is_plain(rows: list[Any]) -> bool:
 
 
 def _in_plain_python(x: Any, fields: Sequence[str] | None) -> Any:
-    """With None for each null of pandas, and for each outermost field that is not wanted."""
+    """`x` in lists and dicts, with None for each null of pandas and each field outside `fields`."""
     pandas = sys.modules["pandas"]
     if isinstance(x, dict):
         wanted = x if fields is None else fields
@@ -111,7 +121,7 @@ def from_pandas(pa: Any, series: Any, name: str, fields: Sequence[str] | None) -
         options = dict(mask=series.isna().to_numpy(), from_pandas=False)
         try:
             return pa.array(rows, **options)
-        except refusals:  # Only now, because this visits each element in Python.
+        except refusals:  # A last resort, because it visits each element in Python.
             return pa.array([_in_plain_python(row, fields) for row in rows], **options)
     except refusals as error:
         raise TypeError(

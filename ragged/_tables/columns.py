@@ -1,4 +1,4 @@
-"""Columns of NumPy, pandas, Polars and Arrow, as integers that sort as their values do."""
+"""Turns a column of NumPy, pandas, Polars or Arrow into ranks: integers that sort as it does."""
 
 import itertools
 import sys
@@ -12,7 +12,7 @@ from jaxtyping import Integer, Shaped
 from .._core.host_data import arrow_inside, has_missing, library_of, to_numpy
 from .host_sort import Integers, dense_ranks, drop_repeats, ranks_of_repeats
 
-# Arrow cannot take elements from these.
+# Arrow's `take` does not support the view types, so they are cast to these.
 _VIEWS = {"string_view": "large_string", "binary_view": "large_binary"}
 
 
@@ -56,7 +56,10 @@ def values_at(column: Any, places: Integers) -> Shaped[np.ndarray, " size"]:
 
 
 def _by_codes(codes: Integers, distinct: Ranks) -> Ranks:
-    """Each code is a place in `distinct`, or -1 for a missing value."""
+    """The ranks of a column that is given as `codes`, which index its `distinct` values.
+
+    A code of -1 stands for a missing value.
+    """
     missing = len(distinct.ranks)
     table = dense_ranks(distinct.ranks)
     table[distinct.ranks == distinct.missing] = missing
@@ -84,7 +87,7 @@ def _of_objects(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
 
 
 def _of_many_objects(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
-    """Quicker than a dict, if most values repeat."""
+    """Like `_of_objects`, but quicker if most values repeat."""
     try:
         codes, places = drop_repeats(x, np.fromiter(map(hash, x), np.int64, len(x)))
     except TypeError:  # pd.NA cannot say whether it equals anything.
@@ -93,6 +96,7 @@ def _of_many_objects(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
 
 
 def _of_floats(x: Shaped[np.ndarray, " size"]) -> Ranks:
+    """A float's bits sort as its magnitude does, so the rank is those bits with its sign."""
     bits = x.astype(f"f{max(x.itemsize, 4)}")
     bits = bits.view(f"i{bits.itemsize}")
     highest = int(np.iinfo(bits.dtype).max)
@@ -109,7 +113,7 @@ def _of_numpy(x: Shaped[np.ndarray, " size"], name: str) -> Ranks:
     x = np.asarray(x)
     if x.dtype.kind in "iub":
         return Ranks(x.astype(np.uint8) if x.dtype == bool else x)
-    if x.dtype.kind in "mM":  # NaT is the lowest integer, and wraps round to the highest.
+    if x.dtype.kind in "mM":  # NaT is the lowest int64, so subtracting 1 makes it the highest.
         return Ranks(x.astype(np.int64) - 1, 2**63 - 1)
     if x.dtype.kind in "SU":
         return Ranks(ranks_of_repeats(x))
@@ -166,7 +170,7 @@ def _of_arrow(column: Any, name: str) -> Ranks:
 
 
 def ranks_of(column: Any, name: str) -> Ranks:
-    """For a concrete column with one axis."""
+    """The ranks of a concrete column with one axis."""
     if len(column := as_column(column)) == 0:
         return Ranks(np.zeros(0, np.int32))
     readers = {"pandas": _of_pandas, "polars": _of_polars, "pyarrow": _of_arrow, None: _of_numpy}

@@ -20,7 +20,7 @@ from .columns import as_column
 
 
 def _is_one_array(x: Any) -> bool:
-    """A tuple of columns would pass for one array with two axes."""
+    """Like `is_array_data`, which would mistake a tuple of columns for one array with two axes."""
     several = type(x) in (list, tuple) and x and (has_axes(x[0]) or is_frame(x[0]))
     return is_array_data(x) and not several
 

@@ -1,4 +1,4 @@
-"""Finding the places in a table that share each key."""
+"""Finding the lines of a table that share each key."""
 
 from collections.abc import Sized
 from typing import Any
@@ -29,7 +29,7 @@ from .._core.table_indices import outside_range
 from .._kernels import AnyArray, Indices, Offsets, is_traced
 from .._ragged import Ragged
 from .columns import as_column, ranks_of, values_at
-from .host_sort import Integers, dense_ranks, group_offsets, ranks_of_repeats, spread, stable_order
+from .host_sort import Integers, dense_ranks, group_offsets, ranks_of_repeats, range_bits, stable_order
 
 
 def _read_column(x: Any, name: str) -> Any:
@@ -93,18 +93,18 @@ def _key_ranks(column: Any, name: str) -> Integers:
     if missing is not None and (bad := ranks == missing).any():
         raise ValueError(
             f"{name} has a missing value at place {bad.argmax()}, which belongs to no group.\n"
-            "Drop those rows of the table, or give them a key of their own, as with "
+            "Drop those lines of the table, or give them a key of their own, as with "
             ".fillna(value) or .fill_null(value)."
         )
     return ranks
 
 
-def _group_by_labels(keys: dict[str, Any], within: list[Integers]) -> tuple[Integers, Any]:
+def _group_by_labels(keys: dict[str, Any], sort_ranks: list[Integers]) -> tuple[Integers, Any]:
     """The order and its offsets, with one row for each distinct key."""
     ranks = [_key_ranks(column, name) for name, column in keys.items()]
-    # Ids that need several passes of the sort are quicker to number first.
-    ranks = [ranks_of_repeats(x) if spread(x) + len(x).bit_length() > 64 else x for x in ranks]
-    order = stable_order(ranks + within)
+    # Wide ids would need several passes of the sort. Replacing them by small ranks is quicker.
+    ranks = [ranks_of_repeats(x) if range_bits(x) + len(x).bit_length() > 64 else x for x in ranks]
+    order = stable_order(ranks + sort_ranks)
     return order, group_offsets(ranks, order).astype(np.int32)
 
 
@@ -126,7 +126,8 @@ def _as_row_numbers(keys: Any, num_rows: int, checks: Checks) -> Int32[AnyArray,
         bad,
         ValueError,
         "The key {key} is out of range for num_rows={num_rows}.\n"
-        "Each key is the number of its row, from 0. To set some aside, give them one more row.",
+        "Each key is the number of its row, from 0. To leave some lines out, add one more row and "
+        "send them there.",
         key=extremes,
         num_rows=num_rows,
     )
@@ -150,9 +151,9 @@ def _sort_rows(offsets: Offsets, order: Indices, columns: list[Shaped[Array, " c
 
 
 def _for_device(column: Any, name: str) -> Array:
-    """A host column goes as its ranks, because 32 bits may not hold its values."""
+    """A sort column on the device. A host column goes as ranks, since 32 bits may not hold it."""
     if isinstance(column, jax.Array):
-        dtypes.of_max(column.dtype)
+        dtypes.of_max(column.dtype)  # Raises for a dtype that has no order.
         return jax.lax.stop_gradient(column)
     return on_device(dense_ranks(ranks_of(column, name).ranks))
 
@@ -205,17 +206,17 @@ def group_by(keys: Any, *, num_rows: int | None = None, sort_by: Any = None) -> 
         )
     _check_lengths(columns | sorters)
     on_host = not is_traced(*columns.values(), *sorters.values())
-    within = [ranks_of(x, name).ranks for name, x in sorters.items() if on_host]
+    sort_ranks = [ranks_of(x, name).ranks for name, x in sorters.items() if on_host]
 
     if num_rows is None:
-        order, offsets = _group_by_labels(columns, within)
+        order, offsets = _group_by_labels(columns, sort_ranks)
         labels = tuple(values_at(x, order[offsets[:-1]]) for x in columns.values())
         labels = labels if several else labels[0]
     else:
         num_rows = as_size(num_rows, "num_rows")
         rows = _as_row_numbers(columns["keys"], num_rows, checks)
         if isinstance(rows, np.ndarray):
-            order = stable_order([rows, *within])
+            order = stable_order([rows, *sort_ranks])
             offsets = to_offsets(np.bincount(rows, minlength=num_rows))
         else:
             order, offsets = _group_traced(rows, num_rows)

@@ -9,19 +9,20 @@ from jaxtyping import Integer, Shaped
 Integers = Integer[np.ndarray, " size"]
 
 _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio. Its multiples spread evenly.
-_SAMPLE = 8
-_BLOCK = 2**14  # So many values stay in the cache from one step to the next.
+_SAMPLE = 8  # `drop_repeats` first hashes one value in this many.
+_BLOCK = 2**14  # A block of this many values stays in the cache from one step to the next.
 
 
-def spread(column: Integers) -> int:
+def range_bits(column: Integers) -> int:
     """The number of bits in the difference between the extremes."""
     return (int(column.max()) - int(column.min())).bit_length() if len(column) else 0
 
 
 def stable_order(columns: list[Integers]) -> Integers:
-    """As `np.lexsort`, but the first column is the most important.
+    """Like `np.lexsort`, but the first column is the most important.
 
-    It is a radix sort with large digits. Each pass sorts words that hold a digit above a place.
+    It is a radix sort with large digits. Each pass packs a digit into the high bits of a 64-bit
+    word and the value's place into the low bits, sorts the words, and reads the places back.
     """
     order = places = np.arange(len(columns[0]), dtype=np.uint32)
     place_bits = len(places).bit_length()
@@ -29,7 +30,7 @@ def stable_order(columns: list[Integers]) -> Integers:
         if order is places and np.all(column[1:] >= column[:-1]):  # Times often come in order.
             continue
         lowest = column.min()
-        for shift in range(0, spread(column), 64 - place_bits):
+        for shift in range(0, range_bits(column), 64 - place_bits):
             words = (column if order is places else column[order]).astype(np.uint64)
             if lowest:
                 words -= lowest.astype(np.uint64)
@@ -44,7 +45,7 @@ def stable_order(columns: list[Integers]) -> Integers:
 
 
 def group_offsets(columns: list[Integers], order: Integers) -> Integer[np.ndarray, " boundaries"]:
-    """The bounds of the runs in `order` that are equal in all columns. It must sort them."""
+    """The offsets of the groups whose values are equal in all columns. `order` must sort them."""
     first = columns[0]
     if len(columns) == 1 and len(first) and first.min() >= 0 and first.max() < len(first):
         counts = np.bincount(first.astype(np.intp, copy=False))

@@ -8,20 +8,12 @@ import numpy as np
 from jaxtyping import Array, Integer, Shaped
 
 from .. import _kernels as kernels
-from .._core.arguments import (
-    as_array,
-    as_fills,
-    as_size,
-    as_values,
-    on_device,
-)
+from .._core.arguments import as_array, as_fills, as_size, as_values, on_device
 from .._core.base import Ragged, is_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.descend import on_joined_rows
 from .._core.fields import num_slots
-from .._core.host_data import (
-    to_numpy,
-)
+from .._core.host_data import to_numpy
 from .._core.levels import is_nested
 from .._core.operation import operation
 from .._core.per_row import check_broadcasts
@@ -43,7 +35,7 @@ def _take(
 
 
 def _without_features(offsets: Offsets, indices: Integer[Array, "..."]) -> tuple[Any, Any]:
-    """The offsets and the slots, if each index is an element of its own."""
+    """Flattens the feature axes of `indices` into longer rows. Returns their offsets and slots."""
     if indices.ndim == 1:
         return offsets, indices
     size, per_slot = as_size(indices.size, "The number of indices"), math.prod(indices.shape[1:])

@@ -1,4 +1,4 @@
-"""Putting the elements of rows back in the places of a table."""
+"""Putting the elements of rows back at their lines of a table. A *place* is a line's number."""
 
 from typing import Any
 
@@ -38,7 +38,10 @@ def _invert_traced(offsets: Offsets, places: Integer[Array, " capacity"], size: 
 def _invert(
     offsets: Offsets, places: Integer[Array, " capacity"], size: int, checks: Checks
 ) -> Int32[AnyArray, " {size}"]:
-    """The slot that names each place, or -1. Concrete places stay concrete, and need no check."""
+    """For each place, the slot of `order` that names it, or -1.
+
+    Concrete places give a concrete result, and are checked at once, with no run-time check.
+    """
     bad, extremes = outside_range(offsets, places, size)
     checks.fail_if(
         bad,
@@ -118,7 +121,7 @@ def ungroup(
         )
     size = len(places) if size is None else as_size(size, "size")
     values = layout.aligned_values(order, r, checks, _OTHER_ROWS)
-    if is_record(values) or not is_frame(fill):  # Beside one array, a frame is a matrix.
+    if is_record(values) or not is_frame(fill):  # For a plain array, a frame is one 2-D fill.
         fill = map_columns(lambda column, _: column, fill, "fill")
     (fields, structure), fills = jax.tree.flatten(values), as_fills(fill, values)
     sources = _invert(order.offsets, places, size, checks)

@@ -236,7 +236,7 @@ def test_concrete_offsets_with_no_elements(rows):
         (lambda r: r.map_rows(lambda x, m: 1, plan=PLAN, fill=0.5), ValueError, "cannot hold"),
         (lambda r: r.map_rows(lambda x, m: 1, plan=PLAN, fill=[1] * 4), ValueError, "broadcast"),
         (lambda r: r.transform_rows(lambda x, m: x[0], plan=PLAN), ValueError, "use map_rows"),
-        (lambda r: r.scan_rows(max, np.ones(2)), ValueError, "init must have one value a row"),
+        (lambda r: r.scan_rows(max, np.ones(2)), ValueError, "init must have one value per row"),
         (lambda r: r.scan_rows(jnp.add, np.ones(4), plan=PLAN), TypeError, "pair"),
         (lambda r: r.scan_rows(lambda c, x: (x, c), [0] * 4, plan=PLAN), TypeError, "Give init"),
         (lambda r: ragged.stack([r]).map_rows(max), ValueError, "jax.vmap"),
