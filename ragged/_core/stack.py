@@ -61,7 +61,7 @@ def _stack_level(
 def stack(
     members: Iterable[Ragged], *, capacity: Capacity = None, num_rows: int | None = None
 ) -> Ragged:
-    """Stack several `Ragged` along a new leading axis, for `jax.vmap` or `jax.lax.scan` to run over.
+    """Stack several `Ragged` along a new leading axis, for `jax.vmap` or `jax.lax.scan`.
 
     Most operations refuse the stack itself: apply them with `jax.vmap`, or take it apart with
     `ragged.unstack`. To join rows into one larger `Ragged`, use `ragged.concat` instead.

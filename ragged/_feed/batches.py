@@ -16,7 +16,7 @@ from . import packing
 from .budgets import Budgets
 from .form import merged
 from .packing import HostRows
-from .source import Column, Item, read_items, for_column
+from .source import Column, Item, for_column, read_items
 
 _Ids = Int32[Array, " rows"]
 _Capacity = int | tuple[int, ...]

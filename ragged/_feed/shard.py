@@ -118,7 +118,9 @@ def _member_capacities(
                 f"Pass capacity={enough} or more."
             )
     levels = zip(axes, needs, shares, strict=True)
-    return [_member_size("capacity", given[axis - 1], needed, share) for axis, needed, share in levels]
+    return [
+        _member_size("capacity", given[axis - 1], needed, share) for axis, needed, share in levels
+    ]
 
 
 def shard(

@@ -154,7 +154,9 @@ def _join_slowly(
     raise failure
 
 
-def join_rows(rows: list[Any], place: Place, dtype: DTypeLike | None) -> tuple[AnyArray, np.ndarray]:
+def join_rows(
+    rows: list[Any], place: Place, dtype: DTypeLike | None
+) -> tuple[AnyArray, np.ndarray]:
     """The elements of all rows in one array, and the length of each row."""
     values, lengths = (
         _join_lists(rows, place) or _join_arrays(rows) or _join_slowly(rows, place, dtype)

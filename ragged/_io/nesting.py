@@ -172,4 +172,6 @@ def refuse_uneven(rows: list[Any], place: Place) -> None:
                 f"{_shape(items[0])} and {inner.name(i)} has {_shape(items[i])}."
             )
     if problem:
-        raise ValueError(_suggest_levels(problem, place, more) + " Otherwise pad them to one length.")
+        raise ValueError(
+            _suggest_levels(problem, place, more) + " Otherwise pad them to one length."
+        )

@@ -29,7 +29,14 @@ from .._core.table_indices import outside_range
 from .._kernels import AnyArray, Indices, Offsets, is_traced
 from .._ragged import Ragged
 from .columns import as_column, ranks_of, values_at
-from .host_sort import Integers, dense_ranks, group_offsets, ranks_of_repeats, range_bits, stable_order
+from .host_sort import (
+    Integers,
+    dense_ranks,
+    group_offsets,
+    range_bits,
+    ranks_of_repeats,
+    stable_order,
+)
 
 
 def _read_column(x: Any, name: str) -> Any:
