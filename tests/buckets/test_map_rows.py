@@ -232,7 +232,7 @@ def test_concrete_offsets_with_no_elements(rows):
         (lambda r: r.map_rows(lambda x, m: x, plan=PLAN), ValueError, "use transform_rows"),
         (lambda r: r.map_rows(lambda x, m: x, max_length=2), ValueError, "use transform_rows"),
         (lambda r: r.map_rows(lambda x, m: None, plan=PLAN), TypeError, "must return an array"),
-        (lambda r: r.map_rows(max, jnp.ones(8)), ValueError, r"args\[0\] must have one value a"),
+        (lambda r: r.map_rows(max, jnp.ones(8)), ValueError, r"args\[0\] must have one value per"),
         (lambda r: r.map_rows(lambda x, m: 1, plan=PLAN, fill=0.5), ValueError, "cannot hold"),
         (lambda r: r.map_rows(lambda x, m: 1, plan=PLAN, fill=[1] * 4), ValueError, "broadcast"),
         (lambda r: r.transform_rows(lambda x, m: x[0], plan=PLAN), ValueError, "use map_rows"),
