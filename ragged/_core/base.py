@@ -1,6 +1,5 @@
-"""Recognising and building a `Ragged`, for the modules that its class is assembled from."""
+"""Recognising, building and validating a `Ragged`, for modules that cannot import its class."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import equinox as eqx
@@ -10,15 +9,19 @@ from jaxtyping import Array, PyTree
 from .copies import offsets_for
 
 INT32_MAX = 2**31 - 1
-# The index of a filler row. A scatter drops it, where -1 would overwrite the last row.
 NO_ROW = INT32_MAX
+"""The index of a filler row: an empty row that `batches` or `shard` adds to keep shapes fixed.
+
+It is `2**31 - 1`, so `x.at[rows].set(...)` drops it, whereas -1 would overwrite the last entry.
+`take_rows` gives an empty row for it.
+"""
 
 
 class AbstractRagged(eqx.Module):
     """Lets the modules below `Ragged` test for one without importing it."""
 
-    # Module's own is written in Python, to make pytrees of bound methods. Every jitted call
-    # would pay for it, which on small data takes half as long again.
+    # Equinox overrides this in Python, to turn bound methods into pytrees. That would slow down
+    # every jitted call, by about half on small data.
     if not TYPE_CHECKING:  # A type checker would take it to mean that any attribute exists.
         __getattribute__ = object.__getattribute__
 
@@ -49,19 +52,25 @@ def parts_of(values: Any) -> list[Any]:
 
 
 def build(cls: type[Ragged], values: Any, offsets: Any) -> Ragged:
-    """A `Ragged` of these fields, unchecked."""
+    """A `Ragged` of these values and offsets, with no checks."""
     r = object.__new__(cls)
     vars(r).update(values=values, offsets=offsets)
     return r
 
 
 def same_rows(r: Ragged, values: PyTree) -> Ragged:
-    """Other values in the rows of `r`, whose offsets stay concrete and need no comparing."""
+    """Other values in the rows of `r`. Concrete offsets stay concrete.
+
+    Later operations can see that the result has the rows of `r`, and so skip comparing them.
+    """
     return build(type(r), values, offsets_for(values, r.offsets))
 
 
 def offsets_of(r: Ragged, *, stack_ok: bool = False, nested_ok: bool = False) -> Any:
-    """The offsets, once it is clear that `r` can be used. Every operation starts here."""
+    """The offsets of `r`. Every operation starts here, so this explains why an `r` is unusable.
+
+    It refuses a stack unless `stack_ok` is set, and nested rows unless `nested_ok` is set.
+    """
     offsets, leaves = r.offsets, parts_of(r.values)
     if offsets is None:
         raise ValueError(
@@ -69,12 +78,12 @@ def offsets_of(r: Ragged, *, stack_ok: bool = False, nested_ok: bool = False) ->
             "values but no rows.\nGive it rows with `original.with_values(gradient.values)`."
         )
     if any(map(is_ragged, leaves)):
-        if not nested_ok:  # An operation would take the inner offsets for a field.
+        if not nested_ok:  # The operation would mistake the inner offsets for a field.
             raise TypeError(
                 "This operation takes one ragged axis, but this Ragged is nested: its values hold "
                 "another Ragged.\nTo apply it to the inner rows, use "
                 "r.with_values(r.values.method(...)). To join the inner rows of each row first, "
-                "use r.flatten(axis=2). Of a record, first take a field with r['name']."
+                "use r.flatten(axis=2). If it is a record, first take a field with r['name']."
             )
         leaves = [
             offsets_of(x, stack_ok=True, nested_ok=True) if is_ragged(x) else x for x in leaves
@@ -86,8 +95,8 @@ def offsets_of(r: Ragged, *, stack_ok: bool = False, nested_ok: bool = False) ->
         )
     if offsets.ndim == 0 or any(x.ndim < offsets.ndim for x in leaves):
         raise ValueError(
-            "This Ragged has lost an axis: jax.vmap or lax.scan ran over the buffers of a single "
-            "Ragged, which are not its rows.\nTo map over several, join them with "
+            "This Ragged has lost an axis: jax.vmap or lax.scan ran over the flat values and "
+            "offsets of a single Ragged, not over its rows.\nTo map over several, join them with "
             "ragged.stack([...]) first. To work on each element or row, use r.map(f) or a "
             "reduction. To share it, pass in_axes=None."
         )
@@ -119,42 +128,3 @@ def require_ragged(x: object, name: str, *, nested_ok: bool = False) -> Ragged:
         )
     offsets_of(x, nested_ok=nested_ok)
     return x
-
-
-def _outline(r: Ragged) -> list[Any]:
-    """The arrays of `r` in their records, with a list for each level."""
-    return [jax.tree.map(lambda x: _outline(x) if is_ragged(x) else x, r.values, is_leaf=is_ragged)]
-
-
-def require_one_form(items: dict[int, Ragged], name: str) -> None:
-    """The same levels, fields and features in each of these items, which have their numbers."""
-    (first, like), *others = items.items()
-    form, arrays = jax.tree.structure(like.values), jax.tree.leaves(_outline(like))
-    for i, r in others:
-        if jax.tree.structure(r.values) != form:
-            ours, theirs = (jax.tree.structure(_outline(x)) for x in (like, r))
-            raise ValueError(
-                f"{name} needs the same levels and record fields throughout, but item {first} has "
-                f"{ours} and item {i} has {theirs}. Each pair of square brackets is one level.\n"
-                "Build a record of the same fields with ragged.zip, take one field with r['name'], "
-                "or join two levels with r.flatten(axis=2)."
-            )
-        ours, theirs = ([x.shape[1:] for x in xs] for xs in (arrays, jax.tree.leaves(_outline(r))))
-        if ours != theirs:
-            raise ValueError(
-                f"{name} needs the same feature shapes throughout, but item {first} has {ours} and "
-                f"item {i} has {theirs}.\nBring them to one form with r.map first."
-            )
-
-
-def require_alike(parts: Iterable[Ragged], name: str) -> list[Ragged]:
-    """The parts as a list: at least one, and all with the same levels, fields and features."""
-    if is_ragged(parts):
-        raise TypeError(f"{name} takes a list of Ragged, not one. Call {name}([a, b]).")
-    parts = [
-        require_ragged(x, f"Item {i} given to {name}", nested_ok=True) for i, x in enumerate(parts)
-    ]
-    if not parts:
-        raise ValueError(f"{name} needs at least one Ragged, but the list is empty.")
-    require_one_form(dict(enumerate(parts)), name)
-    return parts

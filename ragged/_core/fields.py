@@ -1,27 +1,25 @@
 """How code outside `_core` reaches the arrays in the `values` of a `Ragged`.
 
-Operations never read `r.values`. So these functions, with `offsets_of`, are the one place that
-decides what `values` may hold when an operation gets it. They refuse nested rows, unless they say
-otherwise. `levels.py` has their counterparts for those.
+Operations never read `r.values`, so that only these functions and `offsets_of` decide what an
+operation can be given. They refuse nested rows, unless they say otherwise. For nested rows, see
+`levels.py`.
 """
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32, PyTree
 
 from .. import _kernels as kernels
 from .._kernels import Offsets, SlotTree
-from .arguments import as_size, on_device, on_host_if_possible, slot_shape
-from .base import Ragged, build, is_ragged, is_record, offsets_of, parts_of
-from .levels import map_parts, shared_levels, slots_of
+from .arguments import as_size, slot_shape
+from .base import Ragged, is_record, offsets_of, parts_of
+from .levels import shared_levels
 
-# The gradient of an element that is read this many times needs no care to stay accurate.
+# If no element is read more often than this, `gather` is accurate without `repeats=True`.
 FEW_READS = 64
 
 
@@ -62,7 +60,10 @@ def record_like(r: Ragged, fields: Iterable[Any]) -> PyTree:
 
 
 def map_fields(f: Callable[..., Any], r: Ragged, *lists: Sequence[Any]) -> PyTree:
-    """A record like that of `r`, of `f(field, *items)`. Each list has one item per field."""
+    """Calls `f(field, *items)` on each field of `r`, and puts the results in a record like its own.
+
+    Each of `lists` has one item per field.
+    """
     fields, structure = jax.tree.flatten(values_of(r))
     return structure.unflatten(f(*items) for items in zip(fields, *lists, strict=True))
 
@@ -79,9 +80,10 @@ def gather(
     which: int = 0,
     repeats: bool = False,
 ) -> SlotTree:
-    """The elements of `values` at `sources`, or at `sources[which]`, as the slots of `offsets`.
+    """The slots of a new `Ragged` with these offsets, where slot `i` is `values[sources[i]]`.
 
-    Pass `repeats` if one element may be read many times, or its gradient will drift.
+    If `sources` holds several lists, `which` chooses one. Pass `repeats` if one element may be
+    read many times. Its gradient is then a long sum, which would otherwise lose accuracy.
     """
     return jax.tree.map(lambda x: kernels.copy_slots(offsets, x, sources, which, repeats), values)
 
@@ -97,43 +99,11 @@ def copy_runs(
 ) -> SlotTree:
     """As `gather`, where row `i` copies the slots `starts[i]`, `starts[i] + step` and so on."""
     offsets, starts = lax.optimization_barrier((offsets, starts))
-    # Rows that are mostly empty cost less with one list of sources for all the fields.
+    # Copying blocks pays only if the rows average two slots or more. For shorter ones, it is
+    # cheaper to list the sources once for all the fields.
     if step == 1 and capacity >= 2 * len(starts):
         return jax.tree.map(
             lambda x: kernels.copy_runs(offsets, x, starts, capacity, repeats), values
         )
     sources = kernels.run_sources(offsets, starts, capacity, step)
     return gather(offsets, values, sources, repeats=repeats)
-
-
-def _on_host(r: Ragged) -> PyTree:
-    def move(x: Any) -> Any:
-        if not is_ragged(x):
-            return on_host_if_possible(x)
-        if kernels.is_traced(x.offsets):
-            raise TypeError(
-                "Taking one row out needs concrete offsets at every level, but the inner ones are "
-                "traced.\nCall it outside jit, or use r.take_rows([i], capacity=...)."
-            )
-        return build(type(x), _on_host(x), np.asarray(x.offsets))
-
-    return map_parts(move, slots_of(r))
-
-
-def _cut(values: PyTree, start: int, end: int) -> PyTree[Array]:
-    def cut(x: Any) -> Any:
-        if not is_ragged(x):
-            return on_device(x[start:end])
-        bounds = x.offsets[start : end + 1]
-        inner = _cut(x.values, int(bounds[0]), int(bounds[-1]))
-        return build(type(x), inner, on_device(bounds - bounds[0]))
-
-    return map_parts(cut, values)
-
-
-def cut_at(r: Ragged, bounds: list[int]) -> Iterator[PyTree[Array]]:
-    """The slots between each pair of neighbouring bounds. Inner rows come as a `Ragged`."""
-    # Slicing on the device would compile once for each length.
-    values = _on_host(r)
-    for start, end in itertools.pairwise(bounds):
-        yield _cut(values, start, end)

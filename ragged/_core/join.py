@@ -1,9 +1,9 @@
-"""Putting the same field of several `Ragged` into one array."""
+"""Joining several `Ragged`: checking that they are alike, and putting their fields in one array."""
 
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from jaxtyping import Array
 from .._kernels import hide_constant, is_key, is_traced, masked
 from .._kernels.partition import mesh_of
 from .arguments import aligned_empty
+from .base import Ragged, is_ragged, require_ragged
 from .convert import can_lose, convert_elements
 
 _ADVICE = (
@@ -23,6 +24,48 @@ _ADVICE = (
 )
 # On the device, each size costs a compilation. More sizes than this are joined on the host.
 _FEW_SIZES = 4
+
+
+def _outline(r: Ragged) -> list[Any]:
+    """The values of `r` with a list in place of each level, to show the nesting in an error."""
+    return [jax.tree.map(lambda x: _outline(x) if is_ragged(x) else x, r.values, is_leaf=is_ragged)]
+
+
+def require_one_form(items: dict[int, Ragged], name: str) -> None:
+    """Raises unless all items have the same levels, fields and features.
+
+    Each key of `items` is the number by which an error names that item.
+    """
+    (first, like), *others = items.items()
+    form, arrays = jax.tree.structure(like.values), jax.tree.leaves(_outline(like))
+    for i, r in others:
+        if jax.tree.structure(r.values) != form:
+            ours, theirs = (jax.tree.structure(_outline(x)) for x in (like, r))
+            raise ValueError(
+                f"{name} needs the same levels and record fields throughout, but item {first} has "
+                f"{ours} and item {i} has {theirs}. Each pair of square brackets is one level.\n"
+                "Build a record of the same fields with ragged.zip, take one field with r['name'], "
+                "or join two levels with r.flatten(axis=2)."
+            )
+        ours, theirs = ([x.shape[1:] for x in xs] for xs in (arrays, jax.tree.leaves(_outline(r))))
+        if ours != theirs:
+            raise ValueError(
+                f"{name} needs the same feature shapes throughout, but item {first} has {ours} and "
+                f"item {i} has {theirs}.\nBring them to one form with r.map first."
+            )
+
+
+def require_alike(parts: Iterable[Ragged], name: str) -> list[Ragged]:
+    """The parts as a list: at least one, and all with the same levels, fields and features."""
+    if is_ragged(parts):
+        raise TypeError(f"{name} takes a list of Ragged, not one. Call {name}([a, b]).")
+    parts = [
+        require_ragged(x, f"Item {i} given to {name}", nested_ok=True) for i, x in enumerate(parts)
+    ]
+    if not parts:
+        raise ValueError(f"{name} needs at least one Ragged, but the list is empty.")
+    require_one_form(dict(enumerate(parts)), name)
+    return parts
 
 
 def common_dtype(items: Sequence[Any], what: str) -> Any:
@@ -37,7 +80,7 @@ def common_dtype(items: Sequence[Any], what: str) -> Any:
 
 
 def without_loss(offsets: Sequence[Any], fields: Sequence[Any], dtype: Any, what: str) -> list[Any]:
-    """The fields, such that promoting them to `dtype` changes no integer."""
+    """Converts each field whose integers could change in `dtype`, and fails if any would."""
     return [
         convert_elements(bounds, x, dtype, f"Item {i} given to {what}", _ADVICE)
         if can_lose(x.dtype, dtype, True)
@@ -47,7 +90,10 @@ def without_loss(offsets: Sequence[Any], fields: Sequence[Any], dtype: Any, what
 
 
 def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
-    """One array, or the fields as they are if the device is the better place to join them."""
+    """Joins the fields on the host into a list of one array, if that saves compilations.
+
+    Otherwise it returns them as they are, for the device to join.
+    """
     if is_key(dtype) or len(set(map(len, fields))) <= _FEW_SIZES:
         return fields
     places = {x.sharding for x in fields if isinstance(x, jax.Array) and x.committed}
@@ -64,8 +110,10 @@ def _join_concrete(fields: list[Any], dtype: Any) -> list[Any]:
 
 
 def sharded_alike(arrays: Sequence[Any]) -> Sequence[Any]:
-    """Under `vmap` on an explicit mesh, JAX refuses to join or index a shared array with a mapped
-    one. A select by a flag that is made from all of them maps each one. XLA then removes it.
+    """The same arrays, but if a `vmap` on an explicit mesh maps any of them, it now maps them all.
+
+    There, JAX refuses to join or index a shared array with a mapped one. So each array passes
+    through a select whose flag depends on all of them. XLA later removes the select.
     """
     if not is_traced(*arrays) or not mesh_of([jax.typeof(x) for x in arrays]).explicit_axes:
         return arrays

@@ -11,6 +11,7 @@ from .base import Ragged, offsets_of
 from .checks import Checks, numpy_if_concrete
 
 AnyOffsets = Int32[AnyArray, " boundaries"]
+IF_TRACED = "Call it outside jit, or use r.to_padded(width), or r.values with r.valid."
 
 
 def to_offsets(lengths: Int[AnyArray, " rows"]) -> Any:
@@ -70,7 +71,7 @@ def check_order(offsets: AnyOffsets, checks: Checks) -> None:
 
 
 def check_fits(total: Any, capacity: int, checks: Checks, axis: int = 1) -> None:
-    """`axis` is the level that has this total and this capacity."""
+    """Fails if `total` elements do not fit in `capacity`. The error names `axis` if it is inner."""
     outermost = (
         "The rows hold {total} elements, but the capacity is {capacity}.\n"
         "Pass capacity={total} or more."
@@ -104,7 +105,10 @@ def check_longest(offsets: AnyOffsets, max_length: int, checks: Checks, note: st
 
 
 def check_count(total: Any, size: int, exact: bool, claim: str, checks: Checks) -> None:
-    """Compares the total with the number of values. `claim` says where the total came from."""
+    """Fails if the rows hold more than `size` elements, or fewer if `exact` is set.
+
+    `claim` starts the message, and says where `total` came from, as in "lengths add up to".
+    """
     problem = claim + " {total}, but there are {size} values.\n"
     checks.fail_if(
         total > size,
@@ -125,11 +129,12 @@ def check_count(total: Any, size: int, exact: bool, claim: str, checks: Checks) 
         )
 
 
-def host_offsets(r: Ragged, what: str) -> Int32[np.ndarray, " boundaries"]:
+def host_offsets(r: Ragged, what: str, advice: str = IF_TRACED) -> Int32[np.ndarray, " boundaries"]:
+    """The outermost offsets in NumPy. `what` names the operation, in the error for traced ones."""
     offsets = offsets_of(r, nested_ok=True)
     if is_traced(offsets):
         raise TypeError(
             f"{what} needs concrete offsets, because they set the shape of its result, but these "
-            "are traced.\nCall it outside jit, or use r.to_padded(width), or r.values with r.valid."
+            f"are traced.\n{advice}"
         )
     return np.asarray(offsets)

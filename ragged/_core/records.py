@@ -24,13 +24,28 @@ from .operation import operation
 
 @operation
 def zip(**fields: Ragged) -> Ragged:
-    """A record of these fields, which must have equal offsets. It takes the first's capacity.
+    """Join several `Ragged` into one record, whose elements have named fields.
 
-    Of nested fields, the record is at the deepest level that all of them have.
+    A filter, a sort or a slice of the record then moves all its fields together. `r["name"]` takes
+    one field back out.
 
-    >>> muons = ragged.zip(pt=Ragged.from_rows([[30, 20]]), charge=Ragged.from_rows([[1, -1]]))
-    >>> muons["pt"].to_list()
-    [[30, 20]]
+    Args:
+        **fields: One `Ragged` per field. All must have the same row lengths, but their dtypes,
+            features and capacities may differ. If they are nested, the record is made at the
+            deepest level that all of them have, and their lengths must agree down to that level.
+
+    Returns:
+        A `Ragged` whose `values` are a dict, with the rows and the capacity of the first field.
+        Each field keeps its dtype and features. An empty row is empty in every field.
+
+    Raises:
+        ValueError: If the lengths differ. With traced offsets, the error comes at run time.
+
+    Example:
+        >>> price = Ragged.from_rows([[30, 20], [], [5]])
+        >>> sales = ragged.zip(price=price, units=Ragged.from_rows([[1, 4], [], [2]]))
+        >>> sales[price < 25]["units"].to_list()
+        [[4], [], [2]]
     """
     if not fields:
         raise TypeError("zip needs at least one field, as in ragged.zip(pt=a, eta=b).")
@@ -43,10 +58,10 @@ def zip(**fields: Ragged) -> Ragged:
 
 
 def _members(values: Any) -> dict[str, Any]:
-    """What a container holds, by name. Some of it may be no array, such as a static field."""
+    """What a container holds, by name, even members that are not arrays, such as static fields."""
     if isinstance(values, Mapping) and type(values) is not dict:
         return {str(key): value for key, value in values.items()}
-    if dataclasses.is_dataclass(values):  # JAX may know it without the names.
+    if dataclasses.is_dataclass(values):  # It may be registered with JAX without its names.
         return {f.name: getattr(values, f.name) for f in dataclasses.fields(values)}
     if names := getattr(values, "_fields", ()):
         return {name: getattr(values, name) for name in names}
@@ -65,7 +80,8 @@ def named_fields(values: Any) -> dict[str, Any]:
     return {name: value for name, value in _members(values).items() if _holds_arrays(value)}
 
 
-def _record_of(r: Ragged, problem: str) -> Any:
+def _require_record(r: Ragged, problem: str) -> Any:
+    """The outermost record in `r`. If there is none, `problem` completes the error."""
     offsets_of(r, nested_ok=True)
     if not is_record(values := shared_levels(r)[-1].values):
         raise TypeError(
@@ -75,7 +91,7 @@ def _record_of(r: Ragged, problem: str) -> Any:
 
 
 def _field_values(r: Ragged, name: str) -> Any:
-    found = named_fields(_record_of(r, f"it has no field {name!r}"))
+    found = named_fields(_require_record(r, f"it has no field {name!r}"))
     if name not in found:
         raise KeyError(f"The record has no field {name!r}. Its fields are {list(found)}.")
     return found[name]
@@ -92,17 +108,22 @@ def some_fields(r: Ragged, names: list[str]) -> Ragged:
 
 
 def contains(self: Ragged, item: Any) -> bool:
-    """`"pt" in r`. Any other item is sought among the rows, as Python would without this."""
+    """Whether a record has the field `item`, as in `"price" in r`.
+
+    An item that is not a string is sought among the rows, as Python would do by default.
+    """
     return item in fields(self) if isinstance(item, str) else item in iter(self)
 
 
 def fields(self: Ragged) -> list[str]:
-    """The names of a record's fields, or `[]` if this is not a record.
+    """The names of a record's fields, or an empty list if this is not a record.
 
-    They come in JAX's order, which is sorted for a dict. A tuple's are `"0"`, `"1"` and so on.
+    They come in JAX's order, which for a dict is sorted. A tuple's fields are named `"0"`, `"1"`
+    and so on. For nested rows, they are the fields of the outermost record.
 
-    >>> Ragged.from_rows([{"pt": [30.0, 20.0], "eta": [0.5, -1.0]}]).fields
-    ['eta', 'pt']
+    Example:
+        >>> Ragged.from_rows([{"units": [1, 4], "price": [30, 20]}]).fields
+        ['price', 'units']
     """
     offsets_of(self, stack_ok=True, nested_ok=True)
     return list(named_fields(self.values))
@@ -110,15 +131,24 @@ def fields(self: Ragged) -> list[str]:
 
 @operation
 def split_fields(self: Ragged) -> Any:
-    """A record's own kind of container, such as a dict or a NamedTuple, with a `Ragged` per field.
+    """Take a record apart, into one `Ragged` per field.
 
-    A field that is a record itself becomes one `Ragged` of that record.
+    A field that is itself a record becomes one `Ragged` of that record. For nested rows, the
+    outermost record is split.
 
-    >>> muons = Ragged.from_rows([{"pt": [30, 20], "charge": [1, -1]}])
-    >>> {name: field.to_list() for name, field in muons.split_fields().items()}
-    {'charge': [[1, -1]], 'pt': [[30, 20]]}
+    Returns:
+        The same kind of container as the record has, such as a dict or a NamedTuple. Each `Ragged`
+        in it has its field's dtype and features, and the record's rows, empty ones included.
+
+    Raises:
+        TypeError: If this is not a record.
+
+    Example:
+        >>> sales = Ragged.from_lengths({"price": [30, 20], "units": [1, 4]}, [2, 0])
+        >>> {name: field.to_list() for name, field in sales.split_fields().items()}
+        {'price': [[30, 20], []], 'units': [[1, 4], []]}
     """
-    values = _record_of(self, "it has no fields to split")
+    values = _require_record(self, "it has no fields to split")
     return jax.tree.map(
         lambda member: with_elements(self, member, Checks()) if _holds_arrays(member) else member,
         values,
@@ -128,13 +158,13 @@ def split_fields(self: Ragged) -> Any:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _repeat(offsets: Offsets, x: PerRow, capacity: int) -> Slots:
-    """`x` has one value per row, or one for all rows."""
+    """Repeats `x` over the slots. It has one value per row, or a single one for all rows."""
     bounds = jnp.stack([offsets[0], offsets[-1]]) if len(x) == 1 else offsets
     return kernels.broadcast(bounds, x, capacity)
 
 
 def _from_outer_level(r: Ragged, value: Ragged, name: str, checks: Checks) -> PyTree:
-    """A field with fewer levels than the record has, repeated over those that it lacks."""
+    """Repeats a new field that has fewer levels than the record over the levels that it lacks."""
     level, levels = len(shared_levels(value)), len(shared_levels(r))
     lacking = levels - level
 
@@ -150,7 +180,8 @@ def _from_outer_level(r: Ragged, value: Ragged, name: str, checks: Checks) -> Py
     return jax.tree.map(repeat, aligned_level(r, value, level, checks), is_leaf=is_ragged)
 
 
-def _as_field(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
+def _as_slots(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
+    """A new field, as one value per slot of the record. `with_fields` says what it may be."""
     levels = len(shared_levels(r))
     if is_ragged(value):
         if len(shared_levels(value)) < levels:
@@ -170,6 +201,7 @@ def _as_field(r: Ragged, value: Any, name: str, checks: Checks) -> PyTree:
 
 
 def _updated(values: Any, new: dict[str, Any]) -> Any:
+    """The record with the `new` fields. It keeps its class if it has a member of each name."""
     old, members = named_fields(values), _members(values)
     if all(name in old or members.get(name, ...) is None for name in new):
         return eqx.tree_at(
@@ -185,24 +217,37 @@ def _updated(values: Any, new: dict[str, Any]) -> Any:
 
 @operation
 def with_fields(self: Ragged, /, **fields: Any) -> Ragged:
-    """The record with these fields added or replaced. It keeps its rows and its capacity.
+    """Add fields to a record, or replace some of them.
 
-    Each field is a `Ragged` with the same rows, a scalar for every element, or one value per row
-    with the shape `[num_rows, 1, *features]`, as `keepdims=True` gives it. A dict of these makes a
-    record within the record. Of nested rows, the fields go to the first record from the outside.
+    A NamedTuple, a dataclass or a tuple keeps its type if you only replace fields. If you add one,
+    the record becomes a dict, and loses the class's methods and static attributes. For nested
+    rows, the fields go into the outermost record.
 
-    A NamedTuple, a dataclass or a tuple keeps its type if it has every name already. Otherwise the
-    result is a dict of the fields, without the class's methods and static attributes.
+    Args:
+        **fields: The new fields. Each may be a `Ragged` with the same row lengths, a scalar that
+            every element gets, or one value per row in an array `[num_rows, 1, *features]`, as
+            `keepdims=True` gives. A dict of these makes a record within the record.
 
-    >>> muons = Ragged.from_rows([{"pt": [30, 20]}, {"pt": [5]}])
-    >>> muons = muons.with_fields(hard=muons["pt"] > 25, total=muons["pt"].sum(keepdims=True))
-    >>> muons["hard"].to_list(), muons["total"].to_list()
-    ([[True, False], [False]], [[50, 50], [5]])
+    Returns:
+        A record with the same lengths and capacity, so an empty row stays empty. Each new field
+        has the dtype and features that it was given with.
+
+    Raises:
+        TypeError: If this is not a record. Make one with `ragged.zip`.
+        ValueError: If a field has other lengths, or another shape. A plain vector is refused,
+            because it could mean one value per row or one per slot.
+
+    Example:
+        >>> sales = ragged.zip(price=Ragged.from_rows([[30, 20], [], [5]]))
+        >>> price = sales["price"]
+        >>> sales = sales.with_fields(dear=price > 25, bill=price.sum(keepdims=True))
+        >>> sales["dear"].to_list(), sales["bill"].to_list()
+        ([[True, False], [], [False]], [[50, 50], [], [5]])
     """
-    values, checks = _record_of(self, "it cannot take more fields"), Checks()
+    values, checks = _require_record(self, "it cannot take more fields"), Checks()
     new = {
         name: jax.tree.map_with_path(
-            lambda path, x, name=name: _as_field(self, x, field_name(name, path), checks),
+            lambda path, x, name=name: _as_slots(self, x, field_name(name, path), checks),
             value,
             is_leaf=is_array_data,
         )

@@ -16,15 +16,16 @@ from . import packing
 from .budgets import Budgets
 from .form import merged
 from .packing import HostRows
-from .source import Column, Item, read_items, under
+from .source import Column, Item, for_column, read_items
 
 _Ids = Int32[Array, " rows"]
 _Capacity = int | tuple[int, ...]
 
 # Rows from an iterable are shuffled once there are more than this many batches of them.
 _SHUFFLE_BATCHES = 16
-# Beside columns that have data, one with only empty rows has this many rows to show its type.
-_PATIENCE = 4096
+# A column whose rows have all been empty has no known dtype, so batching waits for an element.
+# After this many rows, it waits only until some column has one.
+_ROWS_TO_WAIT = 4096
 
 
 def _generator(key: Any) -> np.random.Generator:
@@ -42,11 +43,11 @@ class _Queue:
     def __init__(self, first: Column, where: str) -> None:
         self._where, self._budget, self._form = where, first.budget, first.form
         self._parts: list[HostRows] = []
-        self._fixed = False  # Whether batches of this form may have been emitted.
+        self._type_is_final = False  # Whether batches of this form may have been emitted.
         self._totals: dict[int, int] = {}
 
     def add(self, column: Column, item: int) -> None:
-        if (form := merged(self._form, column.form, self._fixed)) is None:
+        if (form := merged(self._form, column.form, self._type_is_final)) is None:
             advice = "Bring them to one form with r.astype or r.map."
             if merged(self._form, column.form, False) is not None:
                 advice = (
@@ -62,21 +63,22 @@ class _Queue:
 
     def _hold(self, axes: list[int], rows: HostRows) -> None:
         self._parts.append(rows)
-        # Of several fields at one level, the fullest counts.
+        # If several fields share a level, sorting makes the dict keep the largest total.
         for axis, total in dict(sorted(zip(axes, packing.totals(rows), strict=True))).items():
             self._totals[axis] = self._totals.get(axis, 0) + total
 
-    def settled(self) -> list[bool]:
+    def types_known(self) -> list[bool]:
         """For each array, whether its type is known."""
-        return [True] if self._fixed else self._form.typed()
+        return [True] if self._type_is_final else self._form.has_elements()
 
     def exceeds(self, batches: int) -> bool:
+        """Whether the waiting rows have more elements than this many batches can hold."""
         sizes = enumerate(self._budget.capacity, 1) if self._budget else ()
         return any(self._totals.get(axis, 0) > batches * size for axis, size in sizes)
 
     def join(self, order: Int[np.ndarray, " rows"]) -> None:
-        """Gets ready to emit the rows in this order."""
-        self._parts, self._fixed = [packing.join(self._form, self._parts)], True
+        """Joins the waiting rows into one part, ready to be emitted in this order."""
+        self._parts, self._type_is_final = [packing.join(self._form, self._parts)], True
         self._loads = [x[order] for x in packing.loads(self._parts[0])]
 
     def rows_that_fit(self, start: int, end: int) -> int:
@@ -88,12 +90,14 @@ class _Queue:
         """This column's part of a batch."""
         sizes = [num_rows] if self._budget is None else self._budget.capacities(self._form)
         rows = packing.pack(self._parts[0], chosen, num_rows, sizes)
-        if self._budget is None:  # A loss is defined on a real label, but maybe not on 0.
+        # In a plain array, fillers repeat a real entry, because a loss may be undefined on 0.
+        if self._budget is None:
             for x in rows.fields:
                 x[len(chosen) :] = x[0]
         return self._form.build(jax.tree.map(on_device, rows))
 
     def keep(self, order: Int[np.ndarray, " rows"], start: int) -> None:
+        """Drops the rows that have been emitted, which are `order[:start]`, and keeps the rest."""
         sizes = [int(x[start:].sum()) for x in self._loads]
         rows = packing.pack(self._parts[0], order[start:], len(order) - start, sizes)
         self._parts, self._totals, self._loads = [], {}, []
@@ -101,9 +105,11 @@ class _Queue:
 
 
 class _Packer:
+    """Holds one `_Queue` per column, and cuts them all into batches at the same rows."""
+
     def __init__(self, first: Item, num_rows: int, rng: np.random.Generator | None) -> None:
         self._names, self._num_rows, self._rng = first.names, num_rows, rng
-        self._queues = [_Queue(x, under(first.names, i)) for i, x in enumerate(first.columns)]
+        self._queues = [_Queue(x, for_column(first.names, i)) for i, x in enumerate(first.columns)]
         self._ids: list[np.ndarray] = []
         self._count = 0
 
@@ -114,14 +120,18 @@ class _Packer:
         self._count += len(item.ids)
 
     def is_ready(self) -> bool:
-        settled = [flag for queue in self._queues for flag in queue.settled()]
-        if not (any(settled) if self._count > _PATIENCE else all(settled)):
+        """Whether the types are known, and enough rows are waiting to shuffle and emit."""
+        known = [flag for queue in self._queues for flag in queue.types_known()]
+        if not (any(known) if self._count > _ROWS_TO_WAIT else all(known)):
             return False
         window = 1 if self._rng is None else _SHUFFLE_BATCHES
         return self._count > window * self._num_rows or any(x.exceeds(window) for x in self._queues)
 
     def emit(self, last: bool) -> Iterator[tuple[Any, _Ids]]:
-        """Unless it is the `last`, the final batch is kept, for later rows to fill."""
+        """Yields the waiting rows in batches.
+
+        Unless this is the `last` call, it holds the final batch back for later rows to fill.
+        """
         count, start = self._count, 0
         order = np.arange(count) if self._rng is None else self._rng.permutation(count)
         ids = np.concatenate(self._ids)[order]
@@ -181,35 +191,48 @@ def batches(
     key: PRNGKeyArray | None = None,
     plan: Any = None,
 ) -> Iterator[tuple[Any, _Ids]]:
-    """Pack whole rows into batches of one shape, so that an epoch compiles once. Host only.
+    """Pack whole rows into batches that all have one shape, so that a training step compiles once.
 
-    Yields `(batch, rows)`, where `rows` is each row's index in the source. Every row comes
-    once, empty ones too. Filler rows are empty, and have the index `ragged.NO_ROW`. In a plain
-    array they repeat the batch's first row, so leave them out of a loss.
+    A batch ends when it has `num_rows` rows, or when the next row would not fit. It is then
+    completed with *filler rows*. Every row of the source comes exactly once, even an empty one.
+    This function runs on the host, so call it outside `jit`.
 
     Args:
-        source: A `Ragged`, or a dict of `Ragged` and `[num_rows, ...]` arrays whose rows belong
-            together. Each batch has the same form. It may also be an iterable of either, which
-            is read as the batches are used.
-        num_rows: The number of rows in each batch.
-        capacity: The capacity of each batch, or a dict with one for each `Ragged`. A batch ends
-            when any is full. A longer row raises. Nested rows need a tuple with one size per
-            level, outermost first. Each size applies to every field at that level.
-        key: Shuffles the rows: all of a `Ragged` or a dict, and of an iterable one item or 16
-            batches at a time, whichever is more.
-        plan: A `BucketPlan` that each batch must fit, or a dict of plans for some of the
-            `Ragged`. Filler rows need places too, so it must have at least `num_rows`. Of nested
-            rows, it bounds the outermost.
+        source: A `Ragged`, or a dict of `Ragged` and `[rows, ...]` arrays whose rows belong
+            together, such as inputs and labels. It may also be an iterable of either kind, which
+            is read only as the batches are needed.
+        num_rows: The number of rows in each batch, fillers included.
+        capacity: The number of slots in each batch. For a dict, pass one number for every `Ragged`
+            or a dict with one for each. The batch ends when any of them is full. Nested rows need
+            a tuple with one size per level, outermost first, which applies to every field there.
+        key: A JAX random key that shuffles the rows. Without it, they keep their order. A `Ragged`
+            or a dict is shuffled as a whole. An iterable is shuffled in pieces of one item or 16
+            batches, whichever is larger.
+        plan: A `BucketPlan` that each batch must also fit, for a model that passes that plan to
+            `map_rows`. For a dict, it may be a dict of plans for some of the `Ragged`. A plan needs
+            at least `num_rows` places, because fillers take places too. For nested rows, it limits
+            only the outermost level.
 
-    >>> r = Ragged.from_rows([[1, 2], [3], [4, 5, 6]])
-    >>> for batch, rows in ragged.batches(r, num_rows=2, capacity=4):
-    ...     print(batch.to_list(), rows.tolist())
-    [[1, 2], [3]] [0, 1]
-    [[4, 5, 6], []] [2, 2147483647]
-    >>> for batch, rows in ragged.batches({"x": r, "y": [7, 8, 9]}, num_rows=2, capacity=4):
-    ...     print(batch["x"].to_list(), batch["y"].tolist())
-    [[1, 2], [3]] [7, 8]
-    [[4, 5, 6], []] [9, 9]
+    Returns:
+        An iterator of `(batch, rows)`. `batch` is a `Ragged` or a dict, like the source and with
+        its dtypes. `rows` is `int32[num_rows]`, and holds each row's index in the source. A filler
+        row is empty, and has the index `ragged.NO_ROW`. In a plain array, it repeats the batch's
+        first row. Leave fillers out of a loss with `where=rows != ragged.NO_ROW`.
+
+    Raises:
+        ValueError: If a single row does not fit in `capacity` or `plan`, or if the items of an
+            iterable differ in their keys, fields, features or dtypes.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 2], [3], [4, 5, 6]])
+        >>> for batch, rows in ragged.batches(r, num_rows=2, capacity=4):
+        ...     print(batch.to_list(), rows.tolist())
+        [[1, 2], [3]] [0, 1]
+        [[4, 5, 6], []] [2, 2147483647]
+        >>> for batch, rows in ragged.batches({"x": r, "y": [7, 8, 9]}, num_rows=2, capacity=4):
+        ...     print(batch["x"].to_list(), batch["y"].tolist())
+        [[1, 2], [3]] [7, 8]
+        [[4, 5, 6], []] [9, 9]
     """
     if (num_rows := as_size(num_rows, "num_rows")) == 0:
         raise ValueError("num_rows is 0, so no batch could hold a row. Pass at least 1.")

@@ -1,4 +1,4 @@
-"""Copies chosen rows into buffers of a fixed shape. On the host, no new size compiles."""
+"""Copies chosen rows into buffers of a fixed shape. It uses NumPy, so no size is ever compiled."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from .._core.arguments import as_values
 from .._core.base import NO_ROW, Ragged, is_ragged
 from .._core.fields import num_slots
 from .._core.levels import slots_of
-from .._core.offsets import host_offsets
+from .._core.to_host import on_host
 from .._kernels import is_key, is_traced
 from .form import Element, Form
 
@@ -23,19 +23,16 @@ class HostRows(NamedTuple):
     offsets: Any
 
 
-def _to_host(
-    cls: type[Ragged] | None, values: Any, offsets: np.ndarray, what: str
+def _take_apart(
+    cls: type[Ragged] | None, values: Any, offsets: np.ndarray
 ) -> tuple[Form, HostRows]:
+    """Separates the type of concrete rows from their data. Random keys become their bits."""
     leaves, structure = jax.tree.flatten(values, is_leaf=is_ragged)
     total = int(offsets[-1])
 
     def read_part(x: Any) -> tuple[Any, Any]:
         if is_ragged(x):
-            return _to_host(type(x), slots_of(x), host_offsets(x, what)[: total + 1], what)
-        if is_traced(x):
-            raise TypeError(
-                f"{what} needs concrete values, but these are traced. Call it outside jit."
-            )
+            return _take_apart(type(x), slots_of(x), x.offsets)
         bits = jax.random.key_data(x) if is_key(x.dtype) else x
         return Element(x.dtype, x.shape[1:], bits.shape[x.ndim :]), np.asarray(bits)[:total]
 
@@ -44,7 +41,8 @@ def _to_host(
 
 
 def read(r: Ragged, what: str) -> tuple[Form, HostRows]:
-    return _to_host(type(r), slots_of(r), host_offsets(r, what), what)
+    r = on_host(r, what)
+    return _take_apart(type(r), slots_of(r), r.offsets)
 
 
 def read_array(x: Any, name: str) -> tuple[Form, HostRows]:
@@ -52,11 +50,11 @@ def read_array(x: Any, name: str) -> tuple[Form, HostRows]:
     values = as_values(x, name)
     if is_traced(*jax.tree.leaves(values)):
         raise TypeError(
-            f"batches needs concrete values, but {name} is traced. Call it outside jit."
+            f"{name} is traced, but batches needs concrete values. Call it outside jit."
         )
     # A generator may fill the same buffer again while these rows are still waiting.
     values = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, values)
-    return _to_host(None, values, np.arange(num_slots(values) + 1), "batches")
+    return _take_apart(None, values, np.arange(num_slots(values) + 1))
 
 
 def numbered_from(first: int, count: int) -> Int[np.ndarray, " rows"]:
@@ -75,7 +73,7 @@ def with_fillers(ids: Int[np.ndarray, " n"], num_rows: int) -> Int32[np.ndarray,
 
 
 def loads(rows: HostRows, bounds: np.ndarray | None = None) -> list[np.ndarray]:
-    """For each level, in the order of `Form.axes`, the slots that each outermost row takes."""
+    """The *load* of each outermost row: how many slots it takes, at each level of `Form.axes`."""
     found = rows.offsets if bounds is None else rows.offsets[bounds]
     below = (n for x in rows.fields if isinstance(x, HostRows) for n in loads(x, found))
     return [found[1:] - found[:-1], *below]
@@ -88,7 +86,10 @@ def totals(rows: HostRows) -> list[int]:
 
 
 def join(form: Any, parts: list[Any]) -> Any:
-    """The rows of all the parts, or their elements for an array. Empty levels may have any type."""
+    """The rows of all the parts, end to end. If `form` is an `Element`, the parts are arrays.
+
+    A level with no element is skipped, so it may have any type.
+    """
     if isinstance(form, Element):
         first, *others = parts or [form.empty()]
         return np.concatenate([first, *others]) if others else first

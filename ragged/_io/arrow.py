@@ -19,12 +19,12 @@ from .pandas_rows import from_pandas
 
 _Names = list[str] | None
 
-# Below, `pa` is the pyarrow module, and each `array` is a ChunkedArray unless it is a `chunk`.
+# In this file, `pa` is the pyarrow module, an `array` is a ChunkedArray, and a `chunk` is an Array.
 # `depth` is the number of lists and structs around an array.
 
 
 def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
-    """A ChunkedArray, or for a table its names and its columns."""
+    """`data` as a ChunkedArray. A table gives a list of `(name, column)` instead."""
     if isinstance(data, pa.ChunkedArray):
         return data
     if isinstance(data, pa.Array):
@@ -39,8 +39,9 @@ def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
             return [(str(key), series) for key, series in data.items()]
         if isinstance(data, pandas.Series):
             return _read(pa, from_pandas(pa, data, name, fields), name, fields)
+    # Arrow lacks some types of Polars, so a frame is not converted as a whole.
     if (polars := sys.modules.get("polars")) and isinstance(data, polars.DataFrame):
-        return [(series.name, series) for series in data]  # Arrow lacks some of its types.
+        return [(series.name, series) for series in data]
     if hasattr(data, "__arrow_c_stream__"):
         return pa.chunked_array(data)
     if hasattr(data, "__arrow_c_array__"):
@@ -53,7 +54,7 @@ def _read(pa: Any, data: Any, name: str, fields: _Names) -> Any:
 
 
 def _plain(pa: Any, array: Any) -> Any:
-    """Without extension types and dictionary encoding, and with a map as a list of structs."""
+    """Unwraps extension types, decodes dictionaries, and turns a map into a list of structs."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.bool8":
         chunks, kind = [chunk.storage.cast(pa.bool_()) for chunk in array.chunks], pa.bool_()
@@ -115,10 +116,13 @@ def _to_numpy(array: Any) -> np.ndarray:
 
 
 def _times(pa: Any, array: Any) -> np.ndarray:
-    """Counts of the type's own unit. Those that may not fit in int32 stay marked as times."""
+    """Times as counts of their own unit.
+
+    64-bit counts come as `timedelta64`, so that the error for one beyond int32 can name the unit.
+    """
     if array.type.bit_width == 32:
         return _to_numpy(array.cast(pa.int32()))
-    unit = getattr(array.type, "unit", "ms")  # date64 has none to choose.
+    unit = getattr(array.type, "unit", "ms")  # date64 has no `unit`, and counts milliseconds.
     return _to_numpy(array.cast(pa.int64())).view(f"timedelta64[{unit}]")
 
 
@@ -127,9 +131,9 @@ def _nulls(array: Any) -> np.ndarray | None:
 
 
 def _numbers(pa: Any, array: Any, name: str, fields: _Names) -> PyTree:
-    """Those that are not null."""
+    """The numbers in `array`, without its nulls."""
     kind, types = array.type, pa.types
-    if types.is_null(kind):  # The type of empty lists, which Python's share.
+    if types.is_null(kind):  # Arrow gives this type to lists that are all empty.
         return columns.no_elements(fields)
     columns.refuse_fields(fields, name)
     is_time = types.is_temporal(kind) and not types.is_interval(kind)
@@ -146,6 +150,7 @@ def _rows(pa: Any, array: Any, name: str, fields: _Names, depth: int) -> Column:
 
 
 def _elements(pa: Any, array: Any, name: str, fields: _Names, depth: int) -> PyTree:
+    """What the lists hold: an array, a dict for structs, or a `Column` for inner lists."""
     columns.check_nesting(depth, name)
     given, array = array.type, _plain(pa, array)
     kind, count = array.type, len(array) - array.null_count
@@ -171,6 +176,7 @@ def _table(pa: Any, parts: list[tuple[str, Any]], name: str, nulls: str, depth: 
 
 
 def _column(pa: Any, data: Any, name: str, nulls: str, fields: _Names, depth: int = 0) -> Column:
+    """Reads what lies outside all lists: a column of lists, or a table or struct of those."""
     columns.check_nesting(depth, name)
     array = _read(pa, data, name, fields)
     if isinstance(array, list):
@@ -181,7 +187,7 @@ def _column(pa: Any, data: Any, name: str, nulls: str, fields: _Names, depth: in
     array = _plain(pa, array)
     if pa.types.is_struct(array.type):
         return _table(pa, _fields(array, fields, name), name, nulls, depth)
-    if pa.types.is_null(array.type):  # No row says what the type is.
+    if pa.types.is_null(array.type):  # Every row is null, so Arrow does not know they are lists.
         array = pa.chunked_array([pa.nulls(len(array), pa.list_(pa.null()))])
     kind = array.type
     if not (_has_offsets(pa, kind) or _has_sizes(pa, kind) or pa.types.is_fixed_size_list(kind)):
@@ -198,28 +204,44 @@ def from_arrow(
     fields: Iterable[str] | None = None,
     missing: Missing = "error",
 ) -> Ragged:
-    """Read a list column, or a table of them, from Arrow, Polars or pandas.
+    """Read a column of lists, or a table of such columns, from Arrow, Polars or pandas.
 
-    Lists of lists become rows of rows, and the innermost fixed-size lists become features.
-    Structs become records. A table becomes a record at the deepest level that all its columns have.
-    A map is a record of `key` and `value`. Times and dates become integers in their own unit.
+    Each list becomes a row, and lists of lists become nested rows. Fixed-size lists inside the
+    innermost lists become features. Structs become records, and a map becomes a record of `key`
+    and `value`. Times and dates become integers in their own unit. The data is always copied.
 
     Args:
-        nulls: For a null row, at any level. `"error"` raises, and `"empty"` reads it as empty.
-        capacity: The static number of slots, or a tuple with one per level. It defaults to the
-            total.
-        fields: The columns of a table, or the fields of the outermost struct, to read. The
-            others may have any type.
-        missing: For a null element. `"error"` raises, and `"drop"` leaves the element out of
-            every field. A number takes the null's place, and raises if the dtype cannot hold it,
-            as integers cannot hold NaN. A dict gives each field its own choice.
+        data: An Arrow array, table or record batch, a Series or DataFrame of Polars or pandas, or
+            any object with Arrow's PyCapsule interface. A table becomes a record at the deepest
+            level that all its columns have, and their lengths must agree down to that level.
+        nulls: What to do with a null in place of a row, at any level. `"error"` raises, and
+            `"empty"` reads it as an empty row.
+        capacity: The static number of slots. It defaults to the number of elements. For nested
+            rows, a tuple gives one size per level, outermost first.
+        fields: The names to read, among the columns of a table or the fields of the outermost
+            struct. By default all are read. Those left out may have any type.
+        missing: What to do with a null in place of an element. `"error"` raises, and `"drop"`
+            leaves the element out of every field. A number replaces the null, and raises if the
+            dtype cannot hold it, as integers cannot hold NaN. A dict gives each field its own
+            choice.
 
-    >>> import pyarrow as pa
-    >>> Ragged.from_arrow(pa.array([[1.0, 2.0], None, [3.0]]), nulls="empty")
-    Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
-    >>> table = pa.table({"id": ["a", "b"], "x": [[1, None], [3]]})
-    >>> Ragged.from_arrow(table, fields=["x"], missing="drop")["x"].to_list()
-    [[1], [3]]
+    Returns:
+        A `Ragged` of shape `(len(data), None, *features)`, or a record of such fields. An empty
+        list gives an empty row. Dtypes are kept, except that 64-bit numbers become 32-bit unless
+        `jax_enable_x64` is set.
+
+    Raises:
+        TypeError: If a chosen column is not a list, or its elements are not numbers or times.
+        ValueError: For a null that `nulls` or `missing` refuses, or columns whose lengths differ.
+        ModuleNotFoundError: If `pyarrow` is not installed.
+
+    Example:
+        >>> import pyarrow as pa
+        >>> Ragged.from_arrow(pa.array([[1.0, 2.0], None, [3.0]]), nulls="empty")
+        Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
+        >>> table = pa.table({"id": ["a", "b"], "x": [[1, None], [3]]})
+        >>> Ragged.from_arrow(table, fields=["x"], missing="drop")["x"].to_list()
+        [[1], [3]]
     """
     pa = columns.require("pyarrow", "arrow", "from_arrow")
     columns.check_nulls_option(nulls)
@@ -227,12 +249,12 @@ def from_arrow(
     return columns.from_column(cls, column, capacity, nulls, missing)
 
 
-def _to_elements(pa: Any, values: PyTree) -> Any:
+def _as_arrow(pa: Any, values: PyTree) -> Any:
     if is_ragged(values):
-        return pa.ListArray.from_arrays(values.offsets, _to_elements(pa, slots_of(values)))
+        return pa.ListArray.from_arrays(values.offsets, _as_arrow(pa, slots_of(values)))
     if not isinstance(values, np.ndarray):
         fields = named_fields(values)
-        arrays = [_to_elements(pa, x) for x in fields.values()]
+        arrays = [_as_arrow(pa, x) for x in fields.values()]
         return pa.StructArray.from_arrays(arrays, list(fields))
     array = pa.array(values.ravel())
     for axis in reversed(range(1, values.ndim)):
@@ -243,17 +265,28 @@ def _to_elements(pa: Any, values: PyTree) -> Any:
 
 
 def to_arrow(self: Ragged, fields: Sequence[str] | None = None) -> Any:
-    """A `pyarrow.ListArray` of the rows, without the padding. Host only.
+    """Convert the rows to a `pyarrow.ListArray`, without the padding.
 
-    Each level gives a list, a record gives structs, and each feature axis a fixed-size list.
-    `fields` chooses the outermost record's fields and their order. Without it, those of a dict are
-    sorted by name.
+    Each ragged axis becomes a list, each feature axis a fixed-size list, and a record a struct.
 
-    >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_arrow().to_pylist()
-    [[1, 2], [], [3]]
+    Args:
+        fields: Which fields of the outermost record to write, and in which order. By default all
+            are written, and those of a dict are sorted by name.
+
+    Returns:
+        A `pyarrow.ListArray` with one list per row, and elements of the same dtype. An empty row
+        gives an empty list, not a null.
+
+    Raises:
+        TypeError: If the data is traced, or Arrow lacks its dtype, such as bfloat16 or complex64.
+        ModuleNotFoundError: If `pyarrow` is not installed.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).to_arrow().to_pylist()
+        [[1, 2], [], [3]]
     """
     pa = columns.require("pyarrow", "arrow", "to_arrow")
-    return _to_elements(pa, columns.to_host(self, "to_arrow", "biuf", fields))
+    return _as_arrow(pa, columns.to_host(self, "to_arrow", "biuf", fields))
 
 
 def arrow_c_array(self: Ragged, requested_schema: Any = None) -> tuple[Any, Any]:

@@ -14,16 +14,16 @@ from .._core.arguments import as_integers, is_array_data, on_host_if_possible
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, is_record, offsets_of
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
-from .._core.fields import cut_at
-from .._core.levels import check_depth, map_parts, slots_of
+from .._core.levels import check_depth, slots_of
 from .._core.offsets import checked_offsets, host_offsets
 from .._core.operation import operation
 from .._core.stack import unstack
-from .._kernels import is_traced
-from .innermost import as_row, join
+from .._core.to_host import cut_at, on_host, without_padding
+from .innermost import as_row, join_rows
 from .nesting import Place, is_list, items_of, lengths_of, refuse_too_deep
 
-# Below, `levels` counts from the outermost level, and `rows` are those of `place.axis`.
+# In this file, `rows` are those of the level `place.axis`, which may be an inner one. `levels` is
+# the user's argument, and always counts from the outermost level.
 
 
 def _checked_levels(levels: Any) -> list[int]:
@@ -41,11 +41,11 @@ def _checked_levels(levels: Any) -> list[int]:
 def _is_record(row: Any, levels: Any) -> bool:
     if type(row) is tuple and type(levels) is tuple:
         return True
-    # Unlike in flat values, a list of arrays is a row whose elements have features.
+    # Here a list of arrays is not a record: it is one row, whose elements have features.
     return not (isinstance(row, np.ndarray | list) or is_array_data(row))
 
 
-def _open(record: Any) -> tuple[list[Any], Any]:
+def _flatten_record(record: Any) -> tuple[list[Any], Any]:
     """The fields of a record, and its structure. A record inside it is one field."""
     return jax.tree.flatten(record, is_leaf=lambda x: x is not record)
 
@@ -56,12 +56,12 @@ def _keys(record: Any, simple: bool = False) -> list[str]:
 
 
 def _columns(rows: list[Any], place: Place) -> list[list[Any]]:
-    """For each field of these records, its rows."""
+    """Turns a list of records into one list of rows per field."""
     first = rows[0]
     if set(map(type, rows)) == {dict} and all(map(first.keys().__eq__, map(dict.keys, rows))):
         return [list(map(operator.itemgetter(key), rows)) for key in sorted(first)]
-    table, structure = [], _open(first)[1]
-    for i, (fields, found) in enumerate(map(_open, rows)):
+    table, structure = [], _flatten_record(first)[1]
+    for i, (fields, found) in enumerate(map(_flatten_record, rows)):
         if found != structure:
             raise ValueError(
                 f"All rows must have the same fields, but {place.name(0)} has {structure} and "
@@ -75,7 +75,7 @@ def _levels_per_field(record: Any, levels: Any, place: Place) -> list[Any]:
     names = _keys(record, simple=True)
     if not is_record(levels):
         return [levels] * len(names)
-    given = dict(zip(_keys(levels, simple=True), _open(levels)[0], strict=True))
+    given = dict(zip(_keys(levels, simple=True), _flatten_record(levels)[0], strict=True))
     if given.keys() != set(names):
         raise ValueError(
             f"levels has the fields {list(given)}, but {place.name(0)} has {names}.\n"
@@ -87,13 +87,13 @@ def _levels_per_field(record: Any, levels: Any, place: Place) -> list[Any]:
 def _read_records(
     cls: type[Ragged], rows: list[Any], levels: Any, place: Place, dtype: DTypeLike | None
 ) -> tuple[PyTree, Any]:
-    """As `_read`. A record with no fields has None for its lengths."""
+    """`_read`, for rows that are records. If they have no fields, the lengths are None."""
     record = rows[0] if rows else levels
     columns = _columns(rows, place) if rows else [[] for _ in _keys(levels)]
     places = [place.field(key) for key in _keys(record)]
     each = zip(columns, _levels_per_field(record, levels, place), places, strict=True)
     fields = [_read(cls, *field, dtype) for field in each]
-    values = _open(record)[1].unflatten(x for x, _ in fields)
+    values = _flatten_record(record)[1].unflatten(x for x, _ in fields)
     found = [(at, n) for at, (_, n) in zip(places, fields, strict=True) if n is not None]
     if not found:
         return values, None
@@ -110,9 +110,9 @@ def _read_records(
 
 
 def _as_outer_row(row: Any, i: int, place: Place) -> Any:
-    """A sequence of inner rows."""
+    """Row `i` as a sequence of inner rows."""
     if is_ragged(row):
-        return _split(without_padding(row, "from_rows"), lambda x: x, typed=True) or row
+        return _split_rows(without_padding(row, "from_rows"), lambda x: x, keep_type=True) or row
     if isinstance(row, jax.Array) and row.ndim:
         return on_host_if_possible(row)
     if isinstance(row, dict):
@@ -123,7 +123,7 @@ def _as_outer_row(row: Any, i: int, place: Place) -> Any:
     return row if is_list(row) else as_row(row, place.name(i), place)
 
 
-def _offsets(values: PyTree, lengths: Any, place: Place) -> Int32[np.ndarray, " boundaries"]:
+def _to_offsets(values: PyTree, lengths: Any, place: Place) -> Int32[np.ndarray, " boundaries"]:
     if lengths is None:
         raise TypeError(
             f"{place.name(0)} is {values!r}, which holds no array. Use [] for an empty row."
@@ -145,18 +145,20 @@ def _read(
                 f"levels has a record, {levels}, but {place.name(0)} is not one.\n"
                 "Pass one integer in its place, or one record of lists per row."
             )
-        return join(rows, place, dtype)
+        return join_rows(rows, place, dtype)
     if set(map(type, rows)) != {list}:
         rows = [_as_outer_row(row, i, place) for i, row in enumerate(rows)]
     lengths = lengths_of(rows)
-    inside = place.inside(_offsets(None, lengths, place))
-    # With no inner row to tell the dtype and the fields, a Ragged or an array lends an empty one.
-    items = items_of(rows) if lengths.any() else _spare_row(rows)
+    inside = place.inside(_to_offsets(None, lengths, place))
+    # If all rows are empty, read one made-up inner row for its type. The slice below drops it.
+    items = items_of(rows) if lengths.any() else _empty_inner_row(rows)
     values, inner_lengths = _read(cls, items, levels, inside, dtype)
-    return build(cls, values, _offsets(values, inner_lengths, inside)[: lengths.sum() + 1]), lengths
+    offsets = _to_offsets(values, inner_lengths, inside)
+    return build(cls, values, offsets[: lengths.sum() + 1]), lengths
 
 
-def _spare_row(rows: list[Any]) -> list[Any]:
+def _empty_inner_row(rows: list[Any]) -> list[Any]:
+    """A list of one empty inner row, typed like the first `Ragged` or array in `rows`, or `[]`."""
     for row in rows:
         if is_ragged(row):
             return list(cut_at(row, [0, 0]))
@@ -174,65 +176,64 @@ def from_rows(
     capacity: Capacity = None,
     levels: PyTree = 1,
 ) -> Ragged:
-    """Join rows: lists, arrays, or records of them. Host rows cost one copy and one transfer.
+    """Make a `Ragged` from a list of rows.
+
+    Rows of Python or NumPy data are joined on the host, and go to the device in one transfer.
 
     Args:
-        dtype: A number that it would wrap raises. An integer dtype drops fractions, as in
-            `np.array`.
-        capacity: The static number of slots, or a tuple with one per level. It defaults to the
-            total.
-        levels: The number of ragged axes: 2 reads rows of rows, each of which may also be a
-            `Ragged`. Any axes below those are features. A record of integers gives each field its
-            own number. A record stays at the level where the rows have it.
+        rows: One item per row: a list, an array `[length, *features]`, or a record (such as a
+            dict) of those, whose fields have one length. Arrays may be traced.
+        dtype: The dtype of the elements, in every field. By default it follows from the data. An
+            integer dtype drops fractions, as in `np.array`.
+        capacity: The static number of slots. It defaults to the number of elements. For nested
+            rows, a tuple gives one size per level, outermost first.
+        levels: The number of ragged axes. With 2, each row is a list of rows, or a `Ragged`. Any
+            axes below the ragged ones are features, and must have fixed sizes. For records, you
+            may give each field its own number, as in `{"a": 1, "b": 2}`. A record stays at the
+            level where `rows` has it.
 
-    >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
-    Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
-    >>> Ragged.from_rows([[[1, 2], []], [[3]]], levels=2).shape
-    (2, None, None)
-    >>> jets = Ragged.from_rows([{"pt": [9, 7], "hits": [[1], []]}], levels={"pt": 1, "hits": 2})
-    >>> jets["hits"].to_list()
-    [[[1], []]]
+    Returns:
+        A `Ragged` of shape `(len(rows), None, *features)`, with one `None` per level. `[]` gives
+        an empty row. If all rows are `[]` and `dtype` is not given, the dtype is float.
+
+    Raises:
+        ValueError: If the elements differ in shape or fields, or do not fit in `capacity`.
+        OverflowError: If an integer does not fit in the dtype.
+        TypeError: If the rows hold something other than numbers, such as strings or `None`.
+
+    Example:
+        >>> Ragged.from_rows([[1.0, 2.0], [], [3.0]])
+        Ragged([[1., 2.], [], [3.]], dtype=float32, capacity=3)
+        >>> Ragged.from_rows([[[1, 2], []], [[3]]], levels=2).shape
+        (2, None, None)
+        >>> texts = [{"speaker": [9, 7], "words": [[1, 2], []]}]
+        >>> Ragged.from_rows(texts, levels={"speaker": 1, "words": 2})["words"].to_list()
+        [[[1, 2], []]]
     """
     if is_ragged(rows) or isinstance(rows, dict | str | bytes) or not isinstance(rows, Iterable):
         raise TypeError(
-            f"rows must be a list with one item a row, but it has type {type(rows).__name__}.\n"
-            "For a record, pass one record a row, or join the fields with ragged.zip."
+            f"rows must be a list with one item per row, but it has type {type(rows).__name__}.\n"
+            "For a record, pass one record per row, or join the fields with ragged.zip."
         )
     rows, place, deepest = list(rows), Place(), max(_checked_levels(levels))
-    if deepest > 2:  # Each level of a list that holds itself may be many times the last.
+    if deepest > 2:  # A list that holds itself could grow exponentially as the levels are read.
         refuse_too_deep(rows, place)
     values, lengths = _read(cls, rows, levels, place, dtype)
-    return assemble(cls, values, _offsets(values, lengths, place), capacity, Checks())
+    return assemble(cls, values, _to_offsets(values, lengths, place), capacity, Checks())
 
 
-def without_padding(r: Ragged, what: str, num_rows: int | None = None) -> Ragged:
-    """The first rows of `r` with no padding at any level, in NumPy arrays where that can be."""
-    offsets = host_offsets(r, what)[: None if num_rows is None else num_rows + 1]
-    total = int(offsets[-1])
+def _split_rows(r: Ragged, convert: Callable[[Any], Any], keep_type: bool = False) -> list[Any]:
+    """The rows of a host `Ragged` as nested lists. Each array first goes through `convert`.
 
-    def cut(x: Any) -> Any:
-        return without_padding(x, what, total) if is_ragged(x) else on_host_if_possible(x)[:total]
-
-    return build(type(r), map_parts(cut, slots_of(r)), offsets)
-
-
-def on_host(r: Ragged, what: str) -> Ragged:
-    """As `without_padding`, for an operation that can trace nothing."""
-    host_offsets(r, what)
-    if is_traced(*jax.tree.leaves(r)):
-        raise TypeError(f"{what} needs concrete values, but these are traced. Call it outside jit.")
-    return without_padding(r, what)
-
-
-def _split(r: Ragged, convert: Callable[[Any], Any], typed: bool = False) -> list[Any]:
-    """The rows, as slices of each converted array. With `typed`, no inner rows stay a `Ragged`."""
+    With `keep_type`, a level with no rows at all stays a `Ragged`, so that its dtype is not lost.
+    """
     parts, structure = jax.tree.flatten(values := slots_of(r), is_leaf=is_ragged)
     bounds = r.offsets.tolist()
 
     def rows_of(part: Any) -> list[Any]:
-        slots = _split(part, convert, typed) if is_ragged(part) else convert(part)
+        slots = _split_rows(part, convert, keep_type) if is_ragged(part) else convert(part)
         rows = [slots[a:b] for a, b in itertools.pairwise(bounds)]
-        if typed and is_ragged(part) and not slots:
+        if keep_type and is_ragged(part) and not slots:
             return [part] * len(rows)
         return rows
 
@@ -242,20 +243,30 @@ def _split(r: Ragged, convert: Callable[[Any], Any], typed: bool = False) -> lis
 
 
 def to_list(self: Ragged) -> list[Any]:
-    """The rows as nested Python lists. Host only.
+    """Convert the rows to nested Python lists, without the padding.
 
-    A record gives one record of lists per row, at the level that holds the record.
+    Returns:
+        A list with one list of Python numbers per row. An empty row gives `[]`. A record gives one
+        record of lists per row, at the level that holds the record. A stack gives one list of rows
+        per member.
 
-    >>> Ragged.from_lengths([1, 2, 3], [2, 0, 1]).to_list()
-    [[1, 2], [], [3]]
-    >>> Ragged.from_lengths(Ragged.from_lengths({"a": [1, 2]}, [2, 0]), [2, 0]).to_list()
-    [[{'a': [1, 2]}, {'a': []}], []]
+    Raises:
+        TypeError: If the data is traced. Call it outside `jit`.
+
+    Example:
+        >>> Ragged.from_lengths([1, 2, 3], [2, 0, 1]).to_list()
+        [[1, 2], [], [3]]
+        >>> Ragged.from_lengths({"a": [1, 2]}, [2, 0]).to_list()
+        [{'a': [1, 2]}, {'a': []}]
     """
     if offsets_of(self, stack_ok=True, nested_ok=True).ndim > 1:
         return [to_list(member) for member in unstack(self)]
-    return _split(on_host(self, "to_list"), lambda x: np.asarray(x).tolist())
+    return _split_rows(on_host(self, "to_list"), lambda x: np.asarray(x).tolist())
 
 
 def iterate(self: Ragged) -> Iterator[ArrayOrRecord]:
-    """One array or record per row, or for nested rows a `Ragged`. Needs concrete offsets."""
+    """Iterate over the rows, each as an array `[length, *features]`. The offsets must be concrete.
+
+    A record gives one record of arrays per row, and nested rows give one `Ragged` per row.
+    """
     return cut_at(self, host_offsets(self, "Iterating over a Ragged").tolist())

@@ -1,4 +1,4 @@
-"""Finding the places in a table that share each key."""
+"""Finding the lines of a table that share each key."""
 
 from collections.abc import Sized
 from typing import Any
@@ -29,7 +29,14 @@ from .._core.table_indices import outside_range
 from .._kernels import AnyArray, Indices, Offsets, is_traced
 from .._ragged import Ragged
 from .columns import as_column, ranks_of, values_at
-from .host_sort import Integers, dense_ranks, group_offsets, ranks_of_repeats, spread, stable_order
+from .host_sort import (
+    Integers,
+    dense_ranks,
+    group_offsets,
+    range_bits,
+    ranks_of_repeats,
+    stable_order,
+)
 
 
 def _read_column(x: Any, name: str) -> Any:
@@ -93,18 +100,18 @@ def _key_ranks(column: Any, name: str) -> Integers:
     if missing is not None and (bad := ranks == missing).any():
         raise ValueError(
             f"{name} has a missing value at place {bad.argmax()}, which belongs to no group.\n"
-            "Drop those rows of the table, or give them a key of their own, as with "
+            "Drop those lines of the table, or give them a key of their own, as with "
             ".fillna(value) or .fill_null(value)."
         )
     return ranks
 
 
-def _group_by_labels(keys: dict[str, Any], within: list[Integers]) -> tuple[Integers, Any]:
+def _group_by_labels(keys: dict[str, Any], sort_ranks: list[Integers]) -> tuple[Integers, Any]:
     """The order and its offsets, with one row for each distinct key."""
     ranks = [_key_ranks(column, name) for name, column in keys.items()]
-    # Ids that need several passes of the sort are quicker to number first.
-    ranks = [ranks_of_repeats(x) if spread(x) + len(x).bit_length() > 64 else x for x in ranks]
-    order = stable_order(ranks + within)
+    # Wide ids would need several passes of the sort. Replacing them by small ranks is quicker.
+    ranks = [ranks_of_repeats(x) if range_bits(x) + len(x).bit_length() > 64 else x for x in ranks]
+    order = stable_order(ranks + sort_ranks)
     return order, group_offsets(ranks, order).astype(np.int32)
 
 
@@ -126,7 +133,8 @@ def _as_row_numbers(keys: Any, num_rows: int, checks: Checks) -> Int32[AnyArray,
         bad,
         ValueError,
         "The key {key} is out of range for num_rows={num_rows}.\n"
-        "Each key is the number of its row, from 0. To set some aside, give them one more row.",
+        "Each key is the number of its row, from 0. To leave some lines out, add one more row and "
+        "send them there.",
         key=extremes,
         num_rows=num_rows,
     )
@@ -150,42 +158,48 @@ def _sort_rows(offsets: Offsets, order: Indices, columns: list[Shaped[Array, " c
 
 
 def _for_device(column: Any, name: str) -> Array:
-    """A host column goes as its ranks, because 32 bits may not hold its values."""
+    """A sort column on the device. A host column goes as ranks, since 32 bits may not hold it."""
     if isinstance(column, jax.Array):
-        dtypes.of_max(column.dtype)
+        dtypes.of_max(column.dtype)  # Raises for a dtype that has no order.
         return jax.lax.stop_gradient(column)
     return on_device(dense_ranks(ranks_of(column, name).ranks))
 
 
 @operation
 def group_by(keys: Any, *, num_rows: int | None = None, sort_by: Any = None) -> tuple[Ragged, Any]:
-    """Find the places in a table that share each key, as one row per group.
+    """Group the lines of a table by a key, and return the line numbers of each group as one row.
 
-    Read a column into those rows with `ragged.take(column, order)`, and put a result back in the
-    table's order with `ragged.ungroup(result, order)`.
+    Then read any column into those rows with `ragged.take(column, order)`, and put a result back
+    in the table's order with `ragged.ungroup(result, order)`.
 
     Args:
-        keys: A column of anything that sorts, such as strings, 64-bit ids, dates or categories,
-            from NumPy, JAX, pandas, Polars or Arrow, or as a list. For several columns, pass a
-            tuple of them or a data frame. A missing key raises.
-        num_rows: Static. With it, `keys` is one column of integers in `[0, num_rows)`, which may
-            be traced, and key `i` goes to row `i`. A key that never occurs gets an empty row.
-            Without it, the keys must be concrete, and no row is empty.
-        sort_by: A column or several, as for `keys`, by which to sort each row. It may be traced.
-            A host column keeps its full precision. Missing values come last. Ties stay in the
-            table's order, as all places do without `sort_by`.
+        keys: A column of anything that sorts, such as strings, 64-bit ids, dates or categories. It
+            may be a list, or come from NumPy, JAX, pandas, Polars or Arrow. To group by several
+            columns, pass a tuple of them or a data frame.
+        num_rows: The static number of groups, which you need for traced keys. With it, `keys` must
+            be one column of integers in `[0, num_rows)`, and key `i` goes to row `i`. Without it,
+            each distinct key gets a row.
+        sort_by: A column, a tuple of columns or a data frame by which to sort each row. It may be
+            traced. A column that is not a JAX array is compared at its full precision. Missing
+            values come last. Ties keep the table's order, as all lines do without `sort_by`.
 
     Returns:
-        `(order, labels)`. `order` is an int32 `Ragged` of places in `keys`, which count from 0
-        whatever a frame's index says. `labels` has the key of each row: a NumPy array in
-        ascending order, or in a categorical column's own order, or a tuple with one such array
-        per column. With `num_rows` it is `jnp.arange(num_rows)`.
+        `(order, labels)`. `order` is an int32 `Ragged` of shape `(groups, None)`. It holds line
+        numbers, which count from 0 whatever a frame's index says. `labels` is a NumPy array with
+        the key of each row, in ascending order or in a categorical column's own order. Several key
+        columns give a tuple of such arrays. With `num_rows`, `labels` is `jnp.arange(num_rows)`,
+        and a key that never occurs gets an empty row. Without it, no row is empty.
 
-    >>> order, labels = ragged.group_by(["b", "a", "b"], sort_by=[9.0, 5.0, 7.0])
-    >>> order.to_list(), labels.tolist()
-    ([[1], [2, 0]], ['a', 'b'])
-    >>> ragged.group_by(jnp.array([2, 0, 2]), num_rows=3)[0].to_list()
-    [[1], [], [0, 2]]
+    Raises:
+        ValueError: If a key is missing (such as `None` or NaN) or outside `[0, num_rows)`, if the
+            columns differ in length, or if the keys are traced and `num_rows` is not given.
+
+    Example:
+        >>> order, labels = ragged.group_by(["b", "a", "b"], sort_by=[9.0, 5.0, 7.0])
+        >>> order.to_list(), labels.tolist()
+        ([[1], [2, 0]], ['a', 'b'])
+        >>> ragged.group_by(jnp.array([2, 0, 2]), num_rows=3)[0].to_list()
+        [[1], [], [0, 2]]
     """
     columns, checks = _read(keys, "keys"), Checks()
     sorters = {} if sort_by is None else _read(sort_by, "sort_by")
@@ -199,17 +213,17 @@ def group_by(keys: Any, *, num_rows: int | None = None, sort_by: Any = None) -> 
         )
     _check_lengths(columns | sorters)
     on_host = not is_traced(*columns.values(), *sorters.values())
-    within = [ranks_of(x, name).ranks for name, x in sorters.items() if on_host]
+    sort_ranks = [ranks_of(x, name).ranks for name, x in sorters.items() if on_host]
 
     if num_rows is None:
-        order, offsets = _group_by_labels(columns, within)
+        order, offsets = _group_by_labels(columns, sort_ranks)
         labels = tuple(values_at(x, order[offsets[:-1]]) for x in columns.values())
         labels = labels if several else labels[0]
     else:
         num_rows = as_size(num_rows, "num_rows")
         rows = _as_row_numbers(columns["keys"], num_rows, checks)
         if isinstance(rows, np.ndarray):
-            order = stable_order([rows, *within])
+            order = stable_order([rows, *sort_ranks])
             offsets = to_offsets(np.bincount(rows, minlength=num_rows))
         else:
             order, offsets = _group_traced(rows, num_rows)
