@@ -64,8 +64,8 @@ def _as_block(part: Any, field: Any, rows: int, name: str) -> AnyArray:
     return x
 
 
-def _as_rows(part: Any, like: Ragged, name: str) -> Ragged:
-    """A scalar, an array or a record of those, as rows of one length."""
+def _as_equal_rows(part: Any, like: Ragged, name: str) -> Ragged:
+    """A scalar, an array or a record of those, as a `Ragged` whose rows all have one length."""
     rows = len(like)
     pairs = zip(for_each_field(part, values_of(like), name), fields_of(like), strict=True)
     blocks = [_as_block(x, field, rows, name) for x, field in pairs]
@@ -81,9 +81,10 @@ def _as_rows(part: Any, like: Ragged, name: str) -> Ragged:
 
 
 def _as_parts(parts: Any, axis: Any) -> tuple[list[Ragged], int]:
+    """Each part as a `Ragged`, and the axis as 0 or 1."""
     like = next(filter(is_ragged, parts), None) if isinstance(parts, list) else None
     if like is None:
-        return require_alike(cast(Any, parts), "concat"), axis  # It raises, and says why.
+        return require_alike(cast(Any, parts), "concat"), axis  # Always raises here.
     axis, rows = _as_axis(axis, like), []
     for i, part in enumerate(parts):
         name = f"Item {i} given to concat"
@@ -92,7 +93,7 @@ def _as_parts(parts: Any, axis: Any) -> tuple[list[Ragged], int]:
                 f"{name} must be a Ragged on axis 0, but it has type {type(part).__name__}.\n"
                 "To add it to each row, pass axis=1. To append rows, use Ragged.from_rows first."
             )
-        rows.append(part if is_ragged(part) else _as_rows(part, like, name))
+        rows.append(part if is_ragged(part) else _as_equal_rows(part, like, name))
     return require_alike(rows, "concat"), axis
 
 
@@ -106,7 +107,11 @@ def _join_slots(*parts: Ragged) -> Any:
 
 
 def _check_inner_part(part: Any, like: Ragged, level: int, name: str) -> None:
-    """An array would line up with the slots of the level above, which a user does not see."""
+    """Refuses a part that cannot be joined on an inner axis.
+
+    That includes any array, which would have to line up with the slots of the level above. A user
+    does not see those slots.
+    """
     if not is_ragged(part):
         fits = not any(map(np.ndim, jax.tree.leaves(part, is_leaf=is_array_data)))
     else:
@@ -120,19 +125,22 @@ def _check_inner_part(part: Any, like: Ragged, level: int, name: str) -> None:
 
 
 def _zeros_in_padding(r: Ragged) -> Ragged:
-    """Its slots will pass for an array, all of which must fit the dtype of the result."""
+    """For a part whose slots are joined as a plain array. Then its padding too is converted to the
+    dtype of the result, and must not hold a number that the conversion refuses.
+    """
     return same_rows(r, map_fields(lambda x: masked(layout.valid(r), x), r))
 
 
 def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
-    place = max(
+    """`concat`, where a part is nested. The first of the deepest parts sets the form."""
+    deepest = max(
         range(len(parts)), key=lambda i: min(depths(parts[i])) if is_nested(parts[i]) else 0
     )
-    like, others = parts[place], parts[:place] + parts[place + 1 :]
+    like, others = parts[deepest], parts[:deepest] + parts[deepest + 1 :]
     level = 0 if from_start(like, axis) == 0 else as_level(like, axis, "concat")
 
     def join(inner: Ragged, *rest: Any) -> Ragged:
-        return concat([*rest[:place], inner, *rest[place:]], level - 1)
+        return concat([*rest[:deepest], inner, *rest[deepest:]], level - 1)
 
     if level > 1:
         for i, part in enumerate(parts):
@@ -143,15 +151,15 @@ def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
             map_each_array(_zeros_in_padding, x) if is_ragged(x) and min(depths(x)) < level else x
             for x in others
         ]
-        # A scalar also goes into the rows in the padding.
+        # A scalar is also added to the inner rows that lie in the padding, which must stay empty.
         return empty_padding_of(map_inner(like, join, *others))
     for i, part in enumerate(parts):
         if not is_ragged(part) or max(depths(part)) != max(depths(like)):
             above = layout.current_axis.get() - 1
             raise TypeError(
-                f"On axis {above + level}, each part must have as many ragged axes as item {place} "
-                f"given to concat, but item {i} does not.\nTo add elements to the innermost rows, "
-                f"pass axis={above + min(depths(like))}."
+                f"On axis {above + level}, each part must have as many ragged axes as item "
+                f"{deepest} given to concat, but item {i} does not.\nTo add elements to the "
+                f"innermost rows, pass axis={above + min(depths(like))}."
             )
     parts = require_alike(parts, "concat")
     starts = itertools.accumulate(map(layout.capacity, parts), initial=0)
@@ -162,21 +170,35 @@ def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
 
 @operation
 def concat(parts: Iterable[Any], axis: int = 0) -> Ragged:
-    """Append rows (`axis=0`), or join the parts row by row (`axis=1`). Capacities add.
+    """Join several `Ragged`s, by appending their rows or by joining them row by row.
 
-    On axis 1, a part may also be a scalar, which adds one element to each row, or an array
-    `[num_rows, k, *features]`, which adds `k`. Beside records, it may be a record of those. A
-    negative axis counts from the last feature axis. Nested rows can be joined on any ragged axis.
+    Dtypes are promoted as in `jnp.concatenate`, except that an integer that would wrap or round
+    raises an error.
 
-    Dtypes are promoted as in `jnp.concatenate`, but an integer that would wrap or round raises.
+    Args:
+        parts: The `Ragged`s to join. They must have the same fields and feature shapes. On axis 1,
+            a part may also be a scalar, which adds one element to each row, or an array of shape
+            `[num_rows, k, *features]`, which adds `k`. If the other parts are records, it may be
+            a record of scalars or of such arrays.
+        axis: 0 puts the rows of each part after those of the part before. 1 joins row `i` of all
+            the parts into one row. Nested rows can be joined on any ragged axis. A negative axis
+            counts back from the last feature axis.
 
-    >>> a, b = Ragged.from_rows([[1, 2], []]), Ragged.from_rows([[3], [4]])
-    >>> ragged.concat([a, b]).to_list()
-    [[1, 2], [], [3], [4]]
-    >>> ragged.concat([a, b], axis=1).to_list()
-    [[1, 2, 3], [4]]
-    >>> ragged.concat([101, a, 102], axis=1).to_list()
-    [[101, 1, 2, 102], [101, 102]]
+    Returns:
+        A `Ragged` whose capacity is the sum of the parts' capacities. On axis 0, an empty row stays
+        as an empty row. On axis 1, it adds nothing to the joined row.
+
+    Raises:
+        ValueError: If `axis` is 1 and the parts have different numbers of rows.
+
+    Example:
+        >>> a, b = Ragged.from_rows([[1, 2], []]), Ragged.from_rows([[3], [4]])
+        >>> ragged.concat([a, b]).to_list()
+        [[1, 2], [], [3], [4]]
+        >>> ragged.concat([a, b], axis=1).to_list()
+        [[1, 2, 3], [4]]
+        >>> ragged.concat([101, a, 102], axis=1).to_list()
+        [[101, 1, 2, 102], [101, 102]]
     """
     parts = parts if is_ragged(parts) else list(parts)
     if isinstance(parts, list) and any(map(is_nested, parts)):
@@ -190,7 +212,8 @@ def concat(parts: Iterable[Any], axis: int = 0) -> Ragged:
         )
     capacity = as_size(sum(map(layout.capacity, parts)), "The summed capacity")
 
-    # Each row of each part is one run of the joined buffers. Only their order differs by axis.
+    # With the parts' buffers end to end, each row of each part is one run of slots. Both axes copy
+    # the same runs: axis 0 takes them part by part, and axis 1 row by row.
     xp, *all_offsets = numpy_if_concrete(*(r.offsets for r in parts))
     all_offsets, starts, base = sharded_alike(all_offsets), [], 0
     for r, offsets in zip(parts, all_offsets, strict=True):

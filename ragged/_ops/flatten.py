@@ -16,17 +16,29 @@ def flatten(self: Ragged, axis: Literal[1] | None = 1) -> ArrayOrRecord: ...
 def flatten(self: Ragged, axis: int) -> Ragged: ...
 @operation
 def flatten(self: Ragged, axis: int | None = 1) -> Any:
-    """The elements of all rows end to end, without the padding. Needs concrete offsets.
+    """Put the elements of all rows end to end, without the padding.
+
+    The offsets must be concrete, because they set the size of the result. Under `jit`, use
+    `filled`, which keeps the padding.
 
     Args:
-        axis: For nested rows. 1 removes the outermost level, and so gives the inner rows as a
-            `Ragged`, with their own capacity. 2 joins the inner rows of each row. That and deeper
-            axes copy no element, and work under `jit`. `None` removes every level.
+        axis: Which level of nested rows to remove. 1 removes the outermost level, and `None`
+            removes every level. 2 joins the inner rows of each row, and so on for deeper axes.
+            From 2 up, no element is copied and the offsets may be traced.
 
-    >>> Ragged.from_rows([[1, 2], [3]], capacity=8).flatten()
-    Array([1, 2, 3], dtype=int32)
-    >>> Ragged.from_rows([[[1, 2], [3]], [[4]]], levels=2).flatten(axis=2).to_list()
-    [[1, 2, 3], [4]]
+    Returns:
+        An array of shape `[total, *features]` with the same dtype, or a record of such arrays. An
+        empty row adds nothing. If a ragged axis remains, the result is a `Ragged`: for nested rows,
+        `axis=1` gives the inner rows, which keep their own capacity.
+
+    Raises:
+        TypeError: If `axis` is 1 or `None`, and the offsets are traced.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]], capacity=8).flatten()
+        Array([1, 2, 3], dtype=int32)
+        >>> Ragged.from_rows([[[1, 2], [3]], [[4]]], levels=2).flatten(axis=2).to_list()
+        [[1, 2, 3], [4]]
     """
     if axis is None:
         innermost(self, "flatten(axis=None)")

@@ -1,7 +1,9 @@
 """Taking rows, or rows of rows, out of a rectangular array.
 
-Each level is first read as if every place above it were real, with an empty row where none is.
-That already puts the elements in their final order, so dropping those rows moves only lengths.
+A *place* is an index into the leading axes of that array, whether it is real or padding. Each inner
+level is first read with one row per place of the level above, and that row is empty if the place is
+padding. The elements are then already in their final order. Dropping those empty rows afterwards
+moves only lengths, and no elements.
 """
 
 import functools
@@ -39,16 +41,16 @@ from .padded import to_padded
 
 
 class _Level(NamedTuple):
-    """One row for each place above this level. With no mask, a row is its first entries."""
+    """A level as it is first read, with one row per place of the level above."""
 
     offsets: Offsets
-    mask: Any
+    mask: Any  # Which entries each row takes. With None, it takes its first entries.
     width: int
     capacity: int
 
 
-def _shape(padded: PyTree, levels: int, name: str) -> tuple[int, ...]:
-    """The rows, and the width of each level."""
+def _leading_shape(padded: PyTree, levels: int, name: str) -> tuple[int, ...]:
+    """The number of rows and then the width of each level, which all fields must share."""
     check_depth(levels, name)
     shape, *others = {x.shape[: levels + 1] for x in jax.tree.leaves(padded)}
     if others or len(shape) <= levels:
@@ -60,17 +62,17 @@ def _shape(padded: PyTree, levels: int, name: str) -> tuple[int, ...]:
     return shape
 
 
-def _is_one_per_field(mask: Any, padded: PyTree) -> bool:
+def _is_record_of_masks(mask: Any, padded: PyTree) -> bool:
     if isinstance(mask, Mapping):
         return True
-    # A tuple may also hold the rows of one mask.
+    # A tuple could also be the rows of a single mask. Its items then have one axis each.
     alike = is_record(padded) and type(mask) is type(padded)
     return alike and all(getattr(x, "ndim", 0) > 1 for x in jax.tree.leaves(mask))
 
 
-def _masks(mask: Any, padded: PyTree) -> tuple[tuple[int, ...], list[Any]]:
-    """The shape, and for each level the places that have a true entry at or below them."""
-    if _is_one_per_field(mask, padded):
+def _read_mask(mask: Any, padded: PyTree) -> tuple[tuple[int, ...], list[Any]]:
+    """The leading shape, and one mask per level. An outer place is real if any entry in it is."""
+    if _is_record_of_masks(mask, padded):
         raise TypeError(
             "mask is a record, but all fields share one mask.\nConvert each field on its own, with "
             "jax.tree.map(lambda x, m: Ragged.from_padded(x, mask=m), padded, mask)."
@@ -78,7 +80,8 @@ def _masks(mask: Any, padded: PyTree) -> tuple[tuple[int, ...], list[Any]]:
     mask = as_array(mask, "mask")
     if mask.size and mask.dtype != bool:
         raise TypeError(f"mask must be boolean, but its dtype is {mask.dtype}. Pass mask != 0.")
-    if mask.shape != (shape := _shape(padded, max(1, mask.ndim - 1), "mask")):
+    shape = _leading_shape(padded, max(1, mask.ndim - 1), "mask")
+    if mask.shape != shape:
         axes = "width" if len(shape) == 2 else "*widths"
         raise ValueError(f"mask must have shape (rows, {axes}) = {shape}, but it has {mask.shape}.")
     masks = [mask.astype(bool)]
@@ -100,7 +103,7 @@ def _outer_lengths(lengths: Any, rows: int, width: int, checks: Checks) -> Any:
         )
     lengths = as_vector(lengths, "lengths")
     if len(lengths) != rows:
-        raise ValueError(f"There are {len(lengths)} lengths for {rows} rows. Pass one a row.")
+        raise ValueError(f"There are {len(lengths)} lengths for {rows} rows. Pass one per row.")
     checks.fail_if(
         lengths > width,
         ValueError,
@@ -113,7 +116,10 @@ def _outer_lengths(lengths: Any, rows: int, width: int, checks: Checks) -> Any:
 
 
 def _inner_lengths(lengths: Any, above: Any, shape: tuple[int, ...], checks: Checks) -> Any:
-    """The lengths on the last axis of `shape`, with 0 in the padding of the level above."""
+    """The checked lengths along the last axis of `shape`.
+
+    `above` has the lengths of the level above. An inner row that lies in its padding gets length 0.
+    """
     (*places, width), axis = shape, len(shape) - 1
     lengths = as_integers(lengths, f"lengths[{axis - 1}]", saturate=True)
     if lengths.shape != tuple(places) and (lengths.size or math.prod(places)):
@@ -139,9 +145,12 @@ def _inner_lengths(lengths: Any, above: Any, shape: tuple[int, ...], checks: Che
 
 
 def _padded_counts(counts: Ragged, widths: tuple[int, ...]) -> list[Any]:
-    """The lengths of each level, from a `Ragged` of the innermost. They are checked later."""
+    """A rectangular array of lengths per level, from a `Ragged` of the innermost rows' lengths.
+
+    Rows that exceed `widths` are cut here, and the caller's checks then report them.
+    """
     innermost, levels = plain_elements(counts, "lengths"), shared_levels(counts)
-    # Rows that are all empty are float by default.
+    # A Ragged with no elements is float by default, but must still serve as lengths.
     found = [*map(layout.lengths, levels), innermost if len(innermost) else np.zeros(0, "int32")]
     with concretely(counts):
         for i in range(1, len(found)):
@@ -158,21 +167,27 @@ def _count_axes(x: Any) -> int:
 
 
 def _is_one_per_level(lengths: Any) -> bool:
-    """A sequence of numbers is one length per row, and a list of vectors may be meant as a mask."""
+    """Whether `lengths` holds one array of lengths per level.
+
+    A sequence of numbers does not: it has one length per row. Nor does a list of vectors, which is
+    more likely a mask that was passed as `lengths`.
+    """
     if not isinstance(lengths, list | tuple) or _count_axes(lengths) < 2:
         return False
     return isinstance(lengths, tuple) or _count_axes(lengths[-1]) > 1
 
 
-def _lengths(lengths: Any, padded: PyTree, checks: Checks) -> tuple[tuple[int, ...], list[Any]]:
-    """The shape, and the checked lengths of each level."""
+def _read_lengths(
+    lengths: Any, padded: PyTree, checks: Checks
+) -> tuple[tuple[int, ...], list[Any]]:
+    """The leading shape, and the checked lengths of each level."""
     if is_ragged(lengths):
         counts = require_ragged(lengths, "lengths", nested_ok=True)
-        shape = _shape(padded, len(shared_levels(counts)) + 1, "lengths")
+        shape = _leading_shape(padded, len(shared_levels(counts)) + 1, "lengths")
         first, *rest = _padded_counts(counts, shape[1:])
     else:
         first, *rest = lengths if _is_one_per_level(lengths) else [lengths]
-        shape = _shape(padded, 1 + len(rest), "lengths")
+        shape = _leading_shape(padded, 1 + len(rest), "lengths")
     rows, width = shape[:2]
     found = [_outer_lengths([width] * rows if first is None else first, rows, width, checks)]
     for inner in rest:
@@ -186,8 +201,8 @@ def _true_places(mask: Bool[Array, "rows ..."], capacity: int) -> Int32[Array, "
     return kernels.resize(kept_slots(jnp.array([0, len(flat)], jnp.int32), flat)[0], capacity)
 
 
-def _select(level: _Level, flat: PyTree) -> PyTree:
-    """The slots of a level, from one entry for each of its places."""
+def _keep_real(level: _Level, flat: PyTree) -> PyTree:
+    """Copies the real entries into the slots of the level. `flat` has one entry per place."""
     flat = jax.tree.map(on_device, flat)  # JAX may read a NumPy argument after the call returns.
     if level.mask is not None:
         return gather(level.offsets, flat, _true_places(level.mask, level.capacity))
@@ -204,29 +219,45 @@ def from_padded(
     mask: Any = None,
     capacity: Capacity = None,
 ) -> Ragged:
-    """Take rows from an array or record of shape `[rows, width, *features]`.
+    """Make a `Ragged` from a rectangular array that holds padded rows.
 
-    Row `i` is its first `lengths[i]` entries, or the entries where `mask[i]` is true, or with
-    neither all of them. `capacity` is static, and defaults to `rows * width`.
+    Say which entries are real with either `lengths` or `mask`. With neither, all of them are.
 
-    For rows of rows, `padded` is `[rows, w1, w2, *features]`, and so on. `lengths` is then a tuple
-    of arrays with the shapes `[rows]` and `[rows, w1]`, or a `Ragged` such as `r.count(axis=2)`. A
-    `mask` of shape `[rows, w1, w2]` serves too, but an inner row with no true entry looks like
-    padding, and is left out. `capacity` may be a tuple with one size per level, outermost first.
+    Args:
+        padded: An array of shape `[rows, width, *features]`, or a record of such arrays. For rows
+            of rows, the shape is `[rows, w1, w2, *features]`, and so on for more levels.
+        lengths: One integer per row. Row `i` is then the first `lengths[i]` entries. For rows of
+            rows, pass a tuple of two arrays with the shapes `[rows]` and `[rows, w1]`, or a
+            `Ragged` of the inner rows' lengths, such as `r.count(axis=2)`.
+        mask: Booleans of shape `[rows, width]`. Row `i` is then the entries where `mask[i]` is
+            true. A mask of shape `[rows, w1, w2]` gives rows of rows. There, an inner row with no
+            true entry looks like padding, and is left out.
+        capacity: The static number of slots in the result, `rows * width` by default. For rows of
+            rows, it may be a tuple with one size per level, outermost first.
 
-    >>> Ragged.from_padded([[1, 2, 0], [3, 0, 0]], [2, 1])
-    Ragged([[1, 2], [3]], dtype=int32, capacity=6)
-    >>> Ragged.from_padded([[[1, 2], [0, 0]], [[3, 0], [0, 0]]], ([2, 1], [[2, 0], [1, 0]]))
-    Ragged([[[1, 2], []], [[3]]], dtype=int32, capacity=(4, 8))
+    Returns:
+        A `Ragged` of shape `(rows, None, *features)`, with the dtype of `padded`. A length of 0, or
+        a row of `mask` with no true entry, gives an empty row.
+
+    Raises:
+        ValueError: If a length is negative or exceeds the width, or if `capacity` is too small.
+
+    Example:
+        >>> Ragged.from_padded([[1, 2, 0], [0, 0, 0], [3, 0, 0]], [2, 0, 1])
+        Ragged([[1, 2], [], [3]], dtype=int32, capacity=9)
+        >>> Ragged.from_padded([[1, 2], [3, 4]], mask=[[False, True], [True, True]]).to_list()
+        [[2], [3, 4]]
+        >>> Ragged.from_padded([[[1, 2], [0, 0]], [[3, 0], [0, 0]]], ([2, 1], [[2, 0], [1, 0]]))
+        Ragged([[[1, 2], []], [[3]]], dtype=int32, capacity=(4, 8))
     """
     if lengths is not None and mask is not None:
         raise ValueError("from_padded got both lengths and mask. Pass one of them.")
     padded, checks = as_values(padded, "padded", ndim=2), Checks()
     if mask is None:
-        shape, counts = _lengths(lengths, padded, checks)
+        shape, counts = _read_lengths(lengths, padded, checks)
         masks = [None] * len(counts)
     else:
-        shape, masks = _masks(mask, padded)
+        shape, masks = _read_mask(mask, padded)
         counts = [numpy_if_concrete(x)[1].sum(axis=-1, dtype="int32") for x in masks]
     counts, levels, size = [x.reshape(-1) for x in counts], [], shape[0]
     for i, given in enumerate(as_sizes(capacity, len(counts))):
@@ -237,8 +268,9 @@ def from_padded(
         kept = size if given is None else given
         levels.append(_Level(on_device(offsets), masks[i], shape[i + 1], kept))
     flat = jax.tree.map(lambda x: x.reshape(size, *x.shape[len(shape) :]), padded)
-    values = _select(levels[-1], flat)
+    values = _keep_real(levels[-1], flat)
+    # From the inside out, drop the inner rows that lie in the padding of the level above.
     for above, inner in zip(levels[-2::-1], counts[:0:-1], strict=True):
         with concretely(above, inner):
-            values = build(cls, values, on_device(to_offsets(_select(above, inner))))
+            values = build(cls, values, on_device(to_offsets(_keep_real(above, inner))))
     return checks.guard(build(cls, values, levels[0].offsets))

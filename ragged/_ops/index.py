@@ -50,15 +50,18 @@ def _describe(x: Any) -> str:
     return f"an array of shape {x.shape} and dtype {x.dtype}" if is_array else f"{x!r:.60}"
 
 
-def _saturated(x: Any) -> Any:
-    """A part of a slice that fits in int32, and cuts any axis as `x` does."""
+def _clamp_to_int32(x: Any) -> Any:
+    """A slice's start, stop or step, clamped to int32. No axis is longer, so it cuts the same."""
     if is_traced(x):
         return as_integers(x, "A slice's bound")
     return x if x is None else min(max(operator.index(x), -INT32_MAX), INT32_MAX)
 
 
-def _read_slice(cut: slice, advice: str | None) -> slice:
-    """With Python ints where it is concrete. `advice` is for a traced bound, and refuses it."""
+def _read_slice(cut: slice, advice_if_traced: str | None = None) -> slice:
+    """The checked slice, whose concrete parts are Python ints.
+
+    Its bounds may be traced, unless `advice_if_traced` is given. That then ends the error message.
+    """
     parts = cut.start, cut.stop, cut.step
     for x in parts:
         if x is not None and not _is_integer(x):
@@ -69,14 +72,17 @@ def _read_slice(cut: slice, advice: str | None) -> slice:
             )
     if is_traced(cut.step):
         raise TypeError("The step of a slice must be static, but it is traced. Pass a Python int.")
-    if advice and is_traced(*parts):
-        raise TypeError(f"This slice sets an array's shape, so it cannot be traced.\n{advice}")
-    if _saturated(cut.step) == 0:
+    if advice_if_traced and is_traced(*parts):
+        raise TypeError(
+            f"This slice sets an array's shape, so it cannot be traced.\n{advice_if_traced}"
+        )
+    if _clamp_to_int32(cut.step) == 0:
         raise ValueError("The step of a slice cannot be zero.")
-    return slice(*map(_saturated, parts))
+    return slice(*map(_clamp_to_int32, parts))
 
 
 def _read_features(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The checked indices of the feature axes, all of which must be static."""
     advice = (
         "Index each element on its own: r.map(lambda x: x[..., k]) for its last axis, or "
         "r.map(lambda x: x[k]) for its first."
@@ -193,7 +199,7 @@ def _require_concrete(form: str, instead: str, *arrays: Any) -> None:
 def _read_bound(bound: Any, rows: int) -> Any:
     """A bound of `r[:, a:b]`: None, one integer, or one integer per row."""
     if not _is_sequence(bound):
-        return _read_slice(slice(bound), None).stop
+        return _read_slice(slice(bound)).stop
     bound = as_integers(bound, "A slice's bounds", saturate=True)
     if bound.shape != (rows,):
         raise ValueError(
@@ -208,9 +214,9 @@ def _by_positions(r: Ragged, positions: Any, *, all_rows: bool) -> Any:
         return take_position(r, as_integers(positions, "The position"))
     if all_rows:
         start, stop = (_read_bound(x, len(r)) for x in (positions.start, positions.stop))
-        step = _read_slice(slice(None, None, positions.step), None).step
+        step = _read_slice(slice(None, None, positions.step)).step
     else:
-        cut = _read_slice(positions, None)
+        cut = _read_slice(positions)
         start, stop, step = cut.start, cut.stop, cut.step
     return select.slice_each_row(r, start, stop, step or 1)
 
@@ -232,12 +238,13 @@ def _require_concrete_row(r: Ragged, row: Any, positions: Any) -> None:
 
 
 def _in_one_row(r: Ragged, row: Any, positions: Any, inner: list[Any]) -> Any:
+    """`r[row, positions, *inner]` for one integer `row`, which is cut out on the host."""
     _require_concrete_row(r, row, positions)
     row = operator.index(row)
     select.check_rows(row, len(r), Checks())
     start, end = np.asarray(r.offsets)[row % len(r) :][:2].tolist()
     if isinstance(positions, slice):
-        positions = _read_slice(positions, None)
+        positions = _read_slice(positions)
     elif not start - end <= (positions := operator.index(positions)) < end - start:
         raise IndexError(
             f"Position {positions} is out of range for row {row}, which has length {end - start}."
@@ -259,15 +266,15 @@ def _by_inner_positions(x: Any, axis: int, items: list[Any]) -> Any:
         return _by_inner_positions(
             take_position(x, as_integers(item, "The position"), axis), axis, rest
         )
-    cut = _read_slice(item, None)
+    cut = _read_slice(item)
     out = at_level(
         x, axis, lambda rows: select.slice_each_row(rows, cut.start, cut.stop, cut.step or 1)
     )
     return _by_inner_positions(out, axis + 1, rest)
 
 
-def _split(items: tuple[Any, ...], levels: int) -> tuple[Any, list[Any], tuple[Any, ...]]:
-    """The index of the rows, of each ragged axis and of the features."""
+def _split_index(items: tuple[Any, ...], levels: int) -> tuple[Any, list[Any], tuple[Any, ...]]:
+    """The index of the rows, one index per ragged axis, and the indices of the features."""
     if any(is_ragged(x) or isinstance(x, str) or _is_names(x) for x in items):
         raise TypeError(
             "A field name, a list of names or a Ragged must be the whole index.\n"
@@ -277,7 +284,8 @@ def _split(items: tuple[Any, ...], levels: int) -> tuple[Any, list[Any], tuple[A
     dots = [i for i, x in enumerate(items) if x is ...]
     if len(dots) > 1:
         raise IndexError("An index can have only one ellipsis.")
-    # What follows an ellipsis is always a feature, so it means the same in every field.
+    # An ellipsis covers all the remaining ragged axes. What follows it therefore indexes features,
+    # even in a record whose fields have different numbers of axes.
     count = min([1 + levels, *dots])
     rows, *positions = (*items[:count], *[_ALL] * (1 + levels))[: 1 + levels]
     for x in positions:
@@ -310,29 +318,48 @@ def getitem(self: Ragged, index: str | Ragged | _Rows) -> Ragged: ...
 def getitem(self: Ragged, index: object) -> ArrayOrRecord | Ragged: ...
 @operation
 def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
-    """Index the rows, the ragged axis and the features, in that order, or take a field.
+    """Index the rows, the positions within each row and the features, or take a field.
 
-    - `r[i]` is one row as an array, and `r[rows]` the rows at some indices or under a mask.
-      Both need concrete offsets. `r[a:b]` is a static slice of the rows.
-    - `r[:, a:b]` slices each row as Python would. `a` and `b` may be traced, and may be arrays
-      with one bound per row. `r[:, i]` is one element per row.
-    - `r[..., k]` indexes the features.
-    - `r["pt"]` is one field of a record, and `r[["pt", "eta"]]` a dict record of those fields.
-    - `r[keep]` is `r.filter(keep)`, and `r[positions]` gathers inside each row. These two
-      indices are a boolean and an integer `Ragged`.
+    Negative indices count from the end, except in a `Ragged` of positions. Nested rows take one
+    index per ragged axis, as in `r[:, :2, 0]`. A `Ragged` index acts at its own innermost level.
 
-    Nested rows take one index per ragged axis, as in `r[:, :2, 0]`. `keep` and `positions` act at
-    their own innermost level.
+    Args:
+        index: One of the following. Indices of different axes combine, as in `r[1:, :2, 0]`.
 
-    Negative indices count from the end, except in `positions`. An index out of range raises.
+            - `r[i]` is one row. It needs concrete offsets and a concrete `i`.
+            - `r[rows]` is the rows at a vector of indices, or under a boolean mask. It needs
+              concrete offsets and concrete `rows`. Under `jit`, use `take_rows`.
+            - `r[a:b]` is a slice of the rows, with static bounds.
+            - `r[:, a:b]` slices each row as Python slices a list. `a` and `b` may be traced, and
+              may be arrays with one bound per row.
+            - `r[:, j]` is the element at position `j` of each row.
+            - `r[..., k]` indexes the features, with a static `k`.
+            - `r["pt"]` is one field of a record, and `r[["pt", "eta"]]` a dict of those fields.
+            - `r[keep]`, for a boolean `Ragged`, is the elements where `keep` is true.
+            - `r[positions]`, for an integer `Ragged`, is the elements at those positions of each
+              row.
 
-    >>> r = Ragged.from_rows([[1, 2, 3], [4], [5, 6]])
-    >>> r[:, 1:].to_list()
-    [[2, 3], [], [6]]
-    >>> r[:, : jnp.array([2, 0, -1])].to_list()
-    [[1, 2], [], [5]]
-    >>> r[1:, -1].tolist()
-    [4, 6]
+    Returns:
+        A `Ragged` with the same dtype, unless an integer index removes the ragged axis. `r[i]` is
+        an array of shape `[length, *features]` and `r[:, j]` one of shape `[num_rows, *features]`,
+        or each is a record of such arrays. A slice of an empty row is an empty row.
+
+    Raises:
+        IndexError: If an index is out of range, as `r[:, j]` is for any empty row. To give such
+            rows a value, use `pick`, `first` or `last` with `fill=`.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 2, 3], [], [5, 6]])
+        >>> r[0].tolist()
+        [1, 2, 3]
+        >>> r[:, 1:].to_list()
+        [[2, 3], [], [6]]
+        >>> r[:, : jnp.array([2, 0, -1])].to_list()
+        [[1, 2], [], [5]]
+        >>> r[[0, 2], -1].tolist()
+        [3, 6]
+        >>> r[r > 2].to_list()
+        [[3], [], [5, 6]]
     """
     offsets_of(self, nested_ok=True)
     items = index if isinstance(index, tuple) else (index,)
@@ -342,7 +369,7 @@ def getitem(self: Ragged, index: Any) -> ArrayOrRecord | Ragged:
         return records.some_fields(self, items[0])
     if len(items) == 1 and is_ragged(items[0]):
         return _by_ragged(self, items[0])
-    rows, (positions, *inner), features = _split(items, min(depths(self)))
+    rows, (positions, *inner), features = _split_index(items, min(depths(self)))
     if _is_sequence(rows) and any(isinstance(x, np.ndarray) for x in features):
         raise TypeError(
             "NumPy would pair these two index arrays, where you may mean all their combinations."

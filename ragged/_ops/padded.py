@@ -1,4 +1,4 @@
-"""To rectangular arrays, and what else reads the rows as if they were padded."""
+"""Laying the elements out another way: padded to one width, flat with a fill, or transposed."""
 
 import functools
 import math
@@ -31,7 +31,7 @@ def _pad(
     widths: tuple[int, ...],
     in_front: bool,
 ) -> tuple[list[Array], Bool[Array, "rows ..."]]:
-    """`levels` has the offsets of each level above these fields, outermost first."""
+    """The padded fields and their mask. `levels` has each level's offsets, outermost first."""
     slots: Any = None
     mask: Any = None
     for offsets, width in zip(jax.lax.optimization_barrier(levels), widths, strict=True):
@@ -93,7 +93,11 @@ def _pad_level(
     in_front: bool,
     checks: Checks | None,
 ) -> tuple[PyTree, PyTree]:
-    """`above` has the offsets of the levels around `r`. With no `checks`, long rows are cut."""
+    """The padded values of `r` and their mask. A record with nested fields gets one per field.
+
+    `above` has the offsets of the levels around `r`. If `checks` is None, a row that is too long
+    is cut, and raises no error.
+    """
     levels, axis = [*above, r.offsets], len(above) + 1
     width, longest = _width_and_longest(r.offsets, widths[axis - 1], "to_padded", axis)
     widths = (*widths[: axis - 1], width, *widths[axis:])
@@ -114,7 +118,7 @@ def _pad_level(
     if is_ragged(slots_of(r)):
         return found[0]
     values, masks = (structure.unflatten(x) for x in zip(*found, strict=True))
-    # With a buffer each, the masks can be donated together.
+    # Each mask gets a buffer of its own, because JAX cannot donate one buffer twice.
     return values, jax.tree.map(jnp.copy, jax.tree.broadcast(masks, values))
 
 
@@ -127,23 +131,41 @@ def to_padded(
     truncate: bool = False,
     side: Literal["left", "right"] = "right",
 ) -> tuple[ArrayOrRecord, ArrayOrRecord]:
-    """Returns `(padded, mask)`: the rows as `[rows, width, *features]`, and where they are.
+    """Pad all rows to one width, and return them as a rectangular array with a mask.
 
-    `width` is static, and defaults to the longest row if the offsets are concrete. A longer
-    row raises, unless `truncate` is set, which keeps its first elements. `side` is where the `fill`
-    goes: `"left"` puts it in front, as a decoder needs.
+    Args:
+        width: The static size of the padded axis. It defaults to the length of the longest row,
+            and is required if the offsets are traced. For nested rows, it may be a tuple with one
+            size or None per level, outermost first.
+        fill: The value to pad with, which the dtype must be able to hold. For a record, pass one
+            value, or a record with one per field.
+        truncate: Whether to cut a row that is longer than `width` down to its first elements.
+        side: Where the fill goes. `"right"` puts it after the elements. `"left"` puts it before
+            them, as a decoder needs.
 
-    Nested rows give `[rows, w1, w2, *features]`, and the mask of the innermost elements. `width`
-    may be a tuple with one size or None per level, outermost first. If a record's fields have inner
-    rows of their own, each field gets its own shape, and `mask` is a record too.
+    Returns:
+        A pair `(padded, mask)`. `padded` has the shape `[num_rows, width, *features]` and the same
+        dtype, or is a record of such arrays. `mask` has the shape `[num_rows, width]`, and is true
+        at the real elements. An empty row is all `fill`, and its mask is all false.
 
-    >>> padded, mask = Ragged.from_rows([[1, 2], [], [3]]).to_padded(fill=-1)
-    >>> padded.tolist()
-    [[1, 2], [-1, -1], [3, -1]]
-    >>> Ragged.from_rows([[1, 2], [3]]).to_padded(side="left")[0].tolist()
-    [[1, 2], [0, 3]]
-    >>> Ragged.from_rows([[[1, 2], [3]], [[4]]], levels=2).to_padded((2, 3))[0].tolist()
-    [[[1, 2, 0], [3, 0, 0]], [[4, 0, 0], [0, 0, 0]]]
+        Nested rows give `[num_rows, w1, w2, *features]`, and the mask of the innermost elements.
+        If a record's fields have inner rows of their own, each field gets its own shape, and
+        `mask` is a record too.
+
+    Raises:
+        ValueError: If a row is longer than `width`, and `truncate` is false.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 2], [], [3]])
+        >>> padded, mask = r.to_padded(fill=-1)
+        >>> padded.tolist()
+        [[1, 2], [-1, -1], [3, -1]]
+        >>> mask.tolist()
+        [[True, True], [False, False], [True, False]]
+        >>> r.to_padded(side="left")[0].tolist()
+        [[1, 2], [0, 0], [0, 3]]
+        >>> Ragged.from_rows([[[1, 2], [3]], [[4]]], levels=2).to_padded((2, 3))[0].tolist()
+        [[[1, 2, 0], [3, 0, 0]], [[4, 0, 0], [0, 0, 0]]]
     """
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', in lower case, but it is {side!r}.")
@@ -166,14 +188,22 @@ def _fill_padding(offsets: Offsets, x: Slots, fill: Any) -> Slots:
 
 @operation
 def filled(self: Ragged, fill: Any) -> ArrayOrRecord:
-    """The flat values, `[capacity, *features]`, with `fill` in the padding.
+    """Return the elements of all rows end to end, followed by `fill` up to the capacity.
 
-    The padding of `r.values` may hold anything, so this is the safe way to hand flat data to
-    another library. Unlike `flatten`, it works under `jit`. The dtype must be able to hold `fill`.
-    For a record, `fill` is one value or a record with one per field.
+    This is the safe way to hand flat data to another library, because the padding of `r.values`
+    may hold anything. Unlike `flatten`, it works under `jit`. The rows must not be nested.
 
-    >>> Ragged.from_rows([[1, 2], [], [3]], capacity=5).filled(-1).tolist()
-    [1, 2, 3, -1, -1]
+    Args:
+        fill: The value for the padding, which the dtype must be able to hold. For a record, pass
+            one value, or a record with one per field.
+
+    Returns:
+        An array of shape `[capacity, *features]` with the same dtype, or a record of such arrays.
+        An empty row adds nothing.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]], capacity=5).filled(-1).tolist()
+        [1, 2, 3, -1, -1]
     """
     offsets, fills = offsets_of(self), as_fills(fill, values_of(self))
     return map_fields(lambda x, f: _fill_padding(offsets, x, f), self, fills)
@@ -181,18 +211,30 @@ def filled(self: Ragged, fill: Any) -> ArrayOrRecord:
 
 @operation
 def by_position(self: Ragged, width: int | None = None) -> Ragged:
-    """The transpose: row `j` holds the `j`-th element of each row that has one, in row order.
+    """Transpose the rows, so that row `j` holds the `j`-th element of each row that has one.
 
-    A reduction of the result is therefore one over axis 0. The result has `width` rows and the same
-    capacity, and its memory does not grow with `num_rows * width`. `width` is static, and defaults
-    to the longest row if the offsets are concrete. A longer row raises, and an empty row adds
-    nothing.
+    Reduce the result to get one value per position, as a reduction over axis 0 of a rectangular
+    array would. Unlike padding, this needs no memory in proportion to `num_rows * width`. The rows
+    must not be nested.
 
-    >>> r = Ragged.from_rows([[1, 2, 3], [], [5, 6]])
-    >>> r.by_position().to_list()
-    [[1, 5], [2, 6], [3]]
-    >>> r.by_position(4).mean(fill=0).tolist()
-    [3.0, 4.0, 3.0, 0.0]
+    Args:
+        width: The static number of rows in the result. It defaults to the length of the longest
+            row, and is required if the offsets are traced.
+
+    Returns:
+        A `Ragged` with `width` rows, and the same capacity, features and dtype. Each of its rows
+        lists its elements in the order of the rows that they came from. An empty row adds nothing,
+        and a position that no row reaches gives an empty row.
+
+    Raises:
+        ValueError: If a row is longer than `width`.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 2, 3], [], [5, 6]])
+        >>> r.by_position().to_list()
+        [[1, 5], [2, 6], [3]]
+        >>> r.by_position(4).mean(fill=0).tolist()
+        [3.0, 4.0, 3.0, 0.0]
     """
     (width, longest), checks = _width_and_longest(offsets_of(self), width, "by_position"), Checks()
     checks.fail_if(
@@ -207,7 +249,7 @@ def by_position(self: Ragged, width: int | None = None) -> Ragged:
     out = from_row_ids(type(self), tuple(fields_of(self)), ids, width)
     offsets = out.offsets
     if kernels.is_traced(offsets) and not kernels.is_traced(self.offsets):
-        # Closed-over rows give concrete offsets, even inside jit.
-        up_to = np.bincount(np.diff(self.offsets), minlength=width)[:width].cumsum()
-        offsets = on_device(to_offsets(len(self) - up_to))
+        # jit has closed over the rows. Counting on the host keeps the new offsets concrete too.
+        too_short = np.bincount(np.diff(self.offsets), minlength=width)[:width].cumsum()
+        offsets = on_device(to_offsets(len(self) - too_short))
     return checks.guard(build(type(self), record_like(self, fields_of(out)), offsets))

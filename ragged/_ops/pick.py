@@ -1,4 +1,4 @@
-"""Choosing elements of each row by their position, with a fill for those that it lacks."""
+"""Picking elements of each row by their position, with a fill where a row has no such position."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -61,26 +61,26 @@ def _as_row_positions(positions: Any, rows: int, saturate: bool = False) -> Int3
     positions = as_integers(positions, "positions", saturate)
     if positions.shape not in ((), (rows,)):
         raise ValueError(
-            f"pick needs one position a row, shape ({rows},), but got shape {positions.shape}."
+            f"pick needs one position per row, shape ({rows},), but got shape {positions.shape}.\n"
+            "Pass one integer, or one per row. For several per row, pass an integer Ragged."
         )
     return positions
 
 
-class _Rows(NamedTuple):
-    """The rows of one level."""
+class _Level(NamedTuple):
+    """The level that is being picked from."""
 
     axis: int
-    # How many count. The others lie in the padding of an outer level.
-    real: Any
+    real_rows: Any  # Any rows after this many lie in the padding of an outer level.
 
 
 def _check_positions(
-    r: Ragged, positions: Any, rows: _Rows, from_end: bool, checks: Checks
+    r: Ragged, positions: Any, level: _Level, from_end: bool, checks: Checks
 ) -> None:
-    xp, bounds, wanted, real = numpy_if_concrete(r.offsets, positions, rows.real)
+    xp, bounds, wanted, real = numpy_if_concrete(r.offsets, positions, level.real_rows)
     lengths = xp.diff(bounds)
     outside = (wanted < (-lengths if from_end else 0)) | (wanted >= lengths)
-    if rows.axis > 1:
+    if level.axis > 1:
         outside &= xp.arange(len(r), dtype="int32") < real
         message = (
             "Position {position} is out of range for inner row {index}, which has length {length}."
@@ -89,23 +89,25 @@ def _check_positions(
     elif from_end:
         message = (
             "Position {position} is out of range for row {index}, which has length {length}.\n"
-            "To give such rows a value, pass fill= to r.first, r.last or r.pick. The last of these "
-            "does not count from the end: for position -2, use r.pick(r.lengths - 2, fill=...)."
+            "To give such rows a value, pass fill= to r.first, r.last or r.pick. Unlike an index, "
+            "pick does not count from the end. For position -2, use "
+            "r.pick(r.lengths - 2, fill=...)."
         )
     else:
         message = (
             "Position {position} is out of range for row {index}, which has length {length}.\n"
             "Pass fill= to give such rows a value."
         )
-    checks.fail_if(outside, IndexError, message, position=wanted, length=lengths, axis=rows.axis)
+    checks.fail_if(outside, IndexError, message, position=wanted, length=lengths, axis=level.axis)
 
 
 def _for_each_part(fill: Any, values: Any) -> list[Any]:
+    """One fill for each part of `values`, where a part is an array or an inner `Ragged`."""
     return for_each_field(fill, map_parts(lambda _: 0, values), "fill")
 
 
 def _fills_of_parts(values: Any, fill: Any) -> list[Any]:
-    """One fill for each part. An inner `Ragged` gets an empty row, whichever number it is given."""
+    """As `_for_each_part`, with checks. Any number fills an inner `Ragged` with an empty row."""
     fills = _for_each_part(fill, values)
     for x, f in zip(parts_of(values), fills, strict=True):
         is_empty = isinstance(f, list | tuple) and not f
@@ -121,8 +123,13 @@ def _fills_of_parts(values: Any, fill: Any) -> list[Any]:
     return fills
 
 
+def _read_fills(r: Ragged, fill: Any) -> list[Any]:
+    """One fill for each array or inner `Ragged` in the values. None means that there is no fill."""
+    return _fills_of_parts(slots_of(r), fill) if is_nested(r) else as_fills(fill, values_of(r))
+
+
 def _pick_parts(r: Ragged, positions: Any, fills: list[Any]) -> Any:
-    """What `pick` takes from nested rows, once its positions are checked."""
+    """Picks slots of nested rows, with the inner rows in them. The positions have been checked."""
     (parts, structure), checks = jax.tree.flatten(slots_of(r), is_leaf=is_ragged), Checks()
     many = is_ragged(positions)
     found = find_sources(r, functools.partial(pick, fill=layout.capacity(r)), positions)
@@ -139,25 +146,24 @@ def _pick_parts(r: Ragged, positions: Any, fills: list[Any]) -> Any:
     return checks.guard(structure.unflatten(map(on_part, parts, fills)))
 
 
-def _pick_each(r: Ragged, positions: Any, fill: Any, rows: _Rows, from_end: bool = False) -> Any:
+def _pick_each(r: Ragged, positions: Any, fill: Any, level: _Level, from_end: bool = False) -> Any:
     """One element per row. `positions` is an int32 scalar, or has one per row."""
-    offsets, checks, nested = offsets_of(r, nested_ok=True), Checks(), is_nested(r)
-    fills = _fills_of_parts(slots_of(r), fill) if nested else as_fills(fill, values_of(r))
+    offsets, checks, fills = offsets_of(r, nested_ok=True), Checks(), _read_fills(r, fill)
     if any(f is None for f in fills):
-        _check_positions(r, positions, rows, from_end, checks)
+        _check_positions(r, positions, level, from_end, checks)
     if from_end:
         xp, bounds, positions = numpy_if_concrete(offsets, positions)
         positions = xp.where(positions < 0, positions + xp.diff(bounds), positions)
-    if nested:
+    if is_nested(r):
         return checks.guard(_pick_parts(r, positions, fills))
     return checks.guard(map_fields(lambda x, f: _pick(offsets, x, positions, f), r, fills))
 
 
 def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:
+    """Any number of elements per row. The result has the rows of `positions`."""
     require_same_num_rows(r, positions, "A Ragged and its positions")
     offsets, wanted, checks = offsets_of(r, nested_ok=True), offsets_of(positions), Checks()
-    places, nested = _as_positions(positions, checks), is_nested(r)
-    fills = _fills_of_parts(slots_of(r), fill) if nested else as_fills(fill, values_of(r))
+    places, fills = _as_positions(positions, checks), _read_fills(r, fill)
     if any(f is None for f in fills):
         xp, bounds, ends, given = numpy_if_concrete(offsets, wanted, places)
         lengths = layout.repeat_per_row(ends, xp.diff(bounds), len(given))
@@ -171,27 +177,27 @@ def _pick_ragged(r: Ragged, positions: Ragged, fill: Any) -> Ragged:
             row=layout.repeat_per_row(ends, xp.arange(len(r), dtype="int32"), len(given)),
             length=lengths,
         )
-    if nested:
+    if is_nested(r):
         return checks.guard_rows(positions, _pick_parts(r, positions, fills))
     values = map_fields(lambda x, f: _pick_many(offsets, x, wanted, places, f), r, fills)
     return checks.guard_rows(positions, values)
 
 
 def _on_axis(r: Ragged, axis: int, positions: Any, fill: Any, f: Callable[..., Any]) -> Any:
-    """`f(inner, positions, fill, rows)` for each `Ragged` whose ragged axis this is."""
+    """Descends to `axis`, and calls `f(inner, positions, fill, level)` on each `Ragged` there."""
 
-    def descend(r: Ragged, positions: Any, fill: Any, rows: _Rows) -> Any:
-        if rows.axis == axis:
+    def descend(r: Ragged, positions: Any, fill: Any, level: _Level) -> Any:
+        if level.axis == axis:
             if axis > 1:
                 _require_shared_fills(r, fill)
-            return f(r, positions, fill, rows)
-        below = _Rows(rows.axis + 1, joined_offsets(rows.real, r.offsets))
+            return f(r, positions, fill, level)
+        below = _Level(level.axis + 1, joined_offsets(level.real_rows, r.offsets))
         if not is_ragged(positions) and positions is not None:
             positions = per_inner_row(r, positions)
         fills = iter(_for_each_part(fill, slots_of(r)))
         return map_inner(r, lambda x, own: descend(x, own, next(fills), below), positions)
 
-    return descend(r, positions, fill, _Rows(1, np.array(len(r), np.int32)))
+    return descend(r, positions, fill, _Level(1, np.array(len(r), np.int32)))
 
 
 def _require_shared_fills(r: Ragged, fill: Any) -> None:
@@ -210,28 +216,37 @@ def pick(
 ) -> ArrayOrRecord: ...
 @operation
 def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = None) -> Any:
-    """The elements at these positions of each row. Positions do not count from the end.
+    """Take the element at a given position of each row, or at several positions.
+
+    Positions do not count from the end. So the -1 that `argmax` gives an empty row is out of range,
+    and cannot be mistaken for the last element.
 
     Args:
-        positions: One integer for all rows, an array with one per row, or an integer `Ragged`
-            with any number per row. That may have more levels, as a graph's lists of neighbours
-            do. On an inner axis, a `Ragged` that lacks that axis has one position per inner row,
-            as `argmax` gives.
-        fill: The result for a position outside `[0, length)`, such as -1, or any position in an
-            empty row. Without it, such a position raises. It broadcasts to
-            `[num_rows, *features]`. For a record, pass one value, or one for each field. A missing
-            inner row becomes an empty one, and `[]` asks for that.
-        axis: The ragged axis to pick along, 1 by default. Nested rows need it with `Ragged`
-            positions.
+        positions: One integer for all rows, an array with one per row, or an integer `Ragged` with
+            any number per row. That `Ragged` may have more levels, as a graph's lists of neighbours
+            do. On an inner axis, a `Ragged` that lacks that axis gives one position per inner row,
+            as the result of `argmax` does.
+        fill: The result for a position outside `[0, length)`. It broadcasts to
+            `[num_rows, *features]`, except that on an inner axis all rows share one value. For a
+            record, pass one value, or a record with one per field. Where the result is an inner
+            row, any number gives an empty one, and so does `[]`.
+        axis: The ragged axis to pick along, 1 by default. It is required if the rows are nested
+            and `positions` is a `Ragged`.
 
     Returns:
-        One element per row, or for `Ragged` positions a `Ragged` with their rows.
+        An array of shape `[num_rows, *features]` with the same dtype, or a record of such arrays.
+        For `Ragged` positions, it is a `Ragged` with their rows and capacity. Of nested rows, the
+        other ragged axes remain. Any position in an empty row gives `fill`.
 
-    >>> r = Ragged.from_rows([[1, 7], [], [3]])
-    >>> r.pick(r.argmax(), fill=0)
-    Array([7, 0, 3], dtype=int32)
-    >>> r.pick(Ragged.from_rows([[1, -1, 1], [-1], []]), fill=0).to_list()
-    [[7, 0, 7], [0], []]
+    Raises:
+        IndexError: If a position is outside `[0, length)`, and there is no `fill`.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 7], [], [3]])
+        >>> r.pick(r.argmax(), fill=0)
+        Array([7, 0, 3], dtype=int32)
+        >>> r.pick(Ragged.from_rows([[1, -1, 1], [-1], []]), fill=0).to_list()
+        [[7, 0, 7], [0], []]
     """
     level = as_level(self, 1 if axis is None else axis, "pick")
     if not is_ragged(positions):
@@ -252,15 +267,15 @@ def pick(self: Ragged, positions: Any, *, fill: Any = None, axis: int | None = N
             "Pass one position per inner row, or a row of them."
         )
 
-    def on_rows(r: Ragged, places: Any, fill: Any, rows: _Rows) -> Any:
+    def on_rows(r: Ragged, places: Any, fill: Any, at: _Level) -> Any:
         if is_nested(places):
             plain_elements(places, "The positions of pick")
             return on_joined_rows(places, lambda flat: _pick_ragged(r, flat, fill))
         if is_ragged(places):
             return _pick_ragged(r, places, fill)
-        if level > 1:  # They may be the slots of a Ragged, with anything in the padding.
+        if level > 1:  # They may come from a Ragged, whose padding can hold numbers beyond int32.
             places = _as_row_positions(places, len(r), saturate=True)
-        return _pick_each(r, places, fill, rows)
+        return _pick_each(r, places, fill, at)
 
     return _on_axis(self, level, positions, fill, on_rows)
 
@@ -276,12 +291,25 @@ def first(self: Ragged, *, fill: Any = None, axis: Literal[1] = 1) -> ArrayOrRec
 def first(self: Ragged, *, fill: Any = None, axis: int) -> Ragged: ...
 @operation
 def first(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
-    """The first element of each row. An empty row gives `fill`, or raises without it.
+    """Take the first element of each row.
 
-    Of nested rows, `axis` may be any ragged axis, and `fill=[]` gives an empty inner row.
+    Args:
+        fill: The result for an empty row. It broadcasts to `[num_rows, *features]`, except that on
+            an inner axis all rows share one value. For a record, pass one value, or a record with
+            one per field. Where the result is an inner row, `[]` gives an empty one.
+        axis: The ragged axis to take from. On nested rows, 1 takes the first inner row of each row,
+            and 2 takes the first element of each inner row.
 
-    >>> Ragged.from_rows([[1, 2], [], [3]]).first(fill=0).tolist()
-    [1, 0, 3]
+    Returns:
+        An array of shape `[num_rows, *features]` with the same dtype, or a record of such arrays.
+        Nested rows give a `Ragged` with one level fewer. An empty row gives `fill`.
+
+    Raises:
+        IndexError: If a row is empty, and there is no `fill`.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]]).first(fill=0).tolist()
+        [1, 0, 3]
     """
     return pick(self, 0, fill=fill, axis=axis)
 
@@ -292,16 +320,29 @@ def last(self: Ragged, *, fill: Any = None, axis: Literal[1] = 1) -> ArrayOrReco
 def last(self: Ragged, *, fill: Any = None, axis: int) -> Ragged: ...
 @operation
 def last(self: Ragged, *, fill: Any = None, axis: int = 1) -> Any:
-    """The last element of each row. An empty row gives `fill`, or raises without it.
+    """Take the last element of each row.
 
-    Of nested rows, `axis` may be any ragged axis, and `fill=[]` gives an empty inner row.
+    Args:
+        fill: The result for an empty row. It broadcasts to `[num_rows, *features]`, except that on
+            an inner axis all rows share one value. For a record, pass one value, or a record with
+            one per field. Where the result is an inner row, `[]` gives an empty one.
+        axis: The ragged axis to take from. On nested rows, 1 takes the last inner row of each row,
+            and 2 takes the last element of each inner row.
 
-    >>> Ragged.from_rows([[1, 2], [], [3]]).last(fill=0).tolist()
-    [2, 0, 3]
+    Returns:
+        An array of shape `[num_rows, *features]` with the same dtype, or a record of such arrays.
+        Nested rows give a `Ragged` with one level fewer. An empty row gives `fill`.
+
+    Raises:
+        IndexError: If a row is empty, and there is no `fill`.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]]).last(fill=0).tolist()
+        [2, 0, 3]
     """
 
-    def on_rows(r: Ragged, _: None, fill: Any, rows: _Rows) -> Any:
+    def on_rows(r: Ragged, _: None, fill: Any, level: _Level) -> Any:
         xp, bounds = numpy_if_concrete(r.offsets)
-        return _pick_each(r, xp.diff(bounds) - 1, fill, rows)
+        return _pick_each(r, xp.diff(bounds) - 1, fill, level)
 
     return _on_axis(self, as_level(self, axis, "last"), None, fill, on_rows)

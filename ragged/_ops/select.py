@@ -1,4 +1,7 @@
-"""Choosing rows, and elements inside rows. Each finds new offsets and a source for each slot."""
+"""Choosing rows, and elements within rows.
+
+Each operation computes the new offsets, and then which old slot each new slot is copied from.
+"""
 
 import functools
 from typing import Any
@@ -27,7 +30,10 @@ from .nested_axes import as_level
 
 
 def _from_runs(r: Ragged, starts: AnyArray, lengths: AnyArray, step: int = 1) -> Ragged:
-    """For runs that do not overlap, and so fit in the capacity of `r`."""
+    """Row `i` is `lengths[i]` slots of `r`, from `starts[i]` on and `step` apart.
+
+    The runs must not overlap, so that the result fits in the capacity of `r`.
+    """
     offsets = on_device(to_offsets(lengths))
     return build(
         type(r), copy_runs(offsets, values_of(r), starts, layout.capacity(r), step), offsets
@@ -72,7 +78,7 @@ def _as_row_indices(rows: AnyArray, num_rows: int) -> Int32[AnyArray, " chosen"]
     if len(rows) != num_rows:
         raise IndexError(
             f"The mask has {len(rows)} flags for {num_rows} rows.\n"
-            "Pass one flag a row. For one flag a slot, use r[r.with_values(mask)]."
+            "Pass one flag per row. For one flag per slot, use r[r.with_values(mask)]."
         )
     if kernels.is_traced(rows):
         raise TypeError(
@@ -84,17 +90,27 @@ def _as_row_indices(rows: AnyArray, num_rows: int) -> Int32[AnyArray, " chosen"]
 
 @operation
 def take_rows(self: Ragged, rows: Any, *, capacity: Capacity = None) -> Ragged:
-    """The rows at these indices, which may repeat. Negative ones count from the end.
+    """Take the rows at the given indices. Unlike `r[rows]`, this works under `jit`.
 
-    `ragged.NO_ROW`, the index of a batch's filler rows, gives an empty row. `capacity` is static.
-    It defaults to the total if the offsets and `rows` are concrete. Concrete `rows` may also be a
-    boolean mask.
+    Args:
+        rows: A vector of row indices, which may repeat and may be traced. A negative index counts
+            from the end. A concrete boolean mask with one flag per row also works.
+        capacity: The static number of slots in the result. It defaults to the total length of the
+            chosen rows, and is required if the offsets or `rows` are traced. For nested rows, it
+            may be a tuple with one size per level, outermost first. An inner level with no size
+            gets its total if that is concrete, and otherwise keeps its capacity.
 
-    For nested rows, `capacity` may be a tuple, outermost first. An inner level without a size gets
-    its total if that is concrete, and otherwise keeps its capacity.
+    Returns:
+        A `Ragged` with one row per index, and the same features and dtype. An empty row stays
+        empty. The index `ragged.NO_ROW`, which marks a batch's filler rows, gives an empty row too.
 
-    >>> Ragged.from_rows([[1, 2], [], [3]]).take_rows([-1, 0, 0])
-    Ragged([[3], [1, 2], [1, 2]], dtype=int32, capacity=5)
+    Raises:
+        IndexError: If any other index is out of range.
+        ValueError: If `capacity` is too small.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2], [], [3]]).take_rows([-1, 0, 1, 0])
+        Ragged([[3], [1, 2], [], [1, 2]], dtype=int32, capacity=5)
     """
     num_rows, checks, given = len(self), Checks(), as_numbers(rows, "rows")
     capacity, *inner = as_sizes(capacity, max(depths(self)))
@@ -102,7 +118,7 @@ def take_rows(self: Ragged, rows: Any, *, capacity: Capacity = None) -> Ragged:
         move = functools.partial(take_rows, capacity=capacity)
         return move_rows(self, move, given, repeats=Repeats("take_rows", tuple(inner)))
     rows = _as_row_indices(given, num_rows)
-    # In int32, a larger index has saturated to NO_ROW. So the given ones say which are fillers.
+    # Converting to int32 clamps a larger index to NO_ROW, so look for fillers in the original.
     check_rows(rows, num_rows, checks, unless=is_filler(given))
     xp, bounds, rows = numpy_if_concrete(self.offsets, rows)
     rows = xp.clip(xp.where(rows < 0, rows + num_rows, rows), 0, num_rows)
@@ -123,7 +139,7 @@ def slice_rows(r: Ragged, rows: slice) -> Ragged:
 
 
 def slice_each_row(r: Ragged, start: Any, stop: Any, step: int) -> Ragged:
-    """`r[:, start:stop:step]`. A bound is None, or one int32 for all rows or for each."""
+    """`r[:, start:stop:step]`. Each bound is None, one int32, or one int32 per row."""
     if start is None and stop is None and abs(step) == 1:
         return r if step == 1 else flip(r)
     if is_nested(r):
@@ -148,10 +164,18 @@ def _flip(offsets: Offsets, values: SlotTree) -> SlotTree:
 
 @operation
 def flip(self: Ragged, axis: int = 1) -> Ragged:
-    """Each row in reverse. Of nested rows, `axis` may be any ragged axis.
+    """Reverse the order of the elements in each row.
 
-    >>> Ragged.from_rows([[1, 2, 3], [], [4, 5]]).flip().to_list()
-    [[3, 2, 1], [], [5, 4]]
+    Args:
+        axis: The ragged axis to reverse. On nested rows, 1 reverses the order of the inner rows in
+            each row, and 2 reverses the elements of each inner row.
+
+    Returns:
+        A `Ragged` with the same shape, capacity and dtype. An empty row stays empty.
+
+    Example:
+        >>> Ragged.from_rows([[1, 2, 3], [], [4, 5]]).flip().to_list()
+        [[3, 2, 1], [], [5, 4]]
     """
     if (level := as_level(self, axis, "flip")) > 1:
         return at_level(self, level, flip)
@@ -164,20 +188,28 @@ def flip(self: Ragged, axis: int = 1) -> Ragged:
 def compact(
     offsets: Offsets, values: SlotTree, keep: Bool[Array, " capacity"]
 ) -> tuple[SlotTree, Offsets]:
+    """The kept elements, moved to the front of the slots, and their new offsets."""
     sources, kept = kept_slots(offsets, keep)
     return gather(kept, values, sources), kept
 
 
 @operation
 def filter(self: Ragged, keep: Ragged) -> Ragged:
-    """The elements where `keep`, a boolean `Ragged` with the same rows, is true.
+    """Keep the elements where `keep` is true, and drop the others. `r[keep]` does the same.
 
-    Every row stays, even if it becomes empty, and so does the capacity. Of nested rows, it cuts
-    at the innermost level of `keep`, and what lies below a dropped element goes with it.
+    Args:
+        keep: A boolean `Ragged` with the same rows and no feature axes, such as `r > 0`. On nested
+            rows, it filters at its own innermost level. So with fewer levels than the data, it
+            drops whole inner rows.
 
-    >>> r = Ragged.from_rows([[1, 5, 7], [2], [9]])
-    >>> r.filter(r > 4)
-    Ragged([[5, 7], [], [9]], dtype=int32, capacity=5)
+    Returns:
+        A `Ragged` with the same number of rows, capacity, features and dtype. No row is dropped:
+        an empty row stays, and a row that loses all its elements becomes empty.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 5, 7], [2], [], [9]])
+        >>> r.filter(r > 4)
+        Ragged([[5, 7], [], [], [9]], dtype=int32, capacity=5)
     """
     offsets, checks = offsets_of(self, nested_ok=True), Checks()
     if not is_ragged(keep) or plain_elements(keep, "keep").dtype != bool:
@@ -188,7 +220,7 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
         )
     if keep.ndim != 1 + (level := len(shared_levels(keep))):
         raise ValueError(
-            f"keep needs one flag an element, but its shape is {keep.shape}.\n"
+            f"keep needs one flag per element, but its shape is {keep.shape}.\n"
             "Combine the features with keep.all(axis=-1) or keep.any(axis=-1)."
         )
     if level > 1:
@@ -201,7 +233,7 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
     flags = values_of(keep)
     values, kept = compact(offsets, values_of(self), layout.aligned_values(self, keep, checks))
     if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, flags):
-        # A closed-over mask gives concrete offsets, even inside jit.
+        # jit has closed over the mask. Counting on the host keeps the new offsets concrete too.
         counts = to_offsets(np.asarray(flags, np.int32))
         kept = on_device(counts[np.asarray(keep.offsets)])
     return checks.guard(build(type(self), values, kept))
