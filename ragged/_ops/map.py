@@ -37,18 +37,31 @@ from .._core.user_function import (
 from .._kernels import AnyArray, Offsets, RowTree, SlotTree
 from .._kernels.branch import run_if_any
 from .tiles import map_tiles
-from .tiling import ElementFunction, called_once, choose_tiling
+from .tiling import ElementFunction, choose_tiling, trace_if_probed
 
-# Copies of a vector for each element are cheap up to this many scalars in each, or in all.
-_SHORT, _FEW = 64, 2**23
+# It is cheap to give each element a copy of its row's argument if one copy has at most this many
+# scalars, or if all the copies together have at most that many.
+_CHEAP_PER_COPY, _CHEAP_IN_ALL = 64, 2**23
+# A half-precision vector of up to this many scalars is still copied, to keep its gradient accurate.
+_LONGEST_COPIED_VECTOR = 4096
 
 
 @operation
 def broadcast(self: Ragged, per_row: Any) -> Ragged:
-    """Repeat one value a row, `[num_rows, ...]` or a record of such, over the row's elements.
+    """Repeat one value per row over all the elements of that row.
 
-    >>> Ragged.from_rows([[0, 0], [], [0]]).broadcast(jnp.array([7, 8, 9])).to_list()
-    [[7, 7], [], [9]]
+    Only the rows of this `Ragged` are used, and not its values. It must not be nested.
+
+    Args:
+        per_row: An array of shape `[num_rows, *features]`, or a record of such arrays.
+
+    Returns:
+        A `Ragged` with the same rows and capacity, and with the features and dtype of `per_row`.
+        Every element of row `i` is `per_row[i]`. An empty row stays empty.
+
+    Example:
+        >>> Ragged.from_rows([[0, 0], [], [0]]).broadcast(jnp.array([7, 8, 9])).to_list()
+        [[7, 7], [], [9]]
     """
     if is_nested(self):
         raise TypeError(
@@ -65,8 +78,10 @@ def broadcast(self: Ragged, per_row: Any) -> Ragged:
 
 @jax.jit
 def _to_slots(offsets: Offsets, slots: SlotTree, per_row: RowTree) -> tuple[SlotTree, SlotTree]:
-    """Both with one value per slot. The padding repeats the first element, on which the function
-    is known to be defined. With a constant there, its parameters could get a gradient of 0 * NaN.
+    """`slots` and `per_row`, each with one value per slot.
+
+    The padding repeats the first element, on which the function is known to be defined. With a
+    constant there, the function's parameters could get a gradient of 0 * NaN.
     """
     real = kernels.valid(offsets, num_slots(slots))
     return (
@@ -76,25 +91,31 @@ def _to_slots(offsets: Offsets, slots: SlotTree, per_row: RowTree) -> tuple[Slot
 
 
 def _map_slots(f: ElementFunction, offsets: Offsets, slots: SlotTree, per_row: RowTree) -> SlotTree:
-    """Gives each element a copy of its row's arguments."""
+    """Runs `f` without tiles, so each element gets a copy of its row's arguments."""
     arrays = _to_slots(offsets, slots, per_row)
     out = run_if_any(offsets, jax.vmap(f), *arrays)
     return jax.tree.map(lambda x: kernels.zero_padding(offsets, x), out)
 
 
 def _needs_wide_gradient(x: AnyArray) -> bool:
-    """Whether each element must get its own copy of this argument.
+    """Whether this is a half-precision argument of which each element must get its own copy.
 
-    Within a tile, JAX adds up a half-precision gradient in half precision, except in a matrix
-    product. So that is left to the arguments that are too large to copy.
+    The gradients of such copies are added up in float32. If the elements of a tile share one copy,
+    JAX adds up its gradient in half precision, except in a matrix product. That loss is accepted
+    only for an argument that is too large to copy.
     """
     size = math.prod(x.shape[1:])
-    is_small = kernels.is_static(size) and size <= (4096 if x.ndim <= 2 else _SHORT)
+    limit = _LONGEST_COPIED_VECTOR if x.ndim <= 2 else _CHEAP_PER_COPY
+    is_small = kernels.is_static(size) and size <= limit
     return is_small and kernels.wide_dtype(x.dtype) != x.dtype
 
 
 def _map_nested(r: Ragged, f: Callable[..., Any], args: tuple[Any, ...]) -> Ragged:
-    """The deepest argument with fewer levels sets the rows, so that it is not copied."""
+    """`map` on nested rows, by joining levels until one is left.
+
+    The joined rows are the slots of the deepest argument that has fewer levels than `r`. That
+    argument then has one value per row, and need not be copied for each element.
+    """
     (leaves, structure), levels, checks = flatten_arguments(args), count_levels(r, "map"), Checks()
     found = [count_levels(x, "map") for _, x in leaves if is_ragged(x)]
     if max(found, default=0) > levels:
@@ -122,21 +143,29 @@ def _map_nested(r: Ragged, f: Callable[..., Any], args: tuple[Any, ...]) -> Ragg
 
 @operation
 def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | None = None) -> Ragged:
-    """Call `f(element, *args)` on each element. It returns an array or a record.
+    """Call a function on each element.
 
-    Each of `args` is a `Ragged` with the same rows (one value an element), or a pytree of
-    `[num_rows, ...]` arrays (one value a row). `f` need not be defined on the padding. A large
-    value per row, such as a matrix, is not copied for each element.
+    `f` runs under `jax.vmap`, and need not be defined on the values in the padding. A large
+    argument per row, such as a matrix, is not copied for each element.
 
-    With a random `key`, `f` also gets `key=`, as Equinox layers expect. Each element has a key of
-    its own, made from its row and its position, so other rows and the capacity do not change it.
+    Args:
+        f: A function `f(element, *args)` that returns an array or a record of arrays. On nested
+            rows, it gets the innermost elements. Let it close over anything that all rows share.
+        *args: Further arguments for `f`. A `Ragged` with the same rows gives one value per element.
+            An array of shape `[num_rows, ...]`, or a pytree of them, gives one value per row. On
+            nested rows, a `Ragged` with fewer levels gives each element the value of the inner
+            row that holds it.
+        key: A random key. `f` then also gets `key=`, as Equinox layers expect. Each element's key
+            is made from its row and its position, so other rows and the capacity do not change it.
 
-    Of nested rows, `f` gets the innermost elements. A `Ragged` among `args` may then have fewer
-    levels, and gives each element the value of the inner row that it lies in.
+    Returns:
+        A `Ragged` with the same rows and capacity, whose elements have the shape and dtype that `f`
+        returns. An empty row stays empty.
 
-    >>> r = Ragged.from_rows([[1, 2], [], [3]])
-    >>> r.map(lambda x, scale: scale * x, jnp.array([10, 20, 30])).to_list()
-    [[10, 20], [], [90]]
+    Example:
+        >>> r = Ragged.from_rows([[1, 2], [], [3]])
+        >>> r.map(lambda x, scale: scale * x, jnp.array([10, 20, 30])).to_list()
+        [[10, 20], [], [90]]
     """
     offsets, checks = offsets_of(self, nested_ok=True), Checks()
     require_function(f, "map")
@@ -147,8 +176,9 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | Non
     f = mirrored(f)
     per_slot, per_row, _, rebuild = sort_arguments(self, args, checks)
     capacity, narrow = layout.capacity(self), {}
+    # Copy these arguments now if that is cheap. Otherwise widen them, and leave it to `on_element`.
     for i, x in [(i, x) for i, x in per_row.items() if _needs_wide_gradient(x)]:
-        if math.prod(x.shape[1:]) <= max(_SHORT, _FEW // max(1, capacity)):
+        if math.prod(x.shape[1:]) <= max(_CHEAP_PER_COPY, _CHEAP_IN_ALL // max(1, capacity)):
             per_slot[i] = layout.over_slots(offsets, per_row.pop(i), capacity)
         else:
             narrow[i], per_row[i] = x.dtype, x.astype(kernels.wide_dtype(x.dtype))
@@ -156,11 +186,12 @@ def map(self: Ragged, f: Callable[..., Any], *args: Any, key: PRNGKeyArray | Non
 
     def on_element(own: tuple[Any, Any, Any], of_row: dict[int, Any]) -> PyTree[Array]:
         element, others, true = own
-        # Selecting by a flag per element makes the copies here, so only a few exist at a time.
+        # `true` is a flag per element, so selecting by it makes one copy per element. Made here,
+        # only the copies for the current tiles exist at once.
         copies = {i: kernels.masked(true, of_row[i]).astype(dtype) for i, dtype in narrow.items()}
         return as_result(f(element, *rebuild(others, of_row | copies)), "The function")
 
-    function = called_once(on_element, len(self), slots, per_row)
+    function = trace_if_probed(on_element, len(self), slots, per_row)
     if tiling := choose_tiling(function, len(self), slots, per_row):
         values = map_tiles(function, offsets, slots, per_row, tiling)
     else:
@@ -176,12 +207,25 @@ def tabulate(
     *,
     capacity: int | None = None,
 ) -> Ragged:
-    """Rows of these lengths, whose elements are `f(row, position)`.
+    """Make rows of the given lengths, and compute each element from its row and its position.
 
-    `capacity` is static. It defaults to the total if the lengths are concrete.
+    Args:
+        f: A function `f(row, position)` of two int32 scalars. It returns one element, which is an
+            array or a record of arrays. It runs under `jax.vmap`.
+        lengths: A vector with one integer per row. It may be traced.
+        capacity: The static number of slots in the result. It defaults to the sum of `lengths`,
+            and is required if they are traced.
 
-    >>> Ragged.tabulate(lambda row, position: 10 * row + position, [2, 0, 1]).to_list()
-    [[0, 1], [], [20]]
+    Returns:
+        A `Ragged` whose elements have the shape and dtype that `f` returns. A length of 0 gives an
+        empty row.
+
+    Raises:
+        ValueError: If a length is negative, or if `capacity` is too small.
+
+    Example:
+        >>> Ragged.tabulate(lambda row, position: 10 * row + position, [2, 0, 1]).to_list()
+        [[0, 1], [], [20]]
     """
     checks = Checks()
     offsets = checked_offsets(as_vector(lengths, "lengths"), checks)

@@ -28,9 +28,10 @@ _Tiles: TypeAlias = PyTree[Shaped[Array, "tiles width ..."]]
 
 
 def _on_tiles(f: ElementFunction, width: int, tiles: _Tiles, per_tile: PyTree[Array]) -> _Tiles:
+    """Runs `f` on each element of each tile, with the arguments of that tile's row."""
     if width > 1:
         return jax.vmap(on_tile(f))(tiles, per_tile)
-    # So `f` gets one batch axis, as it does without tiles.
+    # Dropping the axis of size 1 gives `f` a single batch axis, as it has without tiles.
     out = jax.vmap(f)(jax.tree.map(lambda x: x[:, 0], tiles), per_tile)
     return jax.tree.map(lambda x: x[:, None], out)
 
@@ -44,7 +45,11 @@ def _widen(x: Any) -> Any:
 
 
 def _widen_closure(f: Callable[..., Any], *like: Any) -> Callable[..., Any]:
-    """`f` for a loop, which then sums the gradient of what it closes over in the wide dtype."""
+    """`f`, closed over float32 copies of its half-precision parameters, which it narrows itself.
+
+    A loop that calls it then adds up the gradients of those parameters in float32. `like` has the
+    types of its arguments.
+    """
     traced = trace(f, *like)
     wide = [_widen(join_mesh(c)) if may_have_gradient(c) else c for c in traced.consts]
 
@@ -57,12 +62,13 @@ def _widen_closure(f: Callable[..., Any], *like: Any) -> Callable[..., Any]:
     return run
 
 
-def _gate(real: Array, tree: PyTree[Array]) -> PyTree[Array]:
+def _gradient_only_where(real: Array, tree: PyTree[Array]) -> PyTree[Array]:
+    """`tree` with the same values, but with no gradient where `real` is false."""
     return kernels.masked_tree(real, tree, jax.tree.map(kernels.linear_stop_gradient, tree))
 
 
 def _first_tiles(offsets: Offsets, tiling: Tiling) -> Offsets:
-    """Each row's first tile. The last row that has an element also takes the spare tiles."""
+    """Offsets into the tiles. The last row that is not empty also takes all the spare tiles."""
     lengths = jnp.diff(lax.optimization_barrier(offsets))
     firsts = kernels.lengths_to_offsets(ceil_div(lengths, tiling.width))
     return jnp.where((firsts == firsts[-1]) & (firsts > 0), tiling.tiles, firsts)
@@ -72,7 +78,7 @@ def _first_tiles(offsets: Offsets, tiling: Tiling) -> Offsets:
 def _to_tiles(
     offsets: Offsets, per_slot: SlotTree, per_row: RowTree, tiling: Tiling
 ) -> tuple[Offsets, Any]:
-    """Each row's first tile, and each tile's elements and arguments."""
+    """Each row's first tile, and the arrays for `_on_tiles`, which runs all tiles at once."""
     (width, count, _), firsts = tiling, _first_tiles(offsets, tiling)
 
     def cut(x: Array) -> Array:
@@ -87,14 +93,16 @@ def _to_tiles(
 def _to_steps(
     offsets: Offsets, per_slot: SlotTree, per_row: RowTree, tiling: Tiling
 ) -> tuple[Offsets, Any]:
-    """Each row's first tile, and the arguments of `_in_steps`."""
+    """Each row's first tile, and the arrays for `_in_steps`, which runs a few tiles at a time."""
     (width, count, steps), firsts = tiling, _first_tiles(offsets, tiling)
     rows = kernels.mapped_like(jnp.arange(len(offsets) - 1, dtype=jnp.int32), offsets)
     of_rows = jnp.stack([rows, offsets[:-1] - width * firsts[:-1], offsets[1:]], axis=1)
     places = kernels.broadcast(firsts, of_rows, count).reshape(steps, -1, 3)
     arrays = jax.tree.map(kernels.hide_constant, (per_slot, per_row))
-    if not on_one_device([offsets]):  # There, JAX refuses to index a shared array for each member.
-        arrays = _gate(firsts[-1] > 0, arrays)
+    if not on_one_device([offsets]):
+        # Across devices, JAX refuses to index a shared array with each vmap member's own indices.
+        # Selecting by the member's own flag gives it an array of its own.
+        arrays = _gradient_only_where(firsts[-1] > 0, arrays)
     return firsts, (*arrays, places)
 
 
@@ -105,7 +113,11 @@ def _in_steps(
     per_row: RowTree,
     places: Int32[Array, "steps _ 3"],
 ) -> _Tiles:
-    """`places` has each tile's row, how far that row moved on its way to the tiles, and its end."""
+    """Runs `f` in a loop, where each step reads only its own tiles and their rows' arguments.
+
+    `places` has three numbers per tile: its row, the shift from an index into the flattened tiles
+    to the slot that it is read from, and the slot where that row ends.
+    """
     wide = jax.tree.map(_widen, per_row)  # Their gradient is a sum over the steps.
 
     def read(current: tuple[Array, Array]) -> tuple[_Tiles, PyTree[Array]]:
@@ -116,8 +128,9 @@ def _in_steps(
         )
         tiles = kernels.take_tree(per_slot, jnp.minimum(slots, ends[:, None] - 1))
         own = jax.tree.map(lambda x, like: _cast(kernels.take(x, rows), like.dtype), wide, per_row)
-        # With no element at all, the tiles belong to no row, and none may get their gradient.
-        return _gate(slots < ends[:, None], tiles), _gate(ends > 0, own)
+        tiles = _gradient_only_where(slots < ends[:, None], tiles)
+        # If all rows are empty, the tiles belong to no row, so no row may get a gradient from them.
+        return tiles, _gradient_only_where(ends > 0, own)
 
     numbers = jnp.arange(len(places), dtype=jnp.int32)
     run = _widen_closure(functools.partial(_on_tiles, f, width), *read((numbers[0], places[0])))

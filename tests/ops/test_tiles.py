@@ -23,10 +23,10 @@ LENGTHS = [0, 150, 1, 0, 37, 64, 0]
 @pytest.fixture(params=["at once", "in a loop"])
 def tiled(request, monkeypatch):
     """Small data takes the loop if the limits are small. Each test must use the tiles."""
-    monkeypatch.setattr(tiling, "_SAVED", 100)
+    monkeypatch.setattr(tiling, "_MIN_BYTES_SAVED", 100)
     if request.param == "in a loop":
-        monkeypatch.setattr(tiling, "_AT_ONCE", 100)
-        monkeypatch.setattr(tiling, "_STEPS", 4)
+        monkeypatch.setattr(tiling, "_MAX_BYTES_AT_ONCE", 100)
+        monkeypatch.setattr(tiling, "_LOOP_STEPS", 4)
     steps, run = [], tiles.map_tiles
     monkeypatch.setattr(mapping, "map_tiles", lambda *xs: steps.append(xs[-1].steps) or run(*xs))
     yield
@@ -133,8 +133,8 @@ def test_half_precision_gradients_accumulate_in_float32(tiled):
 
 
 def test_the_loop_sums_a_shared_half_precision_gradient_in_float32(monkeypatch):
-    monkeypatch.setattr(tiling, "_AT_ONCE", 100)
-    monkeypatch.setattr(tiling, "_STEPS", 1024)
+    monkeypatch.setattr(tiling, "_MAX_BYTES_AT_ONCE", 100)
+    monkeypatch.setattr(tiling, "_LOOP_STEPS", 1024)
     r = Ragged.from_lengths(jnp.ones((2**15, 16), "bfloat16"), [32] * 1024)
     matrices = jnp.tile(jnp.eye(16, dtype=r.dtype), (1024, 1, 1))
 
@@ -159,8 +159,8 @@ def test_a_long_half_precision_vector_takes_little_memory_and_does_not_drift():
 
 @pytest.mark.parametrize("at_once", [2**23, 100], ids=["at once", "in a loop"])
 def test_a_vectorised_callback_gets_one_batch_axis(monkeypatch, at_once):
-    monkeypatch.setattr(tiling, "_SAVED", 100)
-    monkeypatch.setattr(tiling, "_AT_ONCE", at_once)
+    monkeypatch.setattr(tiling, "_MIN_BYTES_SAVED", 100)
+    monkeypatch.setattr(tiling, "_MAX_BYTES_AT_ONCE", at_once)
 
     def host(x, matrices):
         return np.sort(np.einsum("nd,ndf->nf", x, matrices), axis=1)
@@ -175,8 +175,8 @@ def test_a_vectorised_callback_gets_one_batch_axis(monkeypatch, at_once):
 
 
 def test_an_io_callback_runs_once_for_each_slot(monkeypatch):
-    monkeypatch.setattr(tiling, "_SAVED", 100)
-    monkeypatch.setattr(tiling, "_AT_ONCE", 100)
+    monkeypatch.setattr(tiling, "_MIN_BYTES_SAVED", 100)
+    monkeypatch.setattr(tiling, "_MAX_BYTES_AT_ONCE", 100)
     (r, matrices), calls = data(capacity=sum(LENGTHS)), []
 
     def f(x, matrix):
@@ -199,8 +199,8 @@ def test_an_io_callback_runs_once_for_each_slot(monkeypatch):
     ],
 )
 def test_a_function_that_needs_concrete_values_still_works_outside_jit(monkeypatch, f):
-    monkeypatch.setattr(tiling, "_SAVED", 100)
-    monkeypatch.setattr(tiling, "_AT_ONCE", 100)
+    monkeypatch.setattr(tiling, "_MIN_BYTES_SAVED", 100)
+    monkeypatch.setattr(tiling, "_MAX_BYTES_AT_ONCE", 100)
     (r, matrices), one = data(), jnp.ones((), int)
     assert_rows(
         r.map(lambda x, m: f(x @ m, one), matrices), list(map(np.matmul, rows_of(r), matrices))

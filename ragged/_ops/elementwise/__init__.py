@@ -1,1 +1,1 @@
-"""Operators and NumPy's functions, which compute each element from the operands at its place."""
+"""Operators and NumPy's functions, which compute each element from the operands' matching ones."""

@@ -11,10 +11,11 @@ from jaxtyping import Array
 
 from ..._core.base import Ragged, is_ragged
 from ..._core.operation import operation
-from .operands import apply, like_elements
+from .operands import apply, int_like_elements
 from .operators import clip, combine, where
 
-# NumPy turns `array * r` into `np.multiply(array, r)`, so the two must be one computation.
+# NumPy turns `array * r` into `np.multiply(array, r)`. So these ufuncs run as Python's operators,
+# and both spellings give the same result.
 _OPERATORS = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -86,7 +87,11 @@ class UfuncHook:
 
 @dataclasses.dataclass(frozen=True)
 class _Call:
-    """A function of `jax.numpy`, whose first operands go by name, and whose options are static."""
+    """A call of a `jax.numpy` function that can be part of the key of jit's cache.
+
+    The first operands are passed as the keywords in `names`, and the rest by position. `options`
+    holds static keywords.
+    """
 
     function: Callable[..., Array]
     names: tuple[str, ...] = ()
@@ -97,7 +102,7 @@ class _Call:
         return self.function(*operands[len(named) :], **named, **dict(self.options))
 
 
-# Each of these has the parameters of its NumPy function, because a caller may name them.
+# The functions below copy NumPy's parameter names, because a caller may pass them as keywords.
 
 
 def _where(condition: Any, *choices: Any) -> Ragged:
@@ -125,7 +130,7 @@ def _clip(
             "np.clip got its bounds both as a_min and a_max, and as min and max.\nPass one pair."
         )
     bounds = (a_min, a_max) if min is None and max is None else (min, max)
-    if not is_ragged(a):  # It takes the rows of a bound.
+    if not is_ragged(a):  # Then a bound is a Ragged, so spread `a` over its rows.
         a = where(True, a, next(filter(is_ragged, bounds)))
     return clip(a, *bounds)
 
@@ -140,13 +145,13 @@ def _nan_to_num(
 ) -> Ragged:
     _refuse_options("nan_to_num", copy=None if copy else False)
     given = {"nan": nan, "posinf": posinf, "neginf": neginf}
-    given = {name: like_elements(value, x) for name, value in given.items() if value is not None}
+    given = {name: int_like_elements(value, x) for name, value in given.items() if value is not None}
     return apply(_Call(jnp.nan_to_num, tuple(given)), *given.values(), x)
 
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Ragged:
     function = _Call(jnp.isclose, ("rtol", "atol"), (("equal_nan", bool(equal_nan)),))
-    return apply(function, rtol, atol, like_elements(a, b), like_elements(b, a), can_wrap=True)
+    return apply(function, rtol, atol, int_like_elements(a, b), int_like_elements(b, a), can_wrap=True)
 
 
 def _angle(z: Any, deg: Any = False) -> Ragged:
@@ -161,7 +166,7 @@ def _of_one_operand(name: str, function: Callable[..., Array]) -> Callable[..., 
     return call
 
 
-def _constant(function: Callable[..., Array]) -> Callable[..., Ragged]:
+def _constant_like(function: Callable[..., Array]) -> Callable[..., Ragged]:
     def call(a: Any, dtype: Any = None, **options: Any) -> Ragged:
         _refuse_options(function.__name__, **options)
         return apply(_Call(function, options=(("dtype", dtype),)), a)
@@ -178,8 +183,8 @@ _FUNCTIONS: dict[str, Callable[..., Ragged]] = {
     "nan_to_num": _nan_to_num,
     "isclose": _isclose,
     "angle": _angle,
-    "zeros_like": _constant(jnp.zeros_like),
-    "ones_like": _constant(jnp.ones_like),
+    "zeros_like": _constant_like(jnp.zeros_like),
+    "ones_like": _constant_like(jnp.ones_like),
     "fix": _of_one_operand("fix", jnp.trunc),
     **{
         name: _of_one_operand(name, getattr(jnp, name))
@@ -196,7 +201,7 @@ def array_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    """Runs the elementwise functions. Any other runs as it would without this hook."""
+    """`__array_function__`. Any function not in `_FUNCTIONS` runs as it would without this hook."""
     default = np.ndarray.__array_function__
     if any(cls.__array_function__ not in (default, array_function) for cls in types):
         return NotImplemented  # Another library has a hook for it.
@@ -209,6 +214,6 @@ def array_function(
         if callable(getattr(self, name, None)):
             error.add_note(
                 f"np.{name} cannot take a Ragged.\n"
-                f"Use the method r.{name}, and mind that methods work on each row by default."
+                f"Use the method r.{name}, which works on each row by default."
             )
         raise

@@ -23,10 +23,12 @@ from ..._core.levels import is_nested
 from ..._kernels import Offsets, Slots, SlotTree
 from .nested import OPERATION, on_one_level
 
+# An operand has one value per slot, one per row or one for all elements, or is a Python scalar.
 _Kind = Literal["slots", "rows", "shared", "scalar"]
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _ADVICE = "First convert the values to a dtype that holds it, as with .astype(float)."
-# The padding holds 1, where most functions and their slopes are finite. These need another number.
+# A function sees 1 in the padding, because most functions have a finite value and slope there.
+# These do not, so they see another number.
 _PADDING = {jnp.arcsin: 0, jnp.arccos: 0, jnp.arctanh: 0, jnp.arccosh: 2}
 
 
@@ -34,6 +36,7 @@ _PADDING = {jnp.arcsin: 0, jnp.arccos: 0, jnp.arctanh: 0, jnp.arccosh: 2}
 def _compute(
     function: Callable[..., Any], kinds: tuple[_Kind, ...], offsets: Offsets, *operands: Array
 ) -> SlotTree:
+    """`function` of the operands, each spread over the slots. The result's padding is zero."""
     capacity = len(operands[kinds.index("slots")])
     real = kernels.valid(offsets, capacity)
 
@@ -52,11 +55,14 @@ def _compute(
     return jax.tree.map(lambda x: kernels.masked(real, x), results)
 
 
-def line_up(x: Any, rows: int, like: Slots) -> tuple[_Kind, Any]:
-    """Broadcasts an operand as NumPy would against `(rows, None, *features)`."""
+def _line_up(x: Any, rows: int, like: Slots) -> tuple[_Kind, Any]:
+    """The kind and the values of an operand that is not a `Ragged`.
+
+    It must broadcast against `(rows, None, *features)` by NumPy's rules.
+    """
     if type(x) in PYTHON_SCALARS:
         if type(x) is int:
-            as_array(x, "The operand")
+            as_array(x, "The operand")  # Raises if JAX's integers cannot hold it.
         return "scalar", x
     x = as_array(x, "The operand")
     target = (rows, None, *like.shape[1:])
@@ -65,7 +71,7 @@ def line_up(x: Any, rows: int, like: Slots) -> tuple[_Kind, Any]:
         per_row = (rows, 1, *like.shape[1:])
         raise ValueError(
             f"An operand of shape {x.shape} does not broadcast against a Ragged of shape {target}."
-            f"\nFor one value a row it needs shape {per_row}: use x[:, None], keepdims=True or "
+            f"\nFor one value per row it needs shape {per_row}: use x[:, None], keepdims=True or "
             "r.broadcast(x). For a column of a table that was grouped, use ragged.take(x, order). "
             "For one value per slot, in the order of the rows, use r.with_values(x). To add a "
             "feature axis, use r[..., None]."
@@ -76,8 +82,8 @@ def line_up(x: Any, rows: int, like: Slots) -> tuple[_Kind, Any]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Exactly:
-    """A comparison that rounds neither side. The second may come as the two parts of a `Split`."""
+class ExactComparison:
+    """A comparison that rounds neither side. The right one may be the two parts of a `Split`."""
 
     op: Callable[[Any, Any], Any]
 
@@ -85,37 +91,39 @@ class Exactly:
         return compare(self.op, a, Split(*b) if len(b) == 2 else b[0])
 
 
-def _as_used(place: int, *operands: Array) -> Array:
-    """One operand in the shape of the result. Of `where`, only the side that is chosen counts."""
+def _used_values(place: int, *operands: Array) -> Array:
+    """`operands[place]` in the shape of the result, with 0 where `where` chooses the other side."""
     x = jnp.broadcast_arrays(*operands)[place]
-    if len(operands) != 3:  # No other function of three operands promotes two of them.
+    if len(operands) != 3:  # `where` is the only function of three operands that comes here.
         return x
     return jnp.where(operands[0].astype(bool) == (place == -2), x, 0)
 
 
-_USED = {place: functools.partial(_as_used, place) for place in (-2, -1)}
+# Made once, because each function is part of the key of jit's cache.
+_USED_VALUES = {place: functools.partial(_used_values, place) for place in (-2, -1)}
 
 
 def _without_wrapping(
     offsets: Offsets, lined_up: list[tuple[_Kind, Any]]
 ) -> list[tuple[_Kind, Any]]:
-    """The operands, such that promoting the last two wraps no integer that the result uses.
+    """Promotes the last two operands, and fails if that would wrap an integer that is used.
 
-    JAX would wrap a uint32 beside an int32, and a weakly typed integer beside a narrower one.
+    JAX's own promotion would silently wrap a uint32 beside an int32, and a weakly typed integer
+    beside a narrower one.
     """
     (kinds, arrays), out = zip(*lined_up, strict=True), list(lined_up)
     if "scalar" in kinds[-2:] or arrays[-2].dtype == arrays[-1].dtype:
         return out
     if all(jnp.issubdtype(x.dtype, jnp.integer) for x in arrays[-2:]):
         dtype = jnp.result_type(*arrays[-2:])
-        for place in (i for i in _USED if can_lose(arrays[i].dtype, dtype)):
-            used = _compute(_USED[place], kinds, offsets, *arrays)
+        for place in (i for i in _USED_VALUES if can_lose(arrays[i].dtype, dtype)):
+            used = _compute(_USED_VALUES[place], kinds, offsets, *arrays)
             out[place] = "slots", convert(used, dtype, "The operand", _ADVICE)
     return out
 
 
 def _is_weak_integer(kind: _Kind, x: Any) -> bool:
-    """A traced Python int. Beside floats it takes their dtype, as a fill does."""
+    """Whether this is a traced Python int. Beside floats, such an int takes their dtype."""
     return kind == "shared" and jax.typeof(x).weak_type and jnp.issubdtype(x.dtype, jnp.integer)
 
 
@@ -139,7 +147,7 @@ def apply(function: Callable[..., Any], *operands: Any, can_wrap: bool = False) 
     lined_up: list[tuple[_Kind, Any]] = []
     for x in operands:
         if not is_ragged(x):
-            lined_up.append(line_up(x, rows, like))
+            lined_up.append(_line_up(x, rows, like))
         elif plain_values(x, OPERATION).ndim == like.ndim:
             lined_up.append(("slots", layout.aligned_values(first, x, checks)))
         else:
@@ -156,7 +164,7 @@ def apply(function: Callable[..., Any], *operands: Any, can_wrap: bool = False) 
             f"For one number per row, use x.reshape{(rows, *[1] * like.ndim)}."
         ) from None
     if function in COMPARISONS:
-        function = Exactly(function) if _needs_exact_comparison(lined_up) else function
+        function = ExactComparison(function) if _needs_exact_comparison(lined_up) else function
     elif can_wrap:
         lined_up = _without_wrapping(first.offsets, lined_up)
     kinds, arrays = zip(*lined_up, strict=True)
@@ -164,8 +172,12 @@ def apply(function: Callable[..., Any], *operands: Any, can_wrap: bool = False) 
     return jax.tree.map(lambda x: checks.guard_rows(first, x), results)
 
 
-def like_elements(x: Any, r: Any) -> Any:
-    """A Python int in the dtype of `r`, where JAX would wrap it or refuse a large one."""
+def int_like_elements(x: Any, r: Any) -> Any:
+    """`x`, converted to the dtype of `r` if `x` is a Python int and `r` is a `Ragged`.
+
+    Left to JAX, an int that the dtype cannot hold would wrap, and a large one beside floats would
+    be refused.
+    """
     if type(x) is not int or not is_ragged(r):
         return x
     dtype = plain_elements(r, OPERATION).dtype

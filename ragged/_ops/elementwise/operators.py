@@ -19,11 +19,11 @@ from ..._core.fields import plain_elements, values_of
 from ..._core.levels import elements_of, shared_levels
 from ..._core.operation import operation
 from .nested import OPERATION
-from .operands import COMPARISONS, Exactly, apply, like_elements
+from .operands import COMPARISONS, ExactComparison, apply, int_like_elements
 
-# Wrapping an operand first does not change these results.
+# These give the same result even if promotion wraps an operand, so they need no check.
 _MODULAR = (operator.and_, operator.or_, operator.xor, operator.add, operator.sub, operator.mul)
-# These convert each operand to a float or a bool on its own, so it need not fit beside the other.
+# These convert each operand to a float or a bool, so it need not fit the dtype of the other.
 _CONVERTING = (
     operator.truediv,
     jnp.arctan2,
@@ -39,7 +39,8 @@ _CONVERTING = (
     jnp.logical_xor,
     jnp.nextafter,
 )
-_MIRRORED = {
+# The comparison that gives the same result with its operands swapped.
+_SWAPPED = {
     operator.lt: operator.gt,
     operator.le: operator.ge,
     operator.gt: operator.lt,
@@ -49,7 +50,7 @@ _MIRRORED = {
 
 @dataclasses.dataclass(frozen=True)
 class _IntegerPower:
-    """A static exponent becomes multiplications: faster, and smooth at zero to any order."""
+    """A static exponent becomes multiplications, which are faster and have all derivatives at 0."""
 
     exponent: int
 
@@ -60,13 +61,15 @@ class _IntegerPower:
 def _compares_plainly(x: int | float, dtype: Any) -> bool:
     """Whether JAX's own comparison is right for this Python number, as it is for most."""
     if jnp.issubdtype(dtype, jnp.inexact):
-        return True  # It takes their dtype, so a marker such as -9999 still finds itself.
-    # In float32, a small fraction stays between the same two integers, unless it is close to one.
+        # It is rounded as the elements were, so `r == -9999` finds that marker in any float dtype.
+        return True
+    # JAX compares integers with a float in float32. That is safe if the float is small, and is
+    # either whole or too far from an integer to be rounded to it.
     return type(x) is int or (abs(x) < 2**16 and (x % 1 == 0 or 0.01 < x % 1 < 0.99))
 
 
 def _split_operand(x: Any, r: Ragged) -> Split | None:
-    """For a comparison, host numbers that might round, or round the elements of `r`."""
+    """A host operand as a `Split`, if comparing it with `r` might round either side. Else None."""
     if is_ragged(x):
         return None
     dtype = plain_elements(r, OPERATION).dtype
@@ -77,10 +80,10 @@ def _split_operand(x: Any, r: Ragged) -> Split | None:
 
 def _compare(op: Callable[[Any, Any], Any], r: Ragged, x: Any) -> Ragged:
     if parts := _split_operand(x, r):
-        return apply(Exactly(op), r, *parts)
+        return apply(ExactComparison(op), r, *parts)
     # The result is exact and boolean, so strict promotion has nothing to guard.
     with jax.numpy_dtype_promotion("standard"):
-        return apply(op, r, like_elements(x, r))
+        return apply(op, r, int_like_elements(x, r))
 
 
 def combine(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -88,17 +91,18 @@ def combine(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if function in COMPARISONS:
         if is_ragged(a):
             return _compare(function, a, b)
-        return _compare(_MIRRORED.get(function, function), b, a)
+        return _compare(_SWAPPED.get(function, function), b, a)
     if function is operator.pow and type(b) is int:
         return apply(_IntegerPower(b), a)
     if function in _CONVERTING:
         a, b = (float(x) if type(x) is int and x.bit_length() > 31 else x for x in (a, b))
         return apply(function, a, b)
-    a, b = like_elements(a, b), like_elements(b, a)
+    a, b = int_like_elements(a, b), int_like_elements(b, a)
     return apply(function, a, b, can_wrap=function not in _MODULAR)
 
 
 def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
+    """The method for an operator with one operand, such as `-r`."""
     @operation
     def method(self: Ragged) -> Ragged:
         return apply(function, self)
@@ -109,6 +113,7 @@ def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
 def binary(
     function: Callable[[Any, Any], Any], *, reflected: bool = False
 ) -> Callable[[Ragged, Any], Ragged]:
+    """The method for an operator with two operands. If `reflected`, `self` is the right one."""
     @operation
     def method(self: Ragged, other: Any) -> Any:
         if function in (operator.eq, operator.ne) and (other is None or isinstance(other, str)):
@@ -123,6 +128,7 @@ def _holds_record(x: Any) -> bool:
 
 
 def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
+    """`where`, field by field, if `x` or `y` is a `Ragged` of records."""
     record = max(filter(_holds_record, (x, y)), key=lambda r: len(shared_levels(r)))
     values = values_of(innermost(record, "where"))
     likes, structure = jax.tree.flatten(values)
@@ -138,13 +144,17 @@ def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
             )
         return [with_elements(operand, field, Checks()) for field in arrays]
 
-    # One choice an element, whatever features each field has.
+    # The condition chooses whole elements, so it needs one flag per element and no feature axes.
     levels = len(shared_levels(record))
     if not is_ragged(condition) or len(shared_levels(condition)) < levels:
         condition = apply(jnp.logical_and, outer_levels(record, levels), condition)
     if plain_elements(condition, "The condition").ndim != 1:
-        raise ValueError("To choose between records, the condition must have no feature axes.")
-    # Beside a deeper condition, a field's first axes stand for the levels that it lacks.
+        raise ValueError(
+            "To choose between records, the condition must have no feature axes, but its shape is "
+            f"{condition.shape}.\nPass one flag per element, or choose between single fields."
+        )
+    # If the condition has more levels than the record, the first feature axes of each field stand
+    # for those levels. The condition then needs that many fewer axes added.
     chosen, lacking = [], len(shared_levels(condition)) - levels
     for like, a, b in zip(likes, fields(x), fields(y), strict=True):
         expanded = kernels.expand(elements_of(condition), max(1, like.ndim - lacking))
@@ -154,30 +164,54 @@ def _where_records(condition: Any, x: Any, y: Any) -> Ragged:
 
 @operation
 def where(condition: Any, x: Any, y: Any) -> Ragged:
-    """`x` where `condition` holds and `y` elsewhere. They line up as an operator's operands do.
+    """Choose each element from `x` where `condition` is true, and from `y` elsewhere.
 
-    `x` and `y` may be records, with one condition per element.
+    At least one argument must be a `Ragged`. Each of the others is a scalar, a `Ragged` with the
+    same rows and `ndim`, or an array that broadcasts against `(num_rows, None, *features)`. So one
+    number per row has the shape `[num_rows, 1]`, as a reduction with `keepdims=True` gives it.
 
-    >>> r = Ragged.from_rows([[1, -2], [-3]])
-    >>> ragged.where(r > 0, r, 0).to_list()
-    [[1, 0], [0]]
+    Args:
+        condition: Which side to take, such as `r > 0`. To choose between records, it must have no
+            feature axes.
+        x: The values to take where `condition` is true. They may be records.
+        y: The values to take where `condition` is false. If both sides are records, they need the
+            same fields.
+
+    Returns:
+        A `Ragged` with the rows of the `Ragged` arguments, and the dtype that JAX promotes `x` and
+        `y` to. An empty row stays empty.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, -2], [], [-3]])
+        >>> ragged.where(r > 0, r, 0).to_list()
+        [[1, 0], [], [0]]
     """
     if not any(map(is_ragged, (condition, x, y))):
         raise TypeError("ragged.where needs at least one Ragged. For arrays, use jnp.where.")
     if any(_holds_record(r) for r in (x, y)):
         return _where_records(condition, x, y)
-    return apply(jnp.where, condition, like_elements(x, y), like_elements(y, x), can_wrap=True)
+    return apply(jnp.where, condition, int_like_elements(x, y), int_like_elements(y, x), can_wrap=True)
 
 
 @operation
 def clip(self: Ragged, min: Any = None, max: Any = None) -> Ragged:
-    """Each element, raised to `min` and then lowered to `max`. NaN stays NaN.
+    """Limit each element to the range from `min` to `max`.
 
-    A bound is `None` for no bound, or any operand: a scalar, a `Ragged` with the same rows, or one
-    value per row with the shape `[num_rows, 1]`. An empty row stays empty.
+    Each bound is a scalar, a `Ragged` with the same rows and `ndim`, or an array that broadcasts
+    against `(num_rows, None, *features)`. So one bound per row has the shape `[num_rows, 1]`.
 
-    >>> Ragged.from_rows([[1, 5], [], [9]]).clip(2, 6).to_list()
-    [[2, 5], [], [6]]
+    Args:
+        min: The lower bound, or None for no lower bound.
+        max: The upper bound, or None for no upper bound. It is applied last, so it wins if it is
+            below `min`.
+
+    Returns:
+        A `Ragged` with the same rows, and the dtype that JAX promotes the elements and the bounds
+        to. NaN stays NaN, and an empty row stays empty.
+
+    Example:
+        >>> Ragged.from_rows([[1, 5], [], [9]]).clip(2, 6).to_list()
+        [[2, 5], [], [6]]
     """
     if min is None and max is None:
         return with_elements(self, plain_elements(self, OPERATION), Checks())
