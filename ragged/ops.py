@@ -1,4 +1,7 @@
-"""Reductions for code that has ids and no `Ragged`. The names follow `jax.ops`."""
+"""Reductions for data that has a segment id per entry, and is not a `Ragged`.
+
+The `segment_*` functions follow the names and the arguments of `jax.ops`.
+"""
 
 from ._segments.reduce import (
     segment_logsumexp,

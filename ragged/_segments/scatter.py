@@ -24,7 +24,7 @@ from .._ragged import Ragged
 def _as_index(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice):
         return item
-    # As with `.at`, a Python int beyond int32 raises, and one in an array is just out of range.
+    # As with `.at`, a Python int beyond int32 raises. In an array, it is only out of range.
     saturate, item = hasattr(item, "dtype"), as_numbers(item, "indices")
     if item.dtype == bool:
         return item
@@ -43,19 +43,24 @@ def _is_mask(item: Any) -> bool:
 
 
 def _targets(fields: list[Array], indices: Any) -> tuple[Int32[Array, "..."], int]:
-    """The flat place that each update goes to, or `NO_ROW`, and the number of axes indexed."""
+    """Where each update goes, and how many axes of the operand the indices cover.
+
+    Each target is an index into those axes once they are flattened, or `NO_ROW` if out of range.
+    """
     index = tuple(map(_as_index, indices if isinstance(indices, tuple) else (indices,)))
     axes = _axes_indexed(index, max(x.ndim for x in fields))
     shapes = {x.shape[:axes] for x in fields}
     if len(shapes) > 1 or len(shape := shapes.pop()) < axes:
         raise IndexError(
             f"The indices name {axes} axes, which each field of operand must have in common, but "
-            f"the shapes are {[x.shape for x in fields]}."
+            f"the shapes are {[x.shape for x in fields]}.\nIndex fewer axes, or scatter into each "
+            "field on its own."
         )
     size = as_size(math.prod(shape), "The number of places in operand")
     places = lax.optimization_barrier(jnp.arange(size, dtype=jnp.int32)).reshape(shape)
     places = functools.reduce(kernels.mapped_like, filter(kernels.is_traced, index), places)
-    # Masks and slices are never out of range, and XLA would fold their bounds check too.
+    # Masks and slices are never out of range, so they skip the bounds check of "fill". XLA would
+    # run that check too while it compiles.
     mode = "fill" if any(isinstance(x, jax.Array) and not _is_mask(x) for x in index) else "clip"
     return kernels.out_of_range_ok(lambda: places.at[index].get(mode=mode, fill_value=NO_ROW)), axes
 
@@ -71,8 +76,8 @@ def _per_target(update: AnyArray, targets: Array, features: tuple[int, ...]) -> 
         ) from None
 
 
-def _for_elements(op: Operation, flat: SlotTree) -> Operation:
-    """`op`, mapped over the features if it works on scalars alone, as one for `lax.scatter` may."""
+def _mapped_if_scalar(op: Operation, flat: SlotTree) -> Operation:
+    """`op`, mapped over the feature axes if it takes only scalars, as one for `lax.scatter` may."""
 
     def works(op: Operation) -> bool:
         try:
@@ -91,7 +96,11 @@ def _for_elements(op: Operation, flat: SlotTree) -> Operation:
 def _group_by_target(
     flat: PyTree[Array], targets: Int32[Array, " capacity"], updates: SlotTree
 ) -> tuple[Ragged, Int32[Array, " capacity"]]:
-    """A row for each place that is hit, of its value and then its updates, and those places."""
+    """One row for each place that gets an update, and the index of each row's place.
+
+    A row holds the old value of its place, and then the updates in order. The rows that are left
+    over are empty, and their place is `NO_ROW`.
+    """
     flat, targets, updates = lax.optimization_barrier((flat, targets, updates))
     size, order = len(targets), jnp.argsort(targets, stable=True).astype(jnp.int32)
     targets, slots = targets[order], jnp.arange(size + 1, dtype=jnp.int32)
@@ -126,17 +135,31 @@ def _write(operand: Array, places: Int32[Array, " size"], results: Slots, axes: 
 
 @operation
 def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> ArrayOrRecord:
-    """As `operand.at[indices].add(updates)`, with any associative `op` in place of addition.
+    """Combine updates into an array, as `operand.at[indices].add(updates)` does, with any `op`.
 
-    Each place becomes its value combined with its updates, in their order. A place with none
-    keeps its value. As with `.at`, a negative index wraps and one out of range is dropped.
+    Each place in `operand` is combined with its updates in order, so two updates give
+    `op(op(old, first), second)`.
 
-    `op` is that of `Ragged.reduce`, and `operand` may be a record. An element spans the trailing
-    axes that `indices` does not name, unless `op` works only on scalars.
+    Args:
+        op: An associative function that combines two elements into one of the same shape and
+            dtype. It need not commute, and may close over parameters. An element spans the trailing
+            axes that `indices` does not cover: for a matrix, the index `i` gives `op` whole rows.
+            An `op` that works only on scalars is mapped over those axes.
+        operand: The array to update, or a record of arrays.
+        indices: Any index that `operand.at[...]` takes, such as an integer array or a tuple of
+            them. A negative index counts from the end, and an index out of range is dropped.
+        updates: Values that broadcast to the shape of `operand[indices]`, and that its dtype can
+            hold. For a record, pass one value, or a record with one per field.
 
-    >>> grid, rows, columns = jnp.full((2, 2), 12), jnp.array([0, 0, 1]), jnp.array([1, 1, 0])
-    >>> ragged.ops.scatter_reduce(jnp.gcd, grid, (rows, columns), jnp.array([8, 6, 9])).tolist()
-    [[12, 2], [3, 12]]
+    Returns:
+        A new array or record with the shape and dtype of `operand`. A place whose list of updates
+        is empty keeps its value.
+
+    Example:
+        >>> grid, updates = jnp.full((2, 2), 12), jnp.array([8, 6, 9])
+        >>> rows, columns = jnp.array([0, 0, 1]), jnp.array([1, 1, 0])
+        >>> ragged.ops.scatter_reduce(jnp.gcd, grid, (rows, columns), updates).tolist()
+        [[12, 2], [3, 12]]
     """
     require_function(op, "scatter_reduce")
     operand = jax.tree.map(jnp.asarray, as_values(operand, "operand", ndim=0, derived=True))
@@ -147,5 +170,5 @@ def scatter_reduce(op: Operation, operand: Any, indices: Any, updates: Any) -> A
     updates = fills_like(updates, operand, "updates")
     updates = jax.tree.map(lambda u, x: _per_target(u, targets, x.shape[1:]), updates, flat)
     rows, places = _group_by_target(flat, targets.ravel(), updates)
-    results = rows.reduce(_for_elements(op, flat), 0)  # The empty rows are never written.
+    results = rows.reduce(_mapped_if_scalar(op, flat), 0)  # The empty rows are never written.
     return jax.tree.map(lambda x, result: _write(x, places, result, axes), operand, results)

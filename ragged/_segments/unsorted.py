@@ -17,22 +17,22 @@ from .. import _kernels as kernels
 from .._core import dtypes
 from .._kernels import Offsets, PerRow, Slots, expand, masked, take
 
-Ids = Int32[Array, " capacity"]  # One that names no segment is left out.
+FlatIds = Int32[Array, " capacity"]  # An entry whose id is out of range is left out.
 
 
-def _one_row(ids: Ids) -> Offsets:
+def _one_row(ids: FlatIds) -> Offsets:
     return jnp.array([0, len(ids)], jnp.int32)
 
 
-def _sum(x: Slots, ids: Ids, segments: int) -> PerRow:
+def _sum(x: Slots, ids: FlatIds, segments: int) -> PerRow:
     return kernels.sum_by_id(_one_row(ids), ids, x, size=segments)
 
 
-def _scatter(op: Callable[..., Array], x: Slots, ids: Ids, segments: int) -> PerRow:
+def _scatter(op: Callable[..., Array], x: Slots, ids: FlatIds, segments: int) -> PerRow:
     return kernels.out_of_range_ok(lambda: op(x, ids, segments))
 
 
-def _inside(ids: Ids, segments: int) -> Bool[Array, " capacity"]:
+def _inside(ids: FlatIds, segments: int) -> Bool[Array, " capacity"]:
     return (ids >= 0) & (ids < segments)
 
 
@@ -40,31 +40,29 @@ def _widen(x: Slots, dtype: jax.typing.DTypeLike) -> Slots:
     return x.astype(kernels.wide_dtype(jnp.dtype(dtype)))
 
 
-def total(x: Slots, ids: Ids, segments: int) -> PerRow:
+def total(x: Slots, ids: FlatIds, segments: int) -> PerRow:
     dtype = dtypes.of_sum(x.dtype)
     if jnp.issubdtype(dtype, jnp.integer):  # Exact in any order.
         return _scatter(jax.ops.segment_sum, x.astype(dtype), ids, segments)
     return _sum(_widen(x, dtype), ids, segments).astype(dtype)
 
 
-def mean(x: Slots, ids: Ids, segments: int) -> PerRow:
-    dtype, counts = (
-        dtypes.of_mean(x.dtype),
-        _scatter(jax.ops.segment_sum, jnp.ones_like(ids), ids, segments),
-    )
+def mean(x: Slots, ids: FlatIds, segments: int) -> PerRow:
+    dtype = dtypes.of_mean(x.dtype)
+    counts = _scatter(jax.ops.segment_sum, jnp.ones_like(ids), ids, segments)
     sums = _sum(_widen(x, dtype), ids, segments)
     means = sums / expand(jnp.maximum(counts, 1), x.ndim).astype(sums.dtype)
     return masked(counts > 0, means, jnp.nan).astype(dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))
-def _scatter_extreme(op: str, x: Slots, ids: Ids, segments: int) -> PerRow:
+def _scatter_extreme(op: str, x: Slots, ids: FlatIds, segments: int) -> PerRow:
     return _scatter(jax.ops.segment_max if op == "max" else jax.ops.segment_min, x, ids, segments)
 
 
 @_scatter_extreme.defjvp
 def _share_among_ties(op: str, segments: int, primals: Any, tangents: Any) -> tuple[PerRow, Any]:
-    """JAX's own rule counts the initial infinity as a tie, and divides by zero."""
+    """Ties share the tangent. JAX's rule counts its initial infinity as a tie, and divides by 0."""
     x, ids = primals
     out = _scatter_extreme(op, x, ids, segments)
     if not jnp.issubdtype(x.dtype, jnp.floating):
@@ -75,34 +73,41 @@ def _share_among_ties(op: str, segments: int, primals: Any, tangents: Any) -> tu
     return out, shared / jnp.maximum(ties, 1).astype(x.dtype)
 
 
-def extreme(op: Literal["max", "min"], x: Slots, ids: Ids, segments: int) -> PerRow:
+def extreme(op: Literal["max", "min"], x: Slots, ids: FlatIds, segments: int) -> PerRow:
     return _scatter_extreme(op, _widen(x, dtypes.of_max(x.dtype)), ids, segments).astype(x.dtype)
 
 
 @jax.custom_jvp
-def _below(x: Slots, peak: Slots) -> Slots:
-    """`x - peak` for a constant peak. Elements at +inf share the weight, and -inf has none."""
+def _minus_peak(x: Slots, peak: Slots) -> Slots:
+    """`x - peak`, where `peak` has no gradient and infinities give no NaN.
+
+    At a peak of +inf, the elements at +inf give 0, so they share the weight. An element at -inf
+    always gives -inf, so it has no weight.
+    """
     return masked(x != -jnp.inf, masked(x != peak, x - peak), -jnp.inf)
 
 
-_below.defjvps(lambda tangent, *_: tangent, None)
+_minus_peak.defjvps(lambda tangent, *_: tangent, None)
 
 
-def _weigh(x: Slots, ids: Ids, segments: int) -> tuple[PerRow, Slots, PerRow]:
-    """The peaks, each `exp(x - peak)`, and their sums, or 1 in place of 0."""
+def _exp_weights(x: Slots, ids: FlatIds, segments: int) -> tuple[PerRow, Slots, PerRow]:
+    """Each segment's maximum, each `exp(x - maximum)`, and each segment's sum of those.
+
+    A sum of 0 becomes 1, so that it is safe to divide by and to take the logarithm of.
+    """
     x = _widen(x, dtypes.of_logsumexp(x.dtype))
     peak = extreme("max", lax.stop_gradient(x), ids, segments)
-    weights = jnp.exp(masked(_inside(ids, segments), _below(x, take(peak, ids)), -jnp.inf))
+    weights = jnp.exp(masked(_inside(ids, segments), _minus_peak(x, take(peak, ids)), -jnp.inf))
     sums = _sum(weights, ids, segments)
     return peak, weights, masked(sums != 0, sums, 1)
 
 
-def logsumexp(x: Slots, ids: Ids, segments: int) -> PerRow:
-    peak, _, sums = _weigh(x, ids, segments)
+def logsumexp(x: Slots, ids: FlatIds, segments: int) -> PerRow:
+    peak, _, sums = _exp_weights(x, ids, segments)
     return (peak + jnp.log(sums)).astype(dtypes.of_logsumexp(x.dtype))
 
 
-def softmax(x: Slots, ids: Ids, segments: int) -> Slots:
-    _, weights, sums = _weigh(x, ids, segments)
+def softmax(x: Slots, ids: FlatIds, segments: int) -> Slots:
+    _, weights, sums = _exp_weights(x, ids, segments)
     out = weights / masked(_inside(ids, segments), kernels.take_by_id(_one_row(ids), ids, sums), 1)
     return out.astype(dtypes.of_logsumexp(x.dtype))
