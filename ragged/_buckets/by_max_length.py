@@ -32,8 +32,8 @@ from .._kernels import (
 from .._kernels.casts import hoist_casts
 from .._kernels.traces import checkpoint
 from .by_plan import BucketFunction, RowData, by_plan, stop_gradient_unless
+from .padding import RowOrder, RowVector, join_places, read_rows, sort_rows
 from .plan import BucketPlan
-from .view import RowOrder, RowVector, join_places, read_rows, sort_rows
 
 # The capacity is about this many chunks. Fewer waste more work in the last chunk of each width.
 # More cost more steps, each of which adds to the gradient of every parameter.

@@ -16,8 +16,8 @@ from jaxtyping import Array, Bool, PyTree
 from .._core.checks import numpy_if_concrete
 from .._core.fields import copy_runs, num_slots
 from .._kernels import Offsets, branch, is_traced, masked, take, take_tree, zeros_like_result
+from .padding import RowVector, join_places, pad_rows, rows_by_bucket, sort_rows
 from .plan import BucketPlan, buckets_of
-from .view import RowVector, join_places, pad_rows, rows_by_bucket, sort_rows
 
 
 class RowData(NamedTuple):

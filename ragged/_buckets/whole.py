@@ -19,7 +19,7 @@ from .._core.offsets import AnyOffsets, to_offsets
 from .._core.user_function import Whole
 from .._kernels import Offsets, SlotTree
 from .._ops.select import require_same_num_rows
-from .view import read_rows
+from .padding import read_rows
 
 
 def whole(other: Ragged) -> Whole:
