@@ -57,7 +57,7 @@ def _floor_power_of_two(limit: float) -> int:
 
 
 def _probe(f: ElementFunction, per_slot: SlotTree, per_row: RowTree) -> list[JaxprEqn] | None:
-    """Traces `f` on a tile of `_PROBE_WIDTH` elements. Returns its equations, or None on failure."""
+    """The equations of `f` on a tile of `_PROBE_WIDTH` elements, or None if tracing it fails."""
     tile = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((_PROBE_WIDTH, *x.shape[1:]), x.dtype), per_slot
     )

@@ -145,13 +145,14 @@ def _nan_to_num(
 ) -> Ragged:
     _refuse_options("nan_to_num", copy=None if copy else False)
     given = {"nan": nan, "posinf": posinf, "neginf": neginf}
-    given = {name: int_like_elements(value, x) for name, value in given.items() if value is not None}
+    given = {name: int_like_elements(n, x) for name, n in given.items() if n is not None}
     return apply(_Call(jnp.nan_to_num, tuple(given)), *given.values(), x)
 
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Ragged:
     function = _Call(jnp.isclose, ("rtol", "atol"), (("equal_nan", bool(equal_nan)),))
-    return apply(function, rtol, atol, int_like_elements(a, b), int_like_elements(b, a), can_wrap=True)
+    a, b = int_like_elements(a, b), int_like_elements(b, a)
+    return apply(function, rtol, atol, a, b, can_wrap=True)
 
 
 def _angle(z: Any, deg: Any = False) -> Ragged:

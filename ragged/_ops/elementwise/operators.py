@@ -190,7 +190,8 @@ def where(condition: Any, x: Any, y: Any) -> Ragged:
         raise TypeError("ragged.where needs at least one Ragged. For arrays, use jnp.where.")
     if any(_holds_record(r) for r in (x, y)):
         return _where_records(condition, x, y)
-    return apply(jnp.where, condition, int_like_elements(x, y), int_like_elements(y, x), can_wrap=True)
+    x, y = int_like_elements(x, y), int_like_elements(y, x)
+    return apply(jnp.where, condition, x, y, can_wrap=True)
 
 
 @operation
