@@ -1,7 +1,9 @@
 """Running a function on every padded row, when only a bound on the lengths is static.
 
-Buckets sized for the worst case would hold many times the data. Here rows of all widths share
-one buffer of equal chunks, and a loop picks each chunk's width at run time, or skips the chunk.
+Buckets that were sized for the worst case would hold many times the data. So rows of all widths
+share one buffer, which is cut into *chunks* of equal size. The widths are powers of two, and the
+rows in one chunk all have the same width, which is the chunk's *kind*. A loop goes over the chunks.
+At run time it switches on each chunk's kind, or skips the chunk if it is unused.
 """
 
 import functools
@@ -35,20 +37,22 @@ from .by_plan import BucketFunction, RowData, by_plan, stop_gradient_unless
 from .padding import RowOrder, RowVector, join_places, read_rows, sort_rows
 from .plan import BucketPlan
 
-# The capacity is about this many chunks. Fewer waste more work in the last chunk of each width.
-# More cost more steps, each of which adds to the gradient of every parameter.
+# The capacity is cut into about this many chunks. With fewer, the last chunk of each width wastes
+# more work. With more, the loop takes more steps, and each adds to the gradient of every parameter.
 _CHUNKS = 64
-# A chunk has places for this share of the rows. To save memory, it is halved up to this many times.
-_ROW_SHARE, _HALVINGS = 16, 6
-# The halving stops within this factor of the least memory, plus this many bytes.
-_SLACK, _SPARE = 1.05, 2**24
+# A chunk has places for one in this many of the rows.
+_ROW_SHARE = 16
+# To save memory, a chunk's places and slots may be halved up to this many times.
+_HALVINGS = 6
+# The halving stops once the memory is within this factor of the least possible, plus spare bytes.
+_MEMORY_FACTOR, _SPARE_BYTES = 1.05, 2**24
 # The bytes that the mask and the indices take per slot.
-_INDICES = 8
+_INDEX_BYTES = 8
 # A chunk of this many slots is cheap at any capacity.
-_SMALL = 2048
+_SMALL_CHUNK = 2048
 
 
-class _Sizes(NamedTuple):
+class _Bytes(NamedTuple):
     """The bytes that the function takes and returns, per slot and per row."""
 
     slot: int
@@ -61,19 +65,21 @@ class _ChunkLayout(NamedTuple):
     first: int
     strides: tuple[int, ...]  # Powers of two, falling.
     counts: tuple[int, ...]
-    slots: int
+    slots: int  # Per chunk.
     chunks: int  # Enough for any lengths.
 
 
-def _with_shape(
+def _layout_for(
     first: int, strides: tuple[int, ...], rows: int, capacity: int, places: int, slots: int
 ) -> _ChunkLayout:
+    """The layout whose chunks have about this many `places` and `slots`."""
     slots = strides[0] * min(places, max(1, ceil_div(slots, strides[0])))
     places = min(slots // strides[-1], places)
-    if strides[-1] > 1:  # Few rows can be so long.
+    if strides[-1] > 1:  # Each row here fills over half its stride, so only so many can exist.
         rows = min(rows, 2 * capacity // strides[-1])
-    # A row takes one place, or under twice its length in slots. Only the slots beyond its place's
-    # share can fill a chunk early. Each kind has one partial chunk.
+    # A chunk is full when its places or its slots run out. The places alone need `rows / places`
+    # chunks. A row takes less than twice its length in slots, and only those beyond the share of
+    # one place can fill a chunk early, which adds `by_slots`. Each kind also ends in a partial one.
     widest = places * strides[0]
     by_slots = ceil_div(2 * capacity * max(0, widest - slots), slots * widest)
     chunks = min(rows, ceil_div(rows, places) + by_slots + len(strides))
@@ -82,10 +88,10 @@ def _with_shape(
     )
 
 
-def _chunk_layout(
-    first: int, strides: tuple[int, ...], rows: int, capacity: int, sizes: _Sizes
+def _choose_layout(
+    first: int, strides: tuple[int, ...], rows: int, capacity: int, sizes: _Bytes
 ) -> _ChunkLayout:
-    """Unused places take memory. If they would take much, more and smaller chunks take less."""
+    """The layout with the largest chunks whose unused places do not take too much memory."""
 
     def memory(layout: _ChunkLayout) -> int:
         return layout.chunks * (layout.slots * sizes.slot + layout.counts[-1] * sizes.row)
@@ -95,14 +101,14 @@ def _chunk_layout(
         for i in range(_HALVINGS + 1)
         for j in range(i + 1)
     ]
-    layouts = [_with_shape(first, strides, rows, capacity, *shape) for shape in shapes]
-    enough = _SLACK * min(map(memory, layouts)) + _SPARE
+    layouts = [_layout_for(first, strides, rows, capacity, *shape) for shape in shapes]
+    enough = _MEMORY_FACTOR * min(map(memory, layouts)) + _SPARE_BYTES
     layout = next(layout for layout in layouts if memory(layout) <= enough)
     as_size(layout.chunks * layout.slots, "With max_length alone, the number of padded slots")
     return layout
 
 
-def _sizes(function: BucketFunction, data: RowData) -> _Sizes:
+def _count_bytes(function: BucketFunction, data: RowData) -> _Bytes:
     def one(tree: Any, ones: int) -> Any:
         return jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((1,) * ones + x.shape[1:], x.dtype), tree
@@ -116,23 +122,28 @@ def _sizes(function: BucketFunction, data: RowData) -> _Sizes:
         out = jax.eval_shape(function, bucket, jax.ShapeDtypeStruct((1, 1), bool))
     except Exception:  # The real call raises, and says at which width.
         out = bucket
-    return _Sizes(
-        _INDICES + count((bucket.per_slot, out.per_slot)), count((bucket.per_row, out.per_row))
+    return _Bytes(
+        _INDEX_BYTES + count((bucket.per_slot, out.per_slot)), count((bucket.per_row, out.per_row))
     )
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _sort(offsets: Offsets, strides: tuple[int, ...], skip_empty: bool) -> RowOrder:
+    """Sorts the rows by kind. Empty rows join the narrowest kind, unless they are skipped."""
     sorting = sort_rows(offsets, strides[::-1])
     sizes, empty = sorting.sizes[:-1], sorting.sizes[-1]
     return sorting._replace(sizes=sizes if skip_empty else sizes.at[-1].add(empty))
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _fill(
+def _fill_chunks(
     offsets: Offsets, data: RowData, sorting: RowOrder, layout: _ChunkLayout
 ) -> tuple[tuple[Array, RowData, Array], RowVector, RowVector]:
-    """Each chunk's kind, data and mask, and then each row's place and first slot among them."""
+    """Pads the rows into chunks.
+
+    Returns `(kinds, data, masks)` with one entry per chunk. Then, for reading the results back, it
+    returns each row's place and each row's first slot, both counted over all the chunks.
+    """
     ours = slice(layout.first, layout.first + len(layout.strides))
     sizes, rank_ends = sorting.sizes[ours], jnp.cumsum(sorting.sizes, dtype=jnp.int32)[ours]
     counts = mapped_like(jnp.array(layout.counts, jnp.int32), offsets)
@@ -173,6 +184,7 @@ def _on_chunk(
     chunk: RowData,
     mask: Array,
 ) -> RowData:
+    """Runs `function` on a chunk of this kind. Its result has the same shape for every kind."""
     stride, count = layout.strides[kind], layout.counts[kind]
 
     def split(x: Array) -> Array:
@@ -198,7 +210,11 @@ def _on_chunk(
 def _skippable(
     function: Callable[..., RowData], chunks: tuple[Array, RowData, Array]
 ) -> Callable[..., RowData]:
-    """In shard_map each device takes its own branches, so no gradient's psum may lie in one."""
+    """`function`, made safe to put in a branch.
+
+    In shard_map, each device takes its own branches. The psum of a gradient needs all devices, so
+    it must not lie inside one.
+    """
     if not (axes := varying_axes(chunks[0])):
         return function
     if safe := hoist_casts(function, axes, *jax.tree.map(lambda x: x[0], chunks[1:])):
@@ -219,10 +235,10 @@ def by_max_length(
         return by_plan(function, offsets, data, BucketPlan([], []), skip_empty)
     max_length = max(1, min(max_length, capacity))
     strides = tuple(2**k for k in reversed(range((max_length - 1).bit_length() + 1)))
-    sorting, sizes = _sort(offsets, strides, skip_empty), _sizes(function, data)
+    sorting, sizes = _sort(offsets, strides, skip_empty), _count_bytes(function, data)
 
     def run(layout: _ChunkLayout) -> RowData:
-        filled, places, starts = _fill(offsets, data, sorting, layout)
+        filled, places, starts = _fill_chunks(offsets, data, sorting, layout)
 
         # Without the inner checkpoints, each step would fill in residuals for every width. Without
         # the outer one, the loop would store a copy of the function's parameters for each step.
@@ -232,20 +248,21 @@ def by_max_length(
 
         branches = list(map(case, range(len(layout.strides))))
         branches.append(functools.partial(zeros_like_result, branches[0]))
-        # No case has the tag 0, because a gradient hands zeros to the cases that did not run.
+        # The tags start at 1. In a gradient, a case that did not run gets zeros for its operands,
+        # and must not take that zero for its own tag.
         step = checkpoint(lambda chunk: lax.switch(chunk[0], branches, chunk[0] + 1, *chunk[1:]))
         per_slot, per_row = join_places([lax.map(step, filled)], 2)
         return RowData(copy_runs(offsets, per_slot, starts, capacity), take_tree(per_row, places))
 
     # A chunk must hold the longest row. If that would make all chunks large, long rows get a
     # loop of their own, which costs little unless there are any.
-    long = sum(stride > max(_SMALL, 2 * capacity // _CHUNKS) for stride in strides)
+    long = sum(stride > max(_SMALL_CHUNK, 2 * capacity // _CHUNKS) for stride in strides)
     if long < 2:
-        return run(_chunk_layout(0, strides, rows, capacity, sizes))
-    out = run(_chunk_layout(long, strides[long:], rows, capacity, sizes))
+        return run(_choose_layout(0, strides, rows, capacity, sizes))
+    out = run(_choose_layout(long, strides[long:], rows, capacity, sizes))
 
     def add_long_rows() -> RowData:
-        per_slot, per_row = run(_chunk_layout(0, strides[:long], rows, capacity, sizes))
+        per_slot, per_row = run(_choose_layout(0, strides[:long], rows, capacity, sizes))
         chosen = sorting.kinds < long
         slots = broadcast(offsets, chosen, capacity)
         return RowData(

@@ -21,23 +21,24 @@ from .plan import BucketPlan, buckets_of
 
 
 class RowData(NamedTuple):
-    """A function's operands or results: some with one value a slot, some with one a row."""
+    """A function's operands or results, split by whether they have a value per slot or per row."""
 
     per_slot: PyTree[Array]
     per_row: PyTree[Array]
 
 
-# From `[count, width, ...]` and `[count, ...]` arrays and their mask, to the same two forms.
+# Takes one bucket and its mask. In both the bucket and the result, the `per_slot` arrays are
+# `[count, width, ...]` and the `per_row` arrays are `[count, ...]`.
 BucketFunction = Callable[[RowData, Bool[Array, "count width"]], RowData]
 
 
 def stop_gradient_unless(live: Bool[Array, "..."], tree: PyTree[Array]) -> PyTree[Array]:
-    """Keeps a repeated row's gradient from the row that it repeats."""
+    """No gradient flows where `live` is false, so a repeated row adds nothing to the original's."""
     return jax.tree.map(lambda x: masked(live, x, lax.stop_gradient(x)), tree)
 
 
 def _trim(plan: BucketPlan, rows: int) -> BucketPlan:
-    """Without the places that no row reaches. They are the narrowest, whatever the lengths."""
+    """The plan with only `rows` places. Wide places fill first, so it drops the narrowest."""
     kept = []
     for width, count in reversed(buckets_of(plan)):
         if used := min(count, rows):
@@ -55,7 +56,7 @@ def _fill_buckets(
     sorting, buckets = sort_rows(offsets, plan.widths), []
     for rows, width in zip(rows_by_bucket(sorting.order, plan), plan.widths, strict=True):
         live = take(jnp.diff(offsets), rows) > 0
-        if skip_empty:  # They come last, so if the bucket has another row, its first is one.
+        if skip_empty:  # Empty rows sort last, so the first row is not empty unless they all are.
             rows = jnp.where(live, rows, rows[:1])
         per_slot, mask = pad_rows(offsets, data.per_slot, rows, width)
         bucket = RowData(per_slot, take_tree(data.per_row, rows))
@@ -67,6 +68,7 @@ def _fill_buckets(
 def _read_results(
     offsets: Offsets, results: list[RowData], places: RowVector, plan: BucketPlan, capacity: int
 ) -> RowData:
+    """Copies the buckets' results back into the order of the rows."""
     starts, before = jnp.zeros_like(places), 0
     for width, count in reversed(buckets_of(plan)):
         starts += width * jnp.clip(places - before, 0, count)
@@ -79,17 +81,21 @@ def _read_results(
 def by_plan(
     function: BucketFunction, offsets: Offsets, data: RowData, plan: BucketPlan, skip_empty: bool
 ) -> RowData:
-    """With `skip_empty`, an empty row needs no place, and the caller must mask its result."""
+    """Runs `function` once per bucket, and returns its results in the order of the rows.
+
+    With `skip_empty`, it does not run on an empty row. Such a row then needs no place, and the
+    caller must mask its result.
+    """
     plan = _trim(plan, len(offsets) - 1)
     buckets, places = _fill_buckets(offsets, data, plan, skip_empty)
     xp, bounds = numpy_if_concrete(offsets)
-    busy = xp.count_nonzero(xp.diff(bounds)) if skip_empty else len(offsets) - 1
+    rows_to_run = xp.count_nonzero(xp.diff(bounds)) if skip_empty else len(offsets) - 1
     results, before, skip = [], 0, functools.partial(zeros_like_result, function)
     for bucket, mask in buckets:
-        if is_traced(busy) and len(mask):
-            results.append(branch.skip_unless(busy > before, function, bucket, mask))
+        if is_traced(rows_to_run) and len(mask):
+            results.append(branch.skip_unless(rows_to_run > before, function, bucket, mask))
         else:
-            results.append((function if len(mask) and busy > before else skip)(bucket, mask))
+            results.append((function if len(mask) and rows_to_run > before else skip)(bucket, mask))
         before += len(mask)
     capacity = num_slots(data.per_slot)
     return _read_results(offsets, results, places, plan, capacity)

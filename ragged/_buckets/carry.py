@@ -21,7 +21,7 @@ from .._kernels.casts import cast_before_loop
 from .._kernels.serial import without_blocking
 from .by_plan import RowData
 
-# From the carry, the values of one slot and the arguments of its row, to `(carry, y)`.
+# Takes the carry, the values of one slot and the arguments of its row. Returns `(carry, y)`.
 Step = Callable[[Any, Any, Any], Any]
 
 
@@ -30,7 +30,7 @@ def _is_number(x: Any) -> bool:
 
 
 def _is_one_array(x: Any) -> bool:
-    """As `is_array_data`, except that a number beside other things, as in `(0, h)`, is a field."""
+    """As `is_array_data`, but a mix of numbers and other things, such as `(0, h)`, is a record."""
     mixed = type(x) in (list, tuple) and x and _is_number(x[0]) and not all(map(_is_number, x))
     return is_array_data(x) and not mixed
 
@@ -58,7 +58,7 @@ def _as_field(x: Any, rows: int, name: str) -> AnyArray:
 
 
 def _gives_way(weak: Any, other: Any) -> bool:
-    """Whether a Python number of the first dtype takes the second, as 0 does beside a float."""
+    """Whether a Python number of dtype `weak` takes the dtype `other`, as 0 does beside a float."""
     with jax.numpy_dtype_promotion("standard"):
         is_number = jnp.issubdtype(other, jnp.number)
         return is_number and jnp.result_type(np.zeros((), weak).item(), other) == other
@@ -87,7 +87,9 @@ def _settled_dtypes(
         before = dict(types)
         carry = structure.unflatten(types.get(i, x) for i, x in enumerate(fields))
         found, form = jax.tree.flatten(_next_carry(step, carry, data))
-        for i in weak if form == structure else ():  # The loop reports another structure.
+        if form != structure:  # `_scan_row` raises the error for that.
+            break
+        for i in weak:
             if types[i].weak_type and _gives_way(types[i].dtype, found[i].dtype):
                 types[i] = jax.ShapeDtypeStruct((), found[i].dtype, weak_type=found[i].weak_type)
     return {i: x.dtype for i, x in types.items()}
@@ -111,8 +113,9 @@ def first_carries(init: Any, step: Step, data: RowData, rows: int) -> PyTree[Any
 
 def _scan_row(step: Step, reverse: bool, row: RowData, mask: Bool[Array, " width"]) -> RowData:
     init, arguments = row.per_row
-    # A padded step repeats the first real one. Going on from the last carry could leave the
-    # domain of `step`, and give its parameters a gradient of 0 * NaN.
+    # In the padding, `step` runs on the inputs of the first real step, and its result is dropped.
+    # Going on from the last carry could take `step` where it is undefined, and so give its
+    # parameters a gradient of 0 * NaN.
     first = jax.tree.map(lambda x: x[-1 if reverse else 0], row.per_slot)
     repeat = lax.stop_gradient((init, first))
     step = cast_before_loop(step, *repeat, arguments)
@@ -137,5 +140,5 @@ def _scan_row(step: Step, reverse: bool, row: RowData, mask: Bool[Array, " width
 
 
 def scan_bucket(step: Step, reverse: bool, bucket: RowData, mask: Array) -> RowData:
-    """The `per_row` of `bucket` is a pair of the first carries and the rows' arguments."""
+    """Scans each row of a bucket, whose `per_row` is the pair `(first carries, arguments)`."""
     return without_blocking(jax.vmap(functools.partial(_scan_row, step, reverse)))(bucket, mask)

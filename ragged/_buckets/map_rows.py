@@ -39,7 +39,7 @@ from .plan import BucketPlan, check_plan, check_size, default_plan
 from .whole import longest_rows, stretch
 
 _Result = TypeVar("_Result")
-# One row and its mask, for each argument that is a `ragged.whole`.
+# One row and its mask for each argument that is a `ragged.whole`, by the argument's position.
 _Wholes = dict[int, tuple[Any, Array]]
 
 _LONGER_ROW = (
@@ -56,6 +56,7 @@ def _check_bounds(
     checks: Checks,
     note: str = "",
 ) -> None:
+    """Fails unless the rows fit the `plan` and `max_length`. `note` ends each message."""
     if max_length is not None:
         check_longest(offsets, as_size(max_length, "max_length"), checks, note)
     if plan is not None:
@@ -76,7 +77,7 @@ def _run(
     max_length: int | None,
     skip_empty: bool,
 ) -> RowData:
-    """The bounds must have passed `_check_bounds`."""
+    """Runs `function` by buckets or by chunks. `_check_bounds` must have been called first."""
     arrays, structure = jax.tree.flatten(data.per_row)
     data = data._replace(per_row=structure.unflatten(sharded_alike([offsets, *arrays])[1:]))
     if plan is None and is_traced(offsets):
@@ -92,7 +93,7 @@ def _run(
 
 
 def _mask_problem(f: Callable[..., Any]) -> str | None:
-    """Why `f` cannot have been written to take a mask second, if that is plain to see."""
+    """Why the signature of `f` shows that its second parameter is not a mask, or else None."""
     with contextlib.suppress(TypeError, ValueError):  # Not every function has a signature.
         parameters = inspect.signature(f).parameters.values()
         names = [p.name for p in parameters if p.kind < p.KEYWORD_ONLY]
@@ -106,7 +107,11 @@ def _mask_problem(f: Callable[..., Any]) -> str | None:
 def _prepare(
     name: str, r: Ragged, f: Callable[..., Any], args: tuple[Any, ...], key: Any, checks: Checks
 ) -> tuple[RowData, dict[int, Ragged], Callable[[RowData, Array, _Wholes], PyTree[Array]]]:
-    """The arrays and the wholes among the arguments, and `f` as a function of one row's share."""
+    """Sorts the arguments of `f`.
+
+    Returns the arrays among them, the `ragged.whole` ones, and a function that calls `f` on one
+    row of each.
+    """
     require_function(f, name)
     args = args if key is None else (*args, row_keys(r, key))
     per_slot, per_row, wholes, rebuild = sort_arguments(r, args, checks, takes_whole=True)
@@ -138,7 +143,7 @@ def _run_on_rows(
     checks: Checks,
     skip_empty: bool,
 ) -> RowData:
-    """Runs `on_row` on each row of `data`, which has the rows of `r`, and of the `wholes`."""
+    """Runs `on_row` on each row of `data` and of the `wholes`. `data` has the rows of `r`."""
     offsets = offsets_of(r)
     if not wholes:
         _check_bounds(name, offsets, plan, max_length, checks)
@@ -169,14 +174,15 @@ def _run_on_rows(
 
 def _on_each_row(on_row: Callable[[RowData, Array], RowData]) -> BucketFunction:
     def on_bucket(bucket: RowData, mask: Array) -> RowData:
-        # Outside jit each step runs alone, and the function may need concrete values.
+        # `without_blocking` traces the function. Outside jit it may need concrete values, and its
+        # operations run one at a time, so they cannot block each other.
         f = jax.vmap(on_row)
         return (without_blocking(f) if is_staging() else f)(bucket, mask)
 
     return on_bucket
 
 
-class _OneType:
+class _SameAtEachWidth:
     """Compares what a function returns at each width with what it returned at the first."""
 
     def __init__(self, advice: str) -> None:
@@ -208,29 +214,45 @@ def map_rows(
     fill: Any = None,
     key: PRNGKeyArray | None = None,
 ) -> _Result:
-    """Call `f(row, mask, *args)` on each row, and stack the results in row order.
+    """Compute one result per row, with any function of the whole row.
 
-    `row` is `[width, ...]`, padded with copies of its last element, and `mask` marks the real
-    ones. An empty row runs `f` on zeros with no mask set. Traced offsets need `plan` or
-    `max_length`, which are static and raise if they are too small.
+    Rows of similar length are padded to one width, and `f` runs under `jax.vmap` once per width.
+    The padding repeats the last element, so `row.max()` is right without the mask. A sum or a mean
+    is wrong without it. If the offsets are traced, pass `plan` or `max_length`. The rows must not
+    be nested.
 
     Args:
-        args: Each is a `Ragged` with the same rows, which is padded likewise, or a pytree of
-            `[num_rows, ...]` arrays (one value per row). For `ragged.whole(other)`, whose rows
-            have their own lengths, `f` gets a pair `(row, mask)`.
-        plan: The widths to pad to, from `ragged.plan_buckets`.
-        max_length: A bound on the lengths. One compilation then serves any lengths within it.
-        fill: The result for an empty row, on which `f` then does not run.
-        key: A random key. `f` then also gets `key=`, which is `jax.random.fold_in(key, i)` in
-            row `i`.
+        f: A function `f(row, mask, *args)`. `row` has the shape `[width, *features]`, and `mask` is
+            a boolean vector that is true at its real elements. `f` returns an array or a record,
+            whose shape must not depend on the width. Let it close over what all rows share.
+        *args: Further arguments for `f`. A `Ragged` with the same rows is padded as `row` is. An
+            array of shape `[num_rows, ...]`, or a pytree of them, gives one value per row.
+            `ragged.whole(other)` gives a pair `(row, mask)`, from rows with their own lengths.
+        plan: The static widths to pad to, from `ragged.plan_buckets`.
+        max_length: A static bound on the lengths. One compilation then serves any lengths up to
+            it. With traced offsets and no `plan`, `f` must accept every width from 1 up.
+        fill: The result for an empty row, on which `f` then does not run. For a record, pass one
+            value, or a record with one per field.
+        key: A random key. `f` then also gets `key=`, which for row `i` is
+            `jax.random.fold_in(key, i)`.
 
-    >>> r = Ragged.from_rows([[1, 5, 2], [], [4]])
-    >>> r.map_rows(lambda row, mask: row.max() - row.min(), fill=-1).tolist()
-    [4, -1, 0]
+    Returns:
+        The results of `f`, stacked along a new first axis of size `num_rows`. An empty row gives
+        `fill`. Without `fill`, `f` runs on it, and gets zeros and a mask that is all false.
+
+    Raises:
+        ValueError: If the rows do not fit `plan` or `max_length`. No row is ever cut short.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 5, 2], [], [4]])
+        >>> r.map_rows(lambda row, mask: row.max() - row.min(), fill=-1).tolist()
+        [4, -1, 0]
+        >>> r.map_rows(lambda row, mask: jnp.sum(row * row, where=mask)).tolist()
+        [30, 0, 16]
     """
     offsets, checks = offsets_of(self), Checks()
     data, wholes, call = _prepare("map_rows", self, f, args, key, checks)
-    same = _OneType("For one result an element, use transform_rows.")
+    same = _SameAtEachWidth("For one result per element, use transform_rows.")
 
     def on_row(row: RowData, mask: Bool[Array, " width"], others: _Wholes) -> RowData:
         same.check(len(mask), out := call(row, mask, others))
@@ -250,24 +272,49 @@ def transform_rows(
     max_length: int | None = None,
     key: PRNGKeyArray | None = None,
 ) -> Ragged:
-    """As `map_rows`, where `f` returns `[width, ...]` and the result has the same rows.
+    """Compute a new value for each element, with any function of its whole row.
 
-    What `f` returns outside the mask is dropped. It does not run on an empty row.
+    Rows of similar length are padded to one width, and `f` runs under `jax.vmap` once per width.
+    The padding repeats the last element, so `row.max()` is right without the mask. A sum or a mean
+    is wrong without it. If the offsets are traced, pass `plan` or `max_length`. The rows must not
+    be nested.
 
-    >>> r = Ragged.from_rows([[1, 5, 2], [], [4]])
-    >>> r.transform_rows(lambda row, mask: row - row[0]).to_list()
-    [[0, 4, 1], [], [0]]
+    Args:
+        f: A function `f(row, mask, *args)`. `row` has the shape `[width, *features]`, and `mask` is
+            a boolean vector that is true at its real elements. `f` returns an array of shape
+            `[width, ...]`, or a record of such arrays. Let it close over what all rows share.
+        *args: Further arguments for `f`. A `Ragged` with the same rows is padded as `row` is. An
+            array of shape `[num_rows, ...]`, or a pytree of them, gives one value per row.
+            `ragged.whole(other)` gives a pair `(row, mask)`, from rows with their own lengths.
+        plan: The static widths to pad to, from `ragged.plan_buckets`.
+        max_length: A static bound on the lengths. One compilation then serves any lengths up to
+            it. With traced offsets and no `plan`, `f` must accept every width from 1 up.
+        key: A random key. `f` then also gets `key=`, which for row `i` is
+            `jax.random.fold_in(key, i)`.
+
+    Returns:
+        A `Ragged` with the same rows and capacity, and the features and dtype that `f` returns.
+        What `f` returns for the padding is dropped. An empty row stays empty, and `f` does not run
+        on it.
+
+    Raises:
+        ValueError: If the rows do not fit `plan` or `max_length`. No row is ever cut short.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 5, 2], [], [4]])
+        >>> r.transform_rows(lambda row, mask: row - row[0]).to_list()
+        [[0, 4, 1], [], [0]]
     """
     checks = Checks()
     data, wholes, call = _prepare("transform_rows", self, f, args, key, checks)
-    same = _OneType("Only the first axis of each result may have the size of the width.")
+    same = _SameAtEachWidth("Only the first axis of each result may have the size of the width.")
 
     def on_row(row: RowData, mask: Bool[Array, " width"], others: _Wholes) -> RowData:
         out = call(row, mask, others)
         if any(x.shape[:1] != mask.shape for x in jax.tree.leaves(out)):
             raise ValueError(
-                f"f must return one value an element, so a first axis of width {len(mask)}, but "
-                f"it returned {describe(out)}.\nFor one result a row, use map_rows."
+                f"f must return one value per element, so a first axis of width {len(mask)}, but "
+                f"it returned {describe(out)}.\nFor one result per row, use map_rows."
             )
         same.check(len(mask), item_type(out))
         return RowData(out, None)
@@ -288,29 +335,37 @@ def scan_rows(
     plan: BucketPlan | None = None,
     max_length: int | None = None,
 ) -> tuple[ArrayOrRecord, Any]:
-    """Run `step(carry, element, *args) -> (carry, y)` along each row, as `lax.scan` would.
+    """Carry a state along each row, as `jax.lax.scan` does along an array.
 
-    Traced offsets need `plan` or `max_length`, which are static and raise if they are too small.
+    If the offsets are traced, pass `plan` or `max_length`. The rows must not be nested.
 
     Args:
-        init: The first carry: an array with one entry per row, or a record of such. A scalar,
-            alone or as a field, is shared by all rows, and a Python number takes the dtype that
-            `step` gives it. A plain tuple or list of numbers is one value per row.
-        args: Each is a `Ragged` with the same rows (one value per element), or a pytree of
-            `[num_rows, ...]` arrays (one value per row).
-        reverse: Runs from the end of each row. It is static.
-        plan: The widths to pad to, from `ragged.plan_buckets`.
-        max_length: A bound on the lengths. One compilation then serves any lengths within it.
+        step: A function `step(carry, element, *args)` that returns `(carry, y)`. The new carry must
+            have the shape and dtype of the old one. `y` is an array, a record or None.
+        init: The first carry: an array with one entry per row, or a record of such arrays. All rows
+            share a scalar, whether alone or as a field. A Python number takes the dtype that `step`
+            gives it. A plain tuple or list of numbers means one value per row, and not a record.
+        *args: Further arguments for `step`. A `Ragged` with the same rows gives one value per
+            element. An array of shape `[num_rows, ...]`, or a pytree of them, gives one per row.
+        reverse: Whether to run from the end of each row to its start. It is static.
+        plan: The static widths to pad the rows to, from `ragged.plan_buckets`.
+        max_length: A static bound on the lengths. One compilation then serves any lengths up to it.
 
     Returns:
-        The last carries, and a `Ragged` of `y`, or None if `y` is. An empty row keeps its `init`.
+        A pair `(last, ys)`. `last` holds each row's final carry, along a first axis of size
+        `num_rows`. `ys` is a `Ragged` with the same rows that holds each `y`, or is None if `y` is.
+        An empty row keeps its `init`, and is empty in `ys`.
 
-    >>> def read_digit(n, digit, base):
-    ...     return base * n + digit, n
-    >>> r = Ragged.from_rows([[1, 2, 3], [], [1, 0, 1]])
-    >>> last, before = r.scan_rows(read_digit, 0, jnp.array([10, 10, 2]))
-    >>> last.tolist(), before.to_list()
-    ([123, 0, 5], [[0, 1, 12], [], [0, 1, 2]])
+    Raises:
+        ValueError: If the rows do not fit `plan` or `max_length`. No row is ever cut short.
+
+    Example:
+        >>> def read_digit(n, digit, base):
+        ...     return base * n + digit, n
+        >>> r = Ragged.from_rows([[1, 2, 3], [], [1, 0, 1]])
+        >>> last, before = r.scan_rows(read_digit, 0, jnp.array([10, 10, 2]))
+        >>> last.tolist(), before.to_list()
+        ([123, 0, 5], [[0, 1, 12], [], [0, 1, 2]])
     """
     offsets, checks = offsets_of(self), Checks()
     require_function(step, "scan_rows")

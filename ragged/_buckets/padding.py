@@ -18,16 +18,16 @@ RowVector = Int32[Array, " rows"]
 
 
 class RowOrder(NamedTuple):
-    """Rows by the narrowest width that holds them: the widest first, and empty rows last."""
+    """The rows, sorted by the narrowest width that holds them: widest first, empty rows last."""
 
-    kinds: RowVector  # 0 for the widest, up to `len(widths)` for an empty row.
+    kinds: RowVector  # Each row's width: 0 for the widest, up to `len(widths)` for an empty row.
     sizes: Int32[Array, " widths+1"]  # The number of rows of each kind.
-    ranks: RowVector
+    ranks: RowVector  # Where each row comes in the sorted order.
     order: RowVector  # The row at each rank.
 
 
 def sort_rows(offsets: Offsets, widths: tuple[int, ...]) -> RowOrder:
-    """`widths` rise. A row that is too long counts as one of the widest."""
+    """`widths` must be rising. A row that is too long for all of them counts as the widest kind."""
     lengths, floors = jnp.diff(offsets), np.array((0, *widths)[:-1], np.int32)
     kinds = jnp.sum(lengths[None] <= floors[:, None], axis=0, dtype=jnp.int32)
     # These indices are in range, but checkify fails on the vmap of any scatter.
@@ -42,7 +42,11 @@ def sort_rows(offsets: Offsets, widths: tuple[int, ...]) -> RowOrder:
 
 
 def rows_by_bucket(order: RowVector, plan: BucketPlan) -> list[Int32[Array, " _"]]:
-    """The rows of each bucket. The widest fills first, so a row spills only upwards."""
+    """The rows of each bucket, with `NO_ROW` in its unused places.
+
+    The widest bucket fills first. So a row may get a wider place than it needs, but never a
+    narrower one.
+    """
     unused = max(0, sum(plan.counts) - len(order))
     order = jnp.pad(order, (0, unused), constant_values=NO_ROW)
     starts = np.cumsum([0, *plan.counts[::-1]])[-2::-1]
@@ -56,21 +60,21 @@ def read_rows(
     positions: Int32[Array, "..."],
     width: int | None = None,
 ) -> tuple[PyTree[Array], Bool[Array, "..."]]:
-    """The elements at these positions of these rows, and whether there is one.
+    """The elements at these positions of these rows, and a mask of the positions that exist.
 
-    Past its end a row repeats its last element. An empty row, or `NO_ROW`, gives zeros. No
-    position reaches `width`, which defaults to the size of their last axis.
+    Past its end, a row repeats its last element. An empty row, or `NO_ROW`, gives zeros. All
+    positions must be below `width`, which defaults to the size of the last axis of `positions`.
     """
     starts = take(offsets, rows)
     lengths = take(offsets[1:], rows) - starts
     sources = starts + jnp.minimum(positions, lengths - 1)
 
     def read(x: Slots) -> Array:
-        # The copies' gradients add up, which needs the wide dtype.
+        # The gradient of a last element is a sum over all its copies, which must stay accurate.
         wide = kernels.cast(offsets, x, kernels.wide_dtype(x.dtype))
         if (width or positions.shape[-1]) <= FEW_READS:
             out = take(wide, sources)
-        elif rows.shape[-1] == 1:  # The gradient of a broadcast is a sum that does not drift.
+        elif rows.shape[-1] == 1:  # The copies are a broadcast, whose gradient is an accurate sum.
             out = masked(positions < lengths, take(wide, sources), take(wide, starts + lengths - 1))
         else:
             out = kernels.look_up(wide, sources, repeats=True)

@@ -18,27 +18,37 @@ from .._kernels import is_traced
 
 _Vector = Int[np.ndarray, " _"]
 
-# Compiling for one more bucket costs about as much as calling a function 100 times on this many
-# scalars, and this many pairs of elements cost about as much as one scalar.
-_BUCKET, _PAIRS = 2**18, 32
-# A function may make each scalar into thousands, as an embedding does. So the default plan takes
-# at most this many times the fewest slots, plus this many.
-_MOST_WASTE, _SPARE = 3, 1024
+# Compiling one more bucket takes about as long as 100 calls of a function on this many scalars.
+_COST_OF_BUCKET = 2**18
+# Comparing this many pairs of elements costs about as much as the work on one scalar.
+_PAIRS_PER_SCALAR = 32
+# A function may turn each scalar into thousands, as an embedding does, which makes padding costly.
+# So the default plan has at most this many times the slots of the tightest one, plus a few spare.
+_MOST_WASTE, _SPARE_SLOTS = 3, 1024
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class BucketPlan:
-    """Places for `counts[k]` rows of up to `widths[k]` elements, with the widths rising.
+    """The widths to pad rows to, and how many rows each width has room for.
 
-    Every row needs a place, even an empty one, and may take a wider one than it needs. A plan
-    is hashable, and static as an argument of `jax.jit`.
+    `ragged.plan_buckets` makes a plan from lengths. Pass it as `plan=` to `map_rows`,
+    `transform_rows`, `scan_rows` or `bucketed`. A plan is hashable, and is static as an argument
+    of `jax.jit`.
 
-    >>> ragged.BucketPlan(widths=(2, 50), counts=(100, 3))
-    BucketPlan of 103 rows in 350 slots
-    width  rows  slots
-        2   100    200
-       50     3    150
+    Bucket `k` has places for `counts[k]` rows of up to `widths[k]` elements. Every row needs a
+    place, even an empty one. A row may take a wider place than it needs.
+
+    Args:
+        widths: The width of each bucket, as positive integers in rising order.
+        counts: The number of places in each bucket.
+
+    Example:
+        >>> ragged.BucketPlan(widths=(2, 50), counts=(100, 3))
+        BucketPlan of 103 rows in 350 slots
+        width  rows  slots
+            2   100    200
+           50     3    150
     """
 
     __module__ = "ragged"  # Pickles name the class by this, so it must be the public path.
@@ -51,7 +61,7 @@ class BucketPlan:
         counts = tuple(as_size(count, "A count") for count in counts)
         if len(widths) != len(counts):
             raise ValueError(
-                f"There are {len(counts)} counts for {len(widths)} widths. Pass one each."
+                f"There are {len(counts)} counts for {len(widths)} widths. Pass one per width."
             )
         if any(a >= b for a, b in itertools.pairwise((0, *widths))):
             raise ValueError(f"widths must be positive and rising, but they are {widths}.")
@@ -76,7 +86,10 @@ def _num_slots(plan: BucketPlan) -> int:
 
 
 def _add_bucket(cost: _Vector, widths: _Vector, rows: _Vector) -> tuple[_Vector, _Vector]:
-    """For each `j`, the least `cost[i] + widths[j] * (rows[j] - rows[i])` with `i <= j`, and `i`.
+    """One step of a dynamic program: the fewest slots if the plan may have one more bucket.
+
+    `cost[i]` is the fewest slots so far for the rows that fit in `widths[i]`. For each `j`, this
+    returns the least `cost[i] + widths[j] * (rows[j] - rows[i])` with `i <= j`, and that `i`.
 
     The best `i` never falls as `j` rises. So each pass solves the `j` halfway between those that
     are solved, and searches only between their answers: n log n in all, not n squared.
@@ -98,10 +111,10 @@ def _add_bucket(cost: _Vector, widths: _Vector, rows: _Vector) -> tuple[_Vector,
     return best, splits
 
 
-def _cheapest(widths: _Vector, rows: _Vector) -> Iterator[_Vector]:
-    """Which of `widths` to keep for one bucket, then for two, and so on up to all of them.
+def _best_widths(widths: _Vector, rows: _Vector) -> Iterator[_Vector]:
+    """The indices of the `widths` that need the fewest slots: for one bucket, for two, and so on.
 
-    `rows[j]` rows fit in `widths[j]`. Both start with 0.
+    `rows[j]` is the number of rows that fit in `widths[j]`. Both vectors start with 0.
     """
     cost, choices = widths * rows, []
     while len(choices) + 2 < len(widths):
@@ -114,10 +127,11 @@ def _cheapest(widths: _Vector, rows: _Vector) -> Iterator[_Vector]:
     yield np.arange(len(widths))
 
 
-def _as_sets(lengths: Any) -> list[_Vector]:
+def _as_batches(lengths: Any) -> list[_Vector]:
+    """One vector of lengths for each batch that the plan must hold."""
     first = lengths[0] if isinstance(lengths, list | tuple) and lengths else 0
     several = is_ragged(first) or np.ndim(first) > 0
-    sets = []
+    batches = []
     for given in lengths if several else [lengths]:
         if is_ragged(given):
             raise TypeError("plan_buckets takes lengths, not a Ragged. Pass r.lengths.")
@@ -129,48 +143,59 @@ def _as_sets(lengths: Any) -> list[_Vector]:
             )
         if x.ndim == 0:
             raise ValueError(
-                "lengths is a scalar. Pass one length a row, or a list of such arrays."
+                "lengths is a scalar. Pass one length per row, or a list of such arrays."
             )
         if x.size and x.min() < 0:
             raise ValueError(f"lengths must not be negative, but they hold {x.min()}.")
-        sets.extend(np.asarray(x).reshape(math.prod(x.shape[:-1]), x.shape[-1]))
-    return sets
+        batches.extend(np.asarray(x).reshape(math.prod(x.shape[:-1]), x.shape[-1]))
+    return batches
 
 
 def _needed_widths(lengths: Any) -> tuple[_Vector, _Vector]:
     """The widths that a plan might use, and how many rows fit in each. Both start with 0."""
-    sets = [np.sort(np.maximum(x, 1)) for x in _as_sets(lengths)]
-    widths = np.unique(np.concatenate([[0], *map(np.unique, sets)]))
-    # Rows spill upwards, so a plan holds a set if it has places enough above each width.
+    batches = [np.sort(np.maximum(x, 1)) for x in _as_batches(lengths)]
+    widths = np.unique(np.concatenate([[0], *map(np.unique, batches)]))
+    # A row may take a wider place than it needs. So a plan holds a batch if, for each width, it has
+    # as many wider places as the batch has longer rows.
     longer = np.zeros(len(widths), np.int64)
-    for x in sets:
+    for x in batches:
         longer = np.maximum(longer, len(x) - np.searchsorted(x, widths.astype(x.dtype), "right"))
     needed = np.diff(longer, prepend=-1) != 0
     return widths[needed], longer[0] - longer[needed]
 
 
 def plan_buckets(lengths: Any, *, max_buckets: int = 8, slack: float = 0.0) -> BucketPlan:
-    """The plan that holds rows of these lengths in the fewest slots. Host only.
+    """Choose the widths that hold rows of the given lengths with the least padding.
 
-    An empty row counts as one element long.
+    Call it outside `jit`, because it needs concrete lengths. Then pass the result as `plan=` to
+    `map_rows`, `transform_rows`, `scan_rows` or `bucketed`.
 
     Args:
-        lengths: One array, or several that the plan must each hold: a list, or a stack's lengths.
-        max_buckets: More buckets waste fewer slots, but a function is compiled once for each.
-        slack: The fraction of spare rows to add to each bucket, for lengths not yet seen.
+        lengths: A vector with one length per row, such as `r.lengths`. For a plan that holds each
+            of several batches, pass a list of such vectors, or the lengths of a stack.
+        max_buckets: The most widths to use. More buckets waste fewer slots, but a function is
+            compiled once for each.
+        slack: The fraction of spare places to add to each bucket, for batches not yet seen. It
+            leaves room for more rows. It does not allow longer ones.
 
-    >>> plan = ragged.plan_buckets([3, 0, 4, 4, 90], max_buckets=2)
-    >>> plan.widths, plan.counts
-    ((4, 90), (4, 1))
+    Returns:
+        The `BucketPlan` with the fewest slots. An empty row needs a place too, and counts as a row
+        of length 1.
+
+    Example:
+        >>> plan = ragged.plan_buckets([3, 0, 4, 4, 90], max_buckets=2)
+        >>> plan.widths, plan.counts
+        ((4, 90), (4, 1))
     """
     if as_size(max_buckets, "max_buckets") == 0:
         raise ValueError("max_buckets must be at least 1, but it is 0.")
     if not 0 <= slack < math.inf:
         raise ValueError(f"slack must be a fraction of 0 or more, but it is {slack}.")
     widths, rows = _needed_widths(lengths)
-    *_, kept = itertools.islice(_cheapest(widths, rows), max_buckets)
+    *_, kept = itertools.islice(_best_widths(widths, rows), max_buckets)
     counts = np.diff(rows[kept])
-    spare = np.ceil(np.round(counts * float(slack), 6)).astype(np.int64)  # 100 * 0.07 exceeds 7.
+    # Round first, because in floating point 100 * 0.07 is just above 7.
+    spare = np.ceil(np.round(counts * float(slack), 6)).astype(np.int64)
     return BucketPlan(widths[kept[1:]], counts + spare)
 
 
@@ -179,13 +204,13 @@ def default_plan(lengths: Any, scalars: int) -> BucketPlan:
 
     def cost(plan: BucketPlan) -> float:
         # The function may compare each element with the others of its row, as attention does.
-        work = sum(n * width * (scalars + width / _PAIRS) for width, n in buckets_of(plan))
-        return work + _BUCKET * len(plan.widths)
+        work = sum(n * w * (scalars + w / _PAIRS_PER_SCALAR) for w, n in buckets_of(plan))
+        return work + _COST_OF_BUCKET * len(plan.widths)
 
     widths, rows = _needed_widths(lengths)
-    choices = itertools.islice(_cheapest(widths, rows), 8)
+    choices = itertools.islice(_best_widths(widths, rows), 8)
     plans = [BucketPlan(widths[kept[1:]], np.diff(rows[kept])) for kept in choices]
-    most = _MOST_WASTE * _num_slots(plans[-1]) + _SPARE
+    most = _MOST_WASTE * _num_slots(plans[-1]) + _SPARE_SLOTS
     return min((plan for plan in plans if _num_slots(plan) <= most), key=cost)
 
 

@@ -23,14 +23,35 @@ from .plan import BucketPlan, check_plan, plan_buckets
 
 
 class Bucket(NamedTuple):
-    """Rows padded to one width. `rows` has each one's index, or `NO_ROW` in an unused place."""
+    """Rows of similar length, padded to one width. `Ragged.bucketed` makes these.
+
+    A bucket has `count` places, each of which holds one row or is unused.
+
+    Attributes:
+        values: The rows, as an array of shape `[count, width, *features]` or a record of such
+            arrays. A row is padded with copies of its last element. An empty row holds zeros, as
+            does an unused place.
+        mask: Booleans of shape `[count, width]`, which are true at the real elements.
+        rows: The int32 index of the row in each place, of shape `[count]`. An unused place has
+            `ragged.NO_ROW`, which a scatter drops.
+
+    Example:
+        >>> plan = ragged.BucketPlan(widths=[3], counts=[3])
+        >>> (bucket,) = Ragged.from_rows([[1, 2], []]).bucketed(plan).buckets
+        >>> bucket.values.tolist()
+        [[1, 2, 2], [0, 0, 0], [0, 0, 0]]
+        >>> bucket.mask[0].tolist()
+        [True, True, False]
+        >>> bucket.rows.tolist() == [0, 1, ragged.NO_ROW]
+        True
+    """
 
     values: PyTree[Shaped[Array, "count width ..."]]
     mask: Bool[Array, "count width"]
     rows: Int32[Array, " count"]
 
 
-Bucket.__module__ = "ragged"  # As for `Bucketed`. A NamedTuple's body cannot set it.
+Bucket.__module__ = "ragged"  # The public path, for pickles. A NamedTuple's body cannot set it.
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -48,7 +69,20 @@ def _from_buckets(offsets: Offsets, buckets: tuple[Bucket, ...], capacity: int) 
 
 
 class Bucketed(eqx.Module):
-    """A `Ragged` as one `Bucket` for each width of a plan. `Ragged.bucketed` makes it."""
+    """The rows of a `Ragged`, grouped by length into a few padded arrays.
+
+    `Ragged.bucketed` makes one. It is a pytree, so `eqx.tree_at` can replace the values in its
+    buckets. `to_ragged` then reads them back into rows.
+
+    Attributes:
+        buckets: One `Bucket` for each width of the plan, narrowest first. Every row has a place in
+            one of them, even an empty row.
+
+    Example:
+        >>> view = Ragged.from_rows([[1, 2, 3], [], [4]]).bucketed()
+        >>> [bucket.values.shape for bucket in view.buckets]
+        [(2, 1), (1, 3)]
+    """
 
     __module__ = "ragged"  # Pickles name the class by this, so it must be the public path.
 
@@ -58,11 +92,21 @@ class Bucketed(eqx.Module):
     _type: type[Ragged] = eqx.field(static=True)
 
     def to_ragged(self) -> Ragged:
-        """The rows in their first order and capacity, with the values that the buckets now hold.
+        """Read the values that the buckets now hold back into a `Ragged`.
 
-        >>> view = Ragged.from_rows([[1, 2, 3], [], [4]]).bucketed()
-        >>> view.to_ragged().to_list()
-        [[1, 2, 3], [], [4]]
+        The values may have been replaced by others, of any dtype and features. Their first two axes
+        must still be `[count, width]`.
+
+        Returns:
+            A `Ragged` with the row order, lengths and capacity of the original, and the dtype and
+            features of the buckets' values. Padding is dropped, so an empty row stays empty.
+
+        Example:
+            >>> import equinox as eqx
+            >>> view = Ragged.from_rows([[1, 2, 3], [], [4]]).bucketed()
+            >>> doubled = tuple(b._replace(values=2 * b.values) for b in view.buckets)
+            >>> eqx.tree_at(lambda v: v.buckets, view, doubled).to_ragged().to_list()
+            [[2, 4, 6], [], [8]]
         """
         if self._offsets.ndim != 1:
             raise ValueError("This is a stack of Bucketed. Apply to_ragged with jax.vmap.")
@@ -90,14 +134,29 @@ def _to_buckets(offsets: Offsets, values: SlotTree, plan: BucketPlan) -> tuple[B
 
 @operation
 def bucketed(self: Ragged, plan: BucketPlan | None = None) -> Bucketed:
-    """The rows as a few padded arrays, one for each width of `plan`, which is static.
+    """Group the rows by length, and pad each group into one rectangular array.
 
-    Concrete offsets need no plan. A row is padded with copies of its last element. An empty row
-    has a place of its own, and holds zeros, as an unused place does.
+    Use this to work on the padded arrays yourself. To run a function on each row, `map_rows` and
+    `transform_rows` are simpler. The rows must not be nested.
 
-    >>> narrow, wide = Ragged.from_rows([[1, 2, 3], [], [4]]).bucketed().buckets
-    >>> narrow.values.tolist(), narrow.mask.tolist(), narrow.rows.tolist()
-    ([[4], [0]], [[True], [False]], [2, 1])
+    Args:
+        plan: The static widths to pad to, from `ragged.plan_buckets`. It defaults to a plan for
+            these rows, and is required if the offsets are traced.
+
+    Returns:
+        A `Bucketed`, whose `buckets` has one `Bucket(values, mask, rows)` per width. `values` has
+        the shape `[count, width, *features]` and the same dtype. A row is padded with copies of its
+        last element. An empty row has a place of its own and holds zeros, as an unused place does.
+
+    Raises:
+        ValueError: If the rows do not fit the plan.
+
+    Example:
+        >>> narrow, wide = Ragged.from_rows([[1, 2, 3], [], [4]]).bucketed().buckets
+        >>> narrow.values.tolist(), narrow.mask.tolist(), narrow.rows.tolist()
+        ([[4], [0]], [[True], [False]], [2, 1])
+        >>> wide.values.tolist()
+        [[1, 2, 3]]
     """
     offsets, checks = offsets_of(self), Checks()
     if plan is None and kernels.is_traced(offsets):

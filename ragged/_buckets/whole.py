@@ -1,7 +1,7 @@
-"""Arguments of the whole-row functions that have lengths of their own.
+"""`ragged.whole`: an argument of a whole-row function whose rows have their own lengths.
 
-Each row of every operand is first stretched to the longest of them. They then share their offsets,
-so buckets and chunks need to know nothing about them.
+Row `i` of each operand is first stretched to the length of the longest row `i` among them. The
+operands then have the same offsets, so the code for buckets and chunks needs no special case.
 """
 
 import functools
@@ -25,28 +25,35 @@ from .padding import read_rows
 def whole(other: Ragged) -> Whole:
     """Mark an argument of `map_rows` or `transform_rows` whose rows have their own lengths.
 
-    In its place, `f` gets the pair `(row, mask)`. Both rows are padded to one width, so a plan or
-    `max_length` must hold the longer of the two. An empty row of `other` gives zeros with no mask
-    set. `f` still runs there, because `fill` is only for an empty row of the first `Ragged`.
+    For this argument, the function gets a pair `(row, mask)`. That row and the main one are padded
+    to the same width, so a plan or `max_length` must hold the longer of the two.
 
     Args:
-        other: A `Ragged` with as many rows as the first. It may be a record.
+        other: A `Ragged` with as many rows as the one whose method you call. It may be a record.
 
     Returns:
-        A pytree that holds `other`, so it can be an argument of `jax.jit`.
+        A pytree that holds `other`, so it can be an argument of `jax.jit`. For an empty row of
+        `other`, the function gets zeros and a mask that is all false. It runs there even with
+        `fill=`, which applies only where the main row is empty.
 
-    >>> def count_shared(row, mask, other):
-    ...     items, real = other
-    ...     return jnp.sum(mask & jnp.any(row[:, None] == items[None], axis=1, where=real[None]))
-    >>> a, b = Ragged.from_rows([[1, 2, 3], [4], [0]]), Ragged.from_rows([[3, 1], [5, 4, 6], []])
-    >>> a.map_rows(count_shared, ragged.whole(b)).tolist()
-    [2, 1, 0]
+    Example:
+        >>> def count_shared(row, mask, other):
+        ...     items, real = other
+        ...     found = jnp.any(row[:, None] == items[None], axis=1, where=real[None])
+        ...     return jnp.sum(mask & found)
+        >>> a = Ragged.from_rows([[1, 2, 3], [4], [0]])
+        >>> b = Ragged.from_rows([[3, 1], [5, 4, 6], []])
+        >>> a.map_rows(count_shared, ragged.whole(b)).tolist()
+        [2, 1, 0]
     """
     return Whole(require_ragged(other, "The argument of whole"))
 
 
 def longest_rows(r: Ragged, others: Sequence[Ragged]) -> tuple[AnyOffsets, AnyOffsets]:
-    """Offsets for the longest length in each row, and others that leave `r`'s empty rows empty."""
+    """Offsets that give each row its greatest length among the operands.
+
+    The second result is the same, except that a row stays empty if it is empty in `r`.
+    """
     for other in others:
         require_same_num_rows(r, other, "A Ragged and each whole argument")
     xp, *bounds = numpy_if_concrete(*map(offsets_of, (r, *others)))
@@ -58,7 +65,10 @@ def longest_rows(r: Ragged, others: Sequence[Ragged]) -> tuple[AnyOffsets, AnyOf
 def stretch(
     offsets: Offsets, values: PyTree[Array], longer: Int32[Array, " _"], capacity: int
 ) -> tuple[SlotTree, Int32[Array, " rows"]]:
-    """The values in the rows of `longer`, padded as a bucket's are, and their own lengths."""
+    """Pads each row to its length in `longer` by repeating its last element.
+
+    Returns the new slots, and the lengths from before.
+    """
     offsets, longer = lax.optimization_barrier((offsets, longer))
     rows, positions = layout.slot_rows(longer, capacity), layout.slot_positions(longer, capacity)
     return read_rows(offsets, values, rows, positions)[0], jnp.diff(offsets)

@@ -288,7 +288,7 @@ def test_large_values_per_row_take_little_more_memory_with_max_length(max_length
 
 @pytest.mark.slow
 def test_chunks_with_few_places_hold_every_row(monkeypatch):
-    monkeypatch.setattr(by_max_length, "_SPARE", 0)
+    monkeypatch.setattr(by_max_length, "_SPARE_BYTES", 0)
     rng = np.random.default_rng(0)
     init = rng.integers(0, 9, (600, 512)).astype(np.float32)
     f = jax.jit(lambda r: r.scan_rows(lambda h, x: (h + x, None), init, max_length=8)[0])
