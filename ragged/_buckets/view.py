@@ -131,7 +131,6 @@ def _to_buckets(offsets: Offsets, values: SlotTree, plan: BucketPlan) -> tuple[B
     )
 
 
-
 @operation
 def bucketed(self: Ragged, plan: BucketPlan | None = None) -> Bucketed:
     """Group the rows by length, and pad each group into one rectangular array.

@@ -70,6 +70,7 @@ def _probe(f: ElementFunction, per_slot: SlotTree, per_row: RowTree) -> list[Jax
 
 def _with_pullback(f: ElementFunction) -> ElementFunction:
     """A function that runs `f` and then its backward pass."""
+
     def run(*arrays: Any) -> PyTree[Array]:
         out, pull = eqx.filter_vjp(f, *arrays)
         return pull(eqx.filter(out, eqx.is_inexact_array))

@@ -103,6 +103,7 @@ def combine(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 def unary(function: Callable[[Any], Any]) -> Callable[[Ragged], Ragged]:
     """The method for an operator with one operand, such as `-r`."""
+
     @operation
     def method(self: Ragged) -> Ragged:
         return apply(function, self)
@@ -114,6 +115,7 @@ def binary(
     function: Callable[[Any, Any], Any], *, reflected: bool = False
 ) -> Callable[[Ragged, Any], Ragged]:
     """The method for an operator with two operands. If `reflected`, `self` is the right one."""
+
     @operation
     def method(self: Ragged, other: Any) -> Any:
         if function in (operator.eq, operator.ne) and (other is None or isinstance(other, str)):
