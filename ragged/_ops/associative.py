@@ -48,14 +48,34 @@ def reduce(
     where: Ragged | None = None,
     keepdims: bool = False,
 ) -> ArrayOrRecord:
-    """Combine each row's elements in order with an associative `op`. An empty row gives `identity`.
+    """Combine the elements of each row, in order, with your own associative function.
 
-    `op` takes two single elements, arrays or records, and returns one of the same type. It need
-    not commute, and may close over parameters. `axis`, `where` and `keepdims` are those of `sum`,
-    but an element stays whole: there is no feature axis to choose, and one flag an element.
+    Args:
+        op: A function that combines two single elements, arrays or records, into one of the same
+            shape and dtype. It must be associative, so that `op(op(a, b), c)` equals
+            `op(a, op(b, c))`. It need not be commutative, and may close over parameters.
+        identity: The result of an empty row. It is never passed to `op`. It must broadcast to one
+            element. A record takes one for all fields, or one per field.
+        axis: The static axis to reduce: 1 for a result per row, or `(0, 1)` for a single result.
+            `op` takes whole elements, so a feature axis is refused. For nested rows, pass the
+            innermost ragged axis, such as 2, or a tuple of consecutive axes that reaches it, such
+            as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows and one flag per element, true for the elements
+            to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
 
-    >>> Ragged.from_rows([[12, 18], [], [5]]).reduce(jnp.gcd, 0).tolist()
-    [6, 0, 5]
+    Returns:
+        By default, an array of shape `[num_rows, *features]`, with the dtype of the elements. An
+        empty row gives `identity`. A record gives a record, and an inner axis of nested rows gives
+        a `Ragged`.
+
+    Raises:
+        TypeError: If `op` returns another shape, dtype or record than it takes.
+
+    Example:
+        >>> Ragged.from_rows([[12, 18], [], [5]]).reduce(jnp.gcd, 0).tolist()
+        [6, 0, 5]
     """
     if is_nested(self):
         innermost(self, "reduce")
@@ -93,14 +113,27 @@ def reduce(
 
 @operation
 def associative_scan(self: Ragged, op: Operation, *, reverse: bool = False) -> Ragged:
-    """The running results of an associative `op` along each row. `op` is as for `reduce`.
+    """The running results of your own associative function along each row.
 
-    `reverse` is static. As in `lax.associative_scan`, it starts from the end of the row, and
-    the later elements are then the first operand.
+    The row `[a, b, c]` becomes `[a, op(a, b), op(op(a, b), c)]`. Nested rows are refused.
 
-    >>> fill_forward = lambda a, b: jnp.where(b == 0, a, b)
-    >>> Ragged.from_rows([[7, 0, 0, 3], [], [0, 1]]).associative_scan(fill_forward).to_list()
-    [[7, 7, 7, 3], [], [0, 1]]
+    Args:
+        op: A function that combines two single elements, arrays or records, into one of the same
+            shape and dtype. It must be associative, so that `op(op(a, b), c)` equals
+            `op(a, op(b, c))`. It need not be commutative, and may close over parameters.
+        reverse: Whether to run from the end of each row to its start. It is static. As in
+            `lax.associative_scan`, the later elements are then the first argument of `op`.
+
+    Returns:
+        A `Ragged` with the same rows, features and dtype. An empty row stays empty.
+
+    Raises:
+        TypeError: If `op` returns another shape, dtype or record than it takes.
+
+    Example:
+        >>> last_nonzero = lambda a, b: jnp.where(b == 0, a, b)
+        >>> Ragged.from_rows([[7, 0, 0, 3], [], [0, 1]]).associative_scan(last_nonzero).to_list()
+        [[7, 7, 7, 3], [], [0, 1]]
     """
     offsets, values = offsets_of(self), values_of(self)
     require_function(op, "associative_scan")

@@ -125,32 +125,42 @@ def attention(
     scale: Any = None,
     max_length: int | None = None,
 ) -> Ragged:
-    """Each row of `q` attends to the same row of `k` and `v`: `softmax(scale * q @ k.T) @ v`.
+    """Attention within each row: `softmax(scale * q[i] @ k[i].T) @ v[i]` for row `i`.
 
     Nothing is padded, and no plan is needed. The memory is linear in the number of elements.
 
-    For `causal` and `window`, the last query of a row lines up with its last key. So with `n`
-    queries and `m` keys, query `i` stands at the key position `p = i + m - n`.
+    For `causal` and `window`, the last query of a row lines up with its last key. So in a row with
+    `n` queries and `m` keys, query `j` stands at the key position `p = j + m - n`.
 
     Args:
-        q: The queries, with the features `(heads, depth)` or `(depth,)`.
-        k: The keys, whose rows may have other lengths than those of `q`. They may have fewer
-            heads, if that number divides the heads of `q`. Each then serves a run of those.
+        q: The queries, a `Ragged` with the features `(heads, depth)`, or `(depth,)` for one head.
+        k: The keys, with the number of rows and the depth of `q`. The rows may have other lengths,
+            as in cross-attention. There may be fewer heads, if their number divides that of `q`.
+            Consecutive heads of `q` then share one head of `k`.
         v: The values, with the rows and the heads of `k`, and any depth.
-        causal: Allows only the keys up to `p`.
-        window: `(left, right)` allows only the keys from `p - left` to `p + right`. It is static.
-        scale: Multiplies the scores. The default is `depth ** -0.5`. It may be traced.
-        max_length: A static bound on the keys per row. A longer row raises.
+        causal: Whether each query attends only to the keys up to and including `p`. It is static.
+        window: A static pair `(left, right)`. Each query then attends only to the keys from
+            `p - left` to `p + right`, both included.
+        scale: The number that multiplies the scores, by default `depth ** -0.5`. It may be traced.
+        max_length: An optional static limit on the number of keys per row. It is only checked, and
+            does not change the work.
 
     Returns:
-        The rows and the heads of `q`, with the depth of `v`. A query that has no key gives 0.
+        A `Ragged` of floats with the rows and the heads of `q`, and the depth of `v`. An empty row
+        of `q` stays empty. A query with no key to attend to, as when its row of `k` is empty, gives
+        0.
 
-    >>> q = Ragged.from_rows([[[0.0], [0.0]], [[0.0]]])  # Equal scores, so each result is a mean.
-    >>> v = Ragged.from_rows([[[2.0], [4.0]], [[7.0]]])
-    >>> ragged.attention(q, q, v).to_list()
-    [[[3.0], [3.0]], [[7.0]]]
-    >>> ragged.attention(q, q, v, causal=True).to_list()
-    [[[2.0], [3.0]], [[7.0]]]
+    Raises:
+        ValueError: If the shapes do not fit, if `k` and `v` have different rows, or if a row of `k`
+            is longer than `max_length`.
+
+    Example:
+        >>> v = Ragged.from_rows([[[2.0], [4.0]], [], [[7.0]]])
+        >>> q = k = 0 * v  # The scores are equal, so each result is a mean.
+        >>> ragged.attention(q, k, v).to_list()
+        [[[3.0], [3.0]], [], [[7.0]]]
+        >>> ragged.attention(q, k, v, causal=True).to_list()
+        [[[2.0], [3.0]], [], [[7.0]]]
     """
     for name, r in dict(q=q, k=k, v=v).items():
         dtype = plain_values(require_ragged(r, name), f"attention's {name}").dtype

@@ -155,15 +155,31 @@ def searchsorted(self: Ragged, x: Ragged, side: _Side = "left") -> Ragged: ...
 def searchsorted(self: Ragged, x: ArrayLike | Sequence[Any], side: _Side = "left") -> Array: ...
 @operation
 def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
-    """Where `x` would go in each row, as `np.searchsorted` finds it. A row that falls raises.
+    """The position at which to insert `x` into each sorted row, as in `np.searchsorted`.
 
-    `x` is a `Ragged` with as many rows, an array with one entry a row, or one scalar for all
-    rows. The result has its form. An empty row gives 0, and NaN goes last. `side` is static.
-    Integers and floats are compared exactly.
+    The rows must be in ascending order, with any NaN last, and have no feature axes. Integers and
+    floats are compared exactly.
 
-    >>> edges = Ragged.from_rows([[0.0, 1.0, 2.0], [5.0]])
-    >>> edges.searchsorted(Ragged.from_rows([[1.0, 1.5], [9.0]])).to_list()
-    [[1, 2], [1]]
+    Args:
+        x: The values to look for. Pass a `Ragged` with the same number of rows and any lengths, an
+            array of shape `[num_rows, ...]`, or one scalar for all rows. NaN goes after every
+            number.
+        side: If the row holds elements equal to a value, `"left"` gives the position of the first
+            of them, and `"right"` the position after the last. It is static.
+
+    Returns:
+        Positions in int32: a `Ragged` with the rows of `x`, an array with the shape of `x`, or for
+        a scalar an array of shape `[num_rows]`. A search in an empty row gives 0.
+
+    Raises:
+        ValueError: If a row is not in ascending order.
+
+    Example:
+        >>> edges = Ragged.from_rows([[0.0, 1.0, 2.0], [], [5.0]])
+        >>> edges.searchsorted(1.0, side="right").tolist()
+        [2, 0, 0]
+        >>> edges.searchsorted(Ragged.from_rows([[1.0, 1.5], [3.0], [9.0]])).to_list()
+        [[1, 2], [0], [1]]
     """
     rows, checks = len(self), Checks()
     if not isinstance(side, str) or side not in ("left", "right"):
@@ -213,15 +229,32 @@ def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: SlotTree | None
 
 @operation
 def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Ragged:
-    """The count in each bin of each row, or the sum of `weights`, as `np.histogram` finds it.
+    """Count the elements of each row in that row's own bins, as in `np.histogram`.
 
-    Each row has its own `edges`, which must not fall. A bin holds its lower edge, and the last
-    holds both. Other elements, and NaN, are not counted. A row with fewer than two edges has
-    no bins. `weights` has the rows of `self`, and may be a record or have features.
+    A bin includes its lower edge, and the last bin of a row includes its upper edge too. NaN and
+    elements outside the edges are not counted. The elements must have no feature axes.
 
-    >>> x = Ragged.from_rows([[0.5, 1.0, 2.0, 7.0], []])
-    >>> x.histogram(Ragged.from_rows([[0.0, 1.0, 2.0], [0.0, 9.0]]))
-    Ragged([[1, 2], [0]], dtype=int32, capacity=5)
+    Args:
+        edges: The edges of the bins, as a `Ragged` with the same number of rows, each in ascending
+            order. A row of `n` edges makes `n - 1` bins, so fewer than two edges make none.
+        weights: A `Ragged` with the same rows as this one. Each bin then holds the sum of its
+            elements' weights, in place of their count. It may have features, or be a record.
+
+    Returns:
+        A `Ragged` with one element per bin, and the capacity of `edges`. It holds integer counts,
+        or sums with the features of `weights` in the dtype that `jnp.sum` gives. An empty row gives
+        0 in each of its bins.
+
+    Raises:
+        ValueError: If a row of `edges` is not in ascending order.
+
+    Example:
+        >>> x = Ragged.from_rows([[0.5, 1.0, 2.0, 7.0], []])
+        >>> edges = Ragged.from_rows([[0.0, 1.0, 2.0], [0.0, 9.0]])
+        >>> x.histogram(edges).to_list()
+        [[1, 2], [0]]
+        >>> x.histogram(edges, weights=x).to_list()
+        [[0.5, 3.0], [0.0]]
     """
     offsets_of(self)
     if not is_ragged(edges):

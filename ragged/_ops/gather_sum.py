@@ -77,19 +77,35 @@ def _sum_inner_rows(table: Any, indices: Ragged, weights: Ragged | None) -> Any:
 
 @operation
 def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> ArrayOrRecord:
-    """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
+    """Each row's sum of `weights * table[indices]`.
 
-    It is a sparse matrix product, or an embedding bag. An empty row gives 0. Nested indices are
-    summed over their innermost rows, and so give a `Ragged`.
+    This is a sparse matrix product, an embedding bag, or a round of message passing. The gathered
+    array `table[indices]` is never held in memory.
 
     Args:
-        table: An array `[entries, *features]`, or a record of them.
-        indices: One integer an element. One outside `[0, entries)` raises.
-        weights: One number an element, or features that broadcast against the table's.
+        table: An array of shape `[entries, *features]`, or a record of such arrays.
+        indices: A `Ragged` with one integer per element, each in `[0, entries)`.
+        weights: A `Ragged` with the same rows as `indices`. It has one number per element, or
+            features that broadcast against the table's, such as `(heads, 1)` against `(heads, d)`.
+            By default, every weight is 1.
 
-    >>> neighbours = Ragged.from_rows([[1, 2], [], [0]])
-    >>> ragged.gather_sum(jnp.array([1.0, 10.0, 100.0]), neighbours).tolist()
-    [110.0, 0.0, 1.0]
+    Returns:
+        An array of shape `[num_rows, *features]`, in the dtype that `jnp.sum` gives for the
+        products. An empty row gives 0. A record of tables gives a record. Nested indices are summed
+        over their innermost rows, and so give a `Ragged`.
+
+    Raises:
+        IndexError: If an index is outside `[0, entries)`. Negative indices do not count from the
+            end.
+
+    Example:
+        >>> table = jnp.array([1.0, 10.0, 100.0])
+        >>> neighbours = Ragged.from_rows([[1, 2], [], [0]])
+        >>> ragged.gather_sum(table, neighbours).tolist()
+        [110.0, 0.0, 1.0]
+        >>> weights = Ragged.from_rows([[2.0, 0.5], [], [3.0]])
+        >>> ragged.gather_sum(table, neighbours, weights).tolist()
+        [70.0, 0.0, 3.0]
     """
     if is_ragged(table):
         raise TypeError(

@@ -53,14 +53,27 @@ def _by_shared_matrix(offsets: Offsets, x: Slots, matrix: Array) -> Shaped[Array
 
 @operation
 def matmul(self: Ragged, matrix: Any) -> Ragged:
-    """Contracts the last feature axis with a vector, a matrix, or one matrix per row.
+    """`r @ matrix`: multiply each element by a vector, a matrix, or its own row's matrix.
 
-    With `matrix` of shape `[num_rows, d, f]`, the elements must be vectors of size `d`. Each is
-    multiplied by the matrix of its own row, which is never copied for it.
+    The product runs over the last feature axis, whose size is called `d` below. A record is
+    refused.
 
-    >>> r = Ragged.from_rows([[[1, 2], [3, 4]], [[5, 6]]])
-    >>> (r @ jnp.array([[[1], [0]], [[0], [10]]])).to_list()
-    [[[1], [3]], [[60]]]
+    Args:
+        matrix: An array. All rows share a vector of shape `[d]` or a matrix of shape `[d, f]`. With
+            the shape `[num_rows, d, f]`, each row has its own matrix, which is not copied for each
+            element. The elements must then have exactly one feature axis.
+
+    Returns:
+        A `Ragged` with the same rows, in the dtype that JAX promotes the operands to. Its last
+        feature axis has size `f`, or is removed if `matrix` is a vector. An empty row stays empty.
+
+    Example:
+        >>> r = Ragged.from_rows([[[1, 2], [3, 4]], [], [[5, 6]]])
+        >>> (r @ jnp.array([1, 10])).to_list()
+        [[21, 43], [], [65]]
+        >>> matrices = jnp.array([[[1], [0]], [[0], [0]], [[0], [10]]])
+        >>> (r @ matrices).to_list()
+        [[[1], [3]], [], [[60]]]
     """
     if is_nested(self):
         return on_joined_rows(self, lambda rows: matmul(rows, matrix))
@@ -101,20 +114,26 @@ def _outer_sum(
 
 @operation
 def outer_sum(a: Ragged, b: Ragged) -> Shaped[Array, "rows d f"]:
-    """Each row's sum of the outer products of its elements: `a[i].T @ b[i]` for each row `i`.
+    """Sum the outer products of the elements in each row: `a[i].T @ b[i]` for row `i`.
 
-    This gives covariances and normal equations. It never holds one matrix per element.
+    Use it for covariances and normal equations. It never holds one matrix per element in memory.
 
     Args:
-        a: Vectors of size `d`, so of shape `(num_rows, None, d)`.
-        b: Vectors of size `f`, in the same rows as `a`.
+        a: A `Ragged` of vectors, with the shape `(num_rows, None, d)`.
+        b: A `Ragged` of vectors in the same rows as `a`, with the shape `(num_rows, None, f)`.
 
     Returns:
-        An array of shape `[num_rows, d, f]`. An empty row gives zeros.
+        An array of shape `[num_rows, d, f]`, in the dtype that JAX promotes `a` and `b` to. An
+        empty row gives zeros.
 
-    >>> a = Ragged.from_rows([[[1, 2], [3, 4]], [[5, 6]]])
-    >>> ragged.outer_sum(a, a).tolist()
-    [[[10, 14], [14, 20]], [[25, 30], [30, 36]]]
+    Raises:
+        ValueError: If `a` and `b` have different rows, or do not each have exactly one feature
+            axis.
+
+    Example:
+        >>> a = Ragged.from_rows([[[1, 2], [3, 4]], [], [[5, 6]]])
+        >>> ragged.outer_sum(a, a).tolist()
+        [[[10, 14], [14, 20]], [[0, 0], [0, 0]], [[25, 30], [30, 36]]]
     """
     for name, r in dict(a=a, b=b).items():
         if plain_values(require_ragged(r, name), "outer_sum").ndim != 2:

@@ -131,10 +131,30 @@ def median(
     keepdims: bool = False,
     fill: Any = jnp.nan,
 ) -> ArrayOrRecord | Ragged:
-    """The median of each row. An empty row gives `fill`, and a row with NaN gives NaN.
+    """The median of each row.
 
-    >>> Ragged.from_rows([[9.0, 1.0, 2.0, 4.0], [], [5.0]]).median().tolist()
-    [3.0, nan, 5.0]
+    A row of even length gives the mean of its two middle elements, which share the gradient. A row
+    that holds NaN gives NaN.
+
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+        fill: The result of a row with no element to include: a scalar, or an array that broadcasts
+            to `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+    Returns:
+        By default, an array of shape `[num_rows, *features]`. Floats keep their dtype, and integers
+        give floats. An empty row gives `fill`, which is NaN by default. If `axis` leaves out axis
+        1, the result is a `Ragged`. A record gives a record of results.
+
+    Example:
+        >>> Ragged.from_rows([[9.0, 1.0, 2.0, 4.0], [], [5.0]]).median().tolist()
+        [3.0, nan, 5.0]
     """
     return _reduce(self, None, axis, where, keepdims, fill)
 
@@ -159,14 +179,43 @@ def quantile(
     keepdims: bool = False,
     fill: Any = jnp.nan,
 ) -> ArrayOrRecord | Ragged:
-    """The quantile `q` of each row, interpolated linearly. An empty row gives `fill`.
+    """The quantile `q` of each row.
 
-    `q` lies in `[0, 1]`, and may be traced. A vector of them adds a first axis to the result,
-    as in NumPy, and the rows are sorted once. A float32 `q` that misses an element only by its
-    own rounding gives that element.
+    As in `np.quantile`, the result is interpolated linearly between the two nearest elements. A row
+    that holds NaN gives NaN.
 
-    >>> Ragged.from_rows([[0.0, 8.0, 4.0], [5.0]]).quantile([0.25, 1.0]).tolist()
-    [[2.0, 5.0], [8.0, 5.0]]
+    In float32, a `q` such as 0.3 is slightly off. If only that rounding makes `q` miss an element,
+    the result is exactly that element.
+
+    Args:
+        q: A fraction in `[0, 1]`, or a vector of them. It may be traced, and has a gradient. A
+            vector adds a first axis to the result, and the rows are still sorted only once.
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+        fill: The result of a row with no element to include: a scalar, or an array that broadcasts
+            to `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+    Returns:
+        By default, an array of shape `[num_rows, *features]`, or `[len(q), num_rows, *features]`
+        for a vector. Floats keep their dtype, and integers give floats. An empty row gives `fill`,
+        which is NaN by default. If `axis` leaves out axis 1, the result is a `Ragged`. A record
+        gives a record of results.
+
+    Raises:
+        ValueError: If `q` is outside `[0, 1]`, or if it is a vector and the result would be a
+            `Ragged`.
+
+    Example:
+        >>> r = Ragged.from_rows([[0.0, 8.0, 4.0], [], [5.0]])
+        >>> r.quantile(0.25).tolist()
+        [2.0, nan, 5.0]
+        >>> r.quantile([0.25, 1.0], fill=0).tolist()
+        [[2.0, 0.0, 5.0], [8.0, 0.0, 5.0]]
     """
     given, checks = as_numbers(q, "q"), Checks()
     q = as_array(given, "q")

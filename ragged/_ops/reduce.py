@@ -127,20 +127,30 @@ def count(self: Ragged, axis: Axes, **options: Unpack[Options]) -> Array | Ragge
 def count(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> Array | Ragged:
-    """How many numbers `sum` would add up, in the shape that it gives. An empty row gives 0.
+    """The number of elements in each row.
 
-    NaN counts like any other number. A record counts each element once, whatever its fields hold,
-    and gives one array.
+    NaN counts like any other number. To count only the other numbers, pass `where=r == r`.
 
     Args:
-        axis: Static. 1 counts per row, and `None` in all. It may be a feature axis or a tuple.
-            Of nested rows it may be any level, so 1 counts the inner rows of each row.
+        axis: The static axis to count along, or a tuple of axes. The default, 1, gives a count per
+            row. `(0, 1)` gives a count per feature, and `None` a single one. Axis 0 alone is
+            refused. For nested rows, it may be any ragged axis: 1 counts the inner rows of each
+            row, and 2 counts what each inner row holds.
         where: A boolean `Ragged` with the same rows, true for the elements to count.
-        keepdims: Static. Keeps each axis with size 1, so that the result works as an operand.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
 
-    >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
-    >>> r.count().tolist(), r.count(where=r > 2).tolist()
-    ([2, 0, 1], [1, 0, 1])
+    Returns:
+        Integers in the shape that `sum` gives, which is `[num_rows, *features]` by default. An
+        empty row gives 0. If `axis` leaves out axis 1, the result is a `Ragged`. A record gives one
+        result with no feature axes, because each element counts once, whatever its fields hold.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> r.count().tolist()
+        [2, 0, 1]
+        >>> r.count(where=r > 2).tolist()
+        [1, 0, 1]
     """
     counted, axis = to_count(self, axis)
     return reduction(counted, _count, axis, where, keepdims)
@@ -156,20 +166,30 @@ def sum(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord |
 def sum(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
-    """The sum of each row. An empty row gives 0.
-
-    Every reduction works on a record field by field, and takes these arguments:
+    """The sum of each row.
 
     Args:
-        axis: Static. 1 gives one result per row, `None` one result in all, and a feature axis
-            a `Ragged`. A tuple combines several axes: `(0, 1)` gives one result per feature. It
-            may hold 0 only together with 1. `argmax` and `argmin` take no tuple. Of nested
-            rows, name the innermost ragged axis, as in `axis=2`, or a tuple that runs on to it.
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
         where: A boolean `Ragged` with the same rows, true for the elements to include.
-        keepdims: Static. Keeps each axis with size 1, so that the result works as an operand.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).sum()
-    Array([4., 0., 5.], dtype=float32)
+    Returns:
+        By default, an array of shape `[num_rows, *features]`, with the dtype that `jnp.sum` gives.
+        An empty row gives 0. If `axis` leaves out axis 1, the result is a `Ragged`. A record gives
+        a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> r.sum()
+        Array([4., 0., 5.], dtype=float32)
+        >>> r.sum(where=r > 2).tolist()
+        [3.0, 0.0, 5.0]
+        >>> r.sum(axis=None).item()
+        9.0
     """
     return reduction(self, _sum, axis, where, keepdims)
 
@@ -184,10 +204,27 @@ def prod(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord 
 def prod(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
-    """The product of each row, differentiable at zeros. An empty row gives 1.
+    """The product of each row.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).prod()
-    Array([3., 1., 5.], dtype=float32)
+    The gradient is correct even if a row holds zeros.
+
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+
+    Returns:
+        By default, an array of shape `[num_rows, *features]`, with the dtype that `jnp.prod` gives.
+        An empty row gives 1. If `axis` leaves out axis 1, the result is a `Ragged`. A record gives
+        a record of results.
+
+    Example:
+        >>> Ragged.from_rows([[2.0, 3.0], [], [5.0]]).prod()
+        Array([6., 1., 5.], dtype=float32)
     """
     return reduction(self, _prod, axis, where, keepdims)
 
@@ -202,10 +239,25 @@ def any(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord |
 def any(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
-    """Whether any element of each row is true. An empty row gives False.
+    """Whether any element of each row is true, or not zero.
 
-    >>> (Ragged.from_rows([[1.0, 3.0], [], [5.0]]) > 4).any().tolist()
-    [False, False, True]
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+
+    Returns:
+        By default, booleans of shape `[num_rows, *features]`. An empty row gives False. If `axis`
+        leaves out axis 1, the result is a `Ragged`. A record gives a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> (r > 2).any().tolist()
+        [True, False, True]
     """
     return reduction(self, _any, axis, where, keepdims)
 
@@ -220,10 +272,25 @@ def all(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRecord |
 def all(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
-    """Whether all elements of each row are true. An empty row gives True.
+    """Whether all the elements of each row are true, or not zero.
 
-    >>> (Ragged.from_rows([[1.0, 3.0], [], [5.0]]) > 4).all().tolist()
-    [False, True, True]
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+
+    Returns:
+        By default, booleans of shape `[num_rows, *features]`. An empty row gives True. If `axis`
+        leaves out axis 1, the result is a `Ragged`. A record gives a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> (r > 2).all().tolist()
+        [False, True, True]
     """
     return reduction(self, _all, axis, where, keepdims)
 
@@ -243,12 +310,36 @@ def max(
     keepdims: bool = False,
     initial: Any = None,
 ) -> ArrayOrRecord | Ragged:
-    """The largest of each row and `initial`. Ties share the gradient equally.
+    """The largest element of each row.
 
-    An empty row gives `initial`, or else -inf or the dtype's lowest integer.
+    A row that holds NaN gives NaN. Elements that tie for the maximum share the gradient equally.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).max().tolist()
-    [3.0, -inf, 5.0]
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+        initial: A lower bound on each result: a scalar, or an array that broadcasts to
+            `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+    Returns:
+        By default, an array of shape `[num_rows, *features]`, with the dtype of the elements. An
+        empty row gives `initial`. Without that, it gives -inf, or the lowest value of an integer
+        dtype. If `axis` leaves out axis 1, the result is a `Ragged`. A record gives a record of
+        results.
+
+    Raises:
+        TypeError: If the elements are complex, since those have no order.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> r.max().tolist()
+        [3.0, -inf, 5.0]
+        >>> r.max(initial=4).tolist()
+        [4.0, 4.0, 5.0]
     """
     arguments = with_fill(self, initial, "initial", dtypes.of_max)
     return reduction(self, _max, axis, where, keepdims, arguments)
@@ -269,12 +360,36 @@ def min(
     keepdims: bool = False,
     initial: Any = None,
 ) -> ArrayOrRecord | Ragged:
-    """The smallest of each row and `initial`. Ties share the gradient equally.
+    """The smallest element of each row.
 
-    An empty row gives `initial`, or else +inf or the dtype's highest integer.
+    A row that holds NaN gives NaN. Elements that tie for the minimum share the gradient equally.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).min(initial=4).tolist()
-    [1.0, 4.0, 4.0]
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+        initial: An upper bound on each result: a scalar, or an array that broadcasts to
+            `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+    Returns:
+        By default, an array of shape `[num_rows, *features]`, with the dtype of the elements. An
+        empty row gives `initial`. Without that, it gives +inf, or the highest value of an integer
+        dtype. If `axis` leaves out axis 1, the result is a `Ragged`. A record gives a record of
+        results.
+
+    Raises:
+        TypeError: If the elements are complex, since those have no order.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> r.min().tolist()
+        [1.0, inf, 5.0]
+        >>> r.min(initial=4).tolist()
+        [1.0, 4.0, 4.0]
     """
     arguments = with_fill(self, initial, "initial", dtypes.of_max)
     return reduction(self, _min, axis, where, keepdims, arguments)
@@ -290,10 +405,30 @@ def argmax(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord
 def argmax(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
-    """The position of the first largest element, or NaN, in each row. An empty row gives -1.
+    """The position of the largest element in each row.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).argmax().tolist()
-    [1, -1, 0]
+    If several elements tie, the first wins. In a row that holds NaN, the first NaN wins.
+
+    Args:
+        axis: One static axis, or `None`. The default, 1, gives a position in each row. `None` gives
+            one position among all the numbers, as if they were flattened. Axis 0 and tuples are
+            refused. For nested rows, pass the innermost ragged axis, such as 2.
+        where: A boolean `Ragged` with the same rows, true for the elements that may be chosen.
+            Positions still count the other elements.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+
+    Returns:
+        By default, integers of shape `[num_rows, *features]`. An empty row gives -1. A feature axis
+        or an inner ragged axis gives a `Ragged`. A record gives a record of results.
+
+    Raises:
+        TypeError: If the elements are complex, since those have no order.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> r.argmax().tolist()
+        [1, -1, 0]
     """
     return reduction(self, _argmax, _one_axis(axis, "argmax"), where, keepdims)
 
@@ -308,10 +443,32 @@ def argmin(self: Ragged, axis: int, **options: Unpack[Options]) -> ArrayOrRecord
 def argmin(
     self: Ragged, axis: int | None = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
-    """The position of the first smallest element, or NaN, in each row. An empty row gives -1.
+    """The position of the smallest element in each row.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).argmin().tolist()
-    [0, -1, 0]
+    If several elements tie, the first wins. In a row that holds NaN, the first NaN wins.
+
+    Args:
+        axis: One static axis, or `None`. The default, 1, gives a position in each row. `None` gives
+            one position among all the numbers, as if they were flattened. Axis 0 and tuples are
+            refused. For nested rows, pass the innermost ragged axis, such as 2.
+        where: A boolean `Ragged` with the same rows, true for the elements that may be chosen.
+            Positions still count the other elements.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+
+    Returns:
+        By default, integers of shape `[num_rows, *features]`. An empty row gives -1. A feature axis
+        or an inner ragged axis gives a `Ragged`. A record gives a record of results.
+
+    Raises:
+        TypeError: If the elements are complex, since those have no order.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> r.argmin().tolist()
+        [0, -1, 0]
+        >>> r.argmin(where=r > 2).tolist()
+        [1, -1, 0]
     """
     return reduction(self, _argmin, _one_axis(axis, "argmin"), where, keepdims)
 
@@ -331,10 +488,30 @@ def mean(
     keepdims: bool = False,
     fill: Any = jnp.nan,
 ) -> ArrayOrRecord | Ragged:
-    """The mean of each row. An empty row gives `fill`.
+    """The mean of each row.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).mean(fill=0).tolist()
-    [2.0, 0.0, 5.0]
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+        fill: The result of a row with no element to include: a scalar, or an array that broadcasts
+            to `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+    Returns:
+        By default, an array of shape `[num_rows, *features]`. Floats keep their dtype, and integers
+        give floats. An empty row gives `fill`, which is NaN by default. If `axis` leaves out axis
+        1, the result is a `Ragged`. A record gives a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> r.mean(fill=0).tolist()
+        [2.0, 0.0, 5.0]
+        >>> (r - r.mean(keepdims=True)).to_list()
+        [[-1.0, 1.0], [], [0.0]]
     """
     arguments = with_fill(self, fill, "fill", dtypes.of_mean)
     return reduction(self, _mean, axis, where, keepdims, arguments)
@@ -358,10 +535,32 @@ def var(
     ddof: float = 0,
     fill: Any = jnp.nan,
 ) -> ArrayOrRecord | Ragged:
-    """The variance of each row. A row of `ddof` elements or fewer gives `fill`.
+    """The variance of each row.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).var().tolist()
-    [1.0, nan, 0.0]
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+        ddof: The sum of squares is divided by the number of elements minus `ddof`. Pass 1 for the
+            sample variance.
+        fill: The result of a row with too few elements: a scalar, or an array that broadcasts to
+            `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+    Returns:
+        By default, real floats of shape `[num_rows, *features]`. An empty row gives `fill`, which
+        is NaN by default, and so does a row of `ddof` elements or fewer. If `axis` leaves out axis
+        1, the result is a `Ragged`. A record gives a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 3.0], [], [5.0]])
+        >>> r.var().tolist()
+        [1.0, nan, 0.0]
+        >>> r.var(ddof=1, fill=-1).tolist()
+        [2.0, -1.0, -1.0]
     """
     arguments = with_fill(self, fill, "fill", dtypes.of_var, ddof)
     return reduction(self, _var, axis, where, keepdims, arguments)
@@ -385,10 +584,31 @@ def std(
     ddof: float = 0,
     fill: Any = jnp.nan,
 ) -> ArrayOrRecord | Ragged:
-    """The square root of `var`. A constant row has gradient 0.
+    """The standard deviation of each row, which is the square root of its variance.
 
-    >>> Ragged.from_rows([[1.0, 3.0], [], [5.0]]).std().tolist()
-    [1.0, nan, 0.0]
+    A row whose elements are all equal has the gradient 0, not NaN.
+
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+        ddof: The sum of squares is divided by the number of elements minus `ddof`. Pass 1 for the
+            sample variance.
+        fill: The result of a row with too few elements: a scalar, or an array that broadcasts to
+            `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+    Returns:
+        By default, real floats of shape `[num_rows, *features]`. An empty row gives `fill`, which
+        is NaN by default, and so does a row of `ddof` elements or fewer. If `axis` leaves out axis
+        1, the result is a `Ragged`. A record gives a record of results.
+
+    Example:
+        >>> Ragged.from_rows([[1.0, 5.0], [], [5.0]]).std().tolist()
+        [2.0, nan, 0.0]
     """
     arguments = with_fill(self, fill, "fill", dtypes.of_var, ddof)
     return reduction(self, _std, axis, where, keepdims, arguments)
@@ -404,11 +624,26 @@ def logsumexp(self: Ragged, axis: Axes, **options: Unpack[Options]) -> ArrayOrRe
 def logsumexp(
     self: Ragged, axis: Axes = 1, *, where: Ragged | None = None, keepdims: bool = False
 ) -> ArrayOrRecord | Ragged:
-    """`log(sum(exp(row)))` without overflow. An empty row gives -inf.
+    """`log(sum(exp(row)))` for each row, computed without overflow.
 
-    A row of -inf gives -inf and gradient 0. A row with +inf gives +inf.
+    A row that holds only -inf gives -inf, with the gradient 0. A row that holds +inf gives +inf.
 
-    >>> Ragged.from_rows([[1000.0, -jnp.inf], []]).logsumexp().tolist()
-    [1000.0, -inf]
+    Args:
+        axis: The static axis to reduce, or a tuple of axes. The default, 1, gives a result per row.
+            `(0, 1)` gives a result per feature, and `None` a single one. Axis 0 alone is refused.
+            For nested rows, pass the innermost ragged axis, such as 2, or a tuple of consecutive
+            axes that reaches it, such as `(1, 2)`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include.
+        keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
+            against this `Ragged`. It is static.
+
+    Returns:
+        By default, an array of shape `[num_rows, *features]`. Floats keep their dtype, and integers
+        give floats. An empty row gives -inf. If `axis` leaves out axis 1, the result is a `Ragged`.
+        A record gives a record of results.
+
+    Example:
+        >>> Ragged.from_rows([[1000.0, -jnp.inf], []]).logsumexp().tolist()
+        [1000.0, -inf]
     """
     return reduction(self, _logsumexp, axis, where, keepdims)

@@ -27,12 +27,22 @@ def _draw(offsets: Offsets, logits: Slots, key: PRNGKeyArray) -> Int[Array, "row
 
 @operation
 def categorical(self: Ragged, key: PRNGKeyArray) -> Int[Array, "rows *features"]:
-    """One position a row, drawn with the probabilities `self.softmax()`.
+    """Draw one position from each row, taking the elements as logits.
 
-    A row that is empty, is all -inf or holds NaN gives -1. A row's draw depends on neither the
-    other rows nor the capacity. Each feature draws on its own.
+    The probabilities are `self.softmax()`. A row's draw depends on the key, the row's index and its
+    logits, but not on the other rows or the capacity. Each feature is drawn on its own. Records and
+    nested rows are refused.
 
-    >>> Ragged.from_rows([[-jnp.inf, 0.0], [], [3.0]]).categorical(jax.random.key(0)).tolist()
-    [1, -1, 0]
+    Args:
+        key: One JAX random key, for all the rows.
+
+    Returns:
+        Integer positions of shape `[num_rows, *features]`. An empty row gives -1. So does a row
+        that holds NaN, or only -inf.
+
+    Example:
+        >>> logits = Ragged.from_rows([[-jnp.inf, 0.0], [], [3.0]])
+        >>> logits.categorical(jax.random.key(0)).tolist()
+        [1, -1, 0]
     """
     return _draw(self.offsets, plain_values(self, "categorical"), key)

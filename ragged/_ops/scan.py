@@ -71,21 +71,27 @@ def cumsum(
 ) -> Ragged:
     """The running sum along each row.
 
-    The result has the same rows, so an empty row stays empty. A record goes field by field.
-
     Args:
-        axis: Must be the ragged axis, or of nested rows the innermost.
-        reverse: Runs from the end of each row. It is static.
-        exclusive: Leaves each element out of its own result, so that a row starts with 0.
-            It is static.
-        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
-            0, even if it is NaN, and has no gradient.
+        axis: The static axis to run along, which must be the ragged axis, 1. For nested rows, pass
+            the innermost ragged axis, such as 2.
+        reverse: Whether to run from the end of each row to its start. It is static.
+        exclusive: Whether to leave each element out of its own result. It is static. A row's first
+            result is then 0.
+        where: A boolean `Ragged` with the same rows, true for the elements to include. Any other
+            element counts as 0, even if it is NaN, and gets no gradient.
 
-    >>> r = Ragged.from_rows([[1, 2, 3], [], [4]])
-    >>> r.cumsum().to_list()
-    [[1, 3, 6], [], [4]]
-    >>> r.cumsum(where=r % 2 == 1).to_list()
-    [[1, 1, 4], [], [0]]
+    Returns:
+        A `Ragged` with the same rows and features, in the dtype that `jnp.sum` gives. An empty row
+        stays empty. A record gives a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 2, 3], [], [4]])
+        >>> r.cumsum().to_list()
+        [[1, 3, 6], [], [4]]
+        >>> r.cumsum(exclusive=True).to_list()
+        [[0, 1, 3], [], [0]]
+        >>> r.cumsum(where=r % 2 == 1).to_list()
+        [[1, 1, 4], [], [0]]
     """
     return _scan(self, "sum", axis, reverse, exclusive, where)
 
@@ -99,20 +105,29 @@ def cumprod(
     exclusive: bool = False,
     where: Ragged | None = None,
 ) -> Ragged:
-    """The running product along each row, differentiable at zeros.
+    """The running product along each row.
 
-    The result has the same rows, so an empty row stays empty. A record goes field by field.
+    The gradient is correct even if a row holds zeros.
 
     Args:
-        axis: Must be the ragged axis, or of nested rows the innermost.
-        reverse: Runs from the end of each row. It is static.
-        exclusive: Leaves each element out of its own result, so that a row starts with 1.
-            It is static.
-        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
-            1, even if it is NaN, and has no gradient.
+        axis: The static axis to run along, which must be the ragged axis, 1. For nested rows, pass
+            the innermost ragged axis, such as 2.
+        reverse: Whether to run from the end of each row to its start. It is static.
+        exclusive: Whether to leave each element out of its own result. It is static. A row's first
+            result is then 1.
+        where: A boolean `Ragged` with the same rows, true for the elements to include. Any other
+            element counts as 1, even if it is NaN, and gets no gradient.
 
-    >>> Ragged.from_rows([[2, 3, 4], [5]]).cumprod(exclusive=True).to_list()
-    [[1, 2, 6], [1]]
+    Returns:
+        A `Ragged` with the same rows and features, in the dtype that `jnp.prod` gives. An empty row
+        stays empty. A record gives a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[2, 3, 4], [], [5]])
+        >>> r.cumprod().to_list()
+        [[2, 6, 24], [], [5]]
+        >>> r.cumprod(exclusive=True).to_list()
+        [[1, 2, 6], [], [1]]
     """
     return _scan(self, "prod", axis, reverse, exclusive, where)
 
@@ -126,20 +141,27 @@ def cummax(
     exclusive: bool = False,
     where: Ragged | None = None,
 ) -> Ragged:
-    """The running maximum along each row. Ties share the gradient equally.
+    """The running maximum along each row.
 
-    The result has the same rows, so an empty row stays empty. A record goes field by field.
+    Elements that tie for a maximum share its gradient equally. For integers, the dtype's lowest
+    value takes the place of -inf below.
 
     Args:
-        axis: Must be the ragged axis, or of nested rows the innermost.
-        reverse: Runs from the end of each row. It is static.
-        exclusive: Leaves each element out of its own result, so that a row starts with -inf.
-            It is static.
-        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
-            -inf, even if it is NaN, and has no gradient. Integers use their lowest value.
+        axis: The static axis to run along, which must be the ragged axis, 1. For nested rows, pass
+            the innermost ragged axis, such as 2.
+        reverse: Whether to run from the end of each row to its start. It is static.
+        exclusive: Whether to leave each element out of its own result. It is static. A row's first
+            result is then -inf.
+        where: A boolean `Ragged` with the same rows, true for the elements to include. Any other
+            element counts as -inf, even if it is NaN, and gets no gradient.
 
-    >>> Ragged.from_rows([[1, 3, 2], [0]]).cummax().to_list()
-    [[1, 3, 3], [0]]
+    Returns:
+        A `Ragged` with the same rows, features and dtype. An empty row stays empty. A record gives
+        a record of results.
+
+    Example:
+        >>> Ragged.from_rows([[1, 3, 2], [], [0]]).cummax().to_list()
+        [[1, 3, 3], [], [0]]
     """
     return _scan(self, "max", axis, reverse, exclusive, where)
 
@@ -153,20 +175,30 @@ def cummin(
     exclusive: bool = False,
     where: Ragged | None = None,
 ) -> Ragged:
-    """The running minimum along each row. Ties share the gradient equally.
+    """The running minimum along each row.
 
-    The result has the same rows, so an empty row stays empty. A record goes field by field.
+    Elements that tie for a minimum share its gradient equally. For integers, the dtype's highest
+    value takes the place of +inf below.
 
     Args:
-        axis: Must be the ragged axis, or of nested rows the innermost.
-        reverse: Runs from the end of each row. It is static.
-        exclusive: Leaves each element out of its own result, so that a row starts with +inf.
-            It is static.
-        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
-            +inf, even if it is NaN, and has no gradient. Integers use their highest value.
+        axis: The static axis to run along, which must be the ragged axis, 1. For nested rows, pass
+            the innermost ragged axis, such as 2.
+        reverse: Whether to run from the end of each row to its start. It is static.
+        exclusive: Whether to leave each element out of its own result. It is static. A row's first
+            result is then +inf.
+        where: A boolean `Ragged` with the same rows, true for the elements to include. Any other
+            element counts as +inf, even if it is NaN, and gets no gradient.
 
-    >>> Ragged.from_rows([[1, 3, 2], [0]]).cummin(reverse=True).to_list()
-    [[1, 2, 2], [0]]
+    Returns:
+        A `Ragged` with the same rows, features and dtype. An empty row stays empty. A record gives
+        a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 3, 2], [], [0]])
+        >>> r.cummin().to_list()
+        [[1, 1, 1], [], [0]]
+        >>> r.cummin(reverse=True).to_list()
+        [[1, 2, 2], [], [0]]
     """
     return _scan(self, "min", axis, reverse, exclusive, where)
 
@@ -180,20 +212,24 @@ def cumlogsumexp(
     exclusive: bool = False,
     where: Ragged | None = None,
 ) -> Ragged:
-    """The running `logsumexp` along each row.
-
-    The result has the same rows, so an empty row stays empty. A record goes field by field.
+    """`log(cumsum(exp(row)))` for each row, computed without overflow.
 
     Args:
-        axis: Must be the ragged axis, or of nested rows the innermost.
-        reverse: Runs from the end of each row. It is static.
-        exclusive: Leaves each element out of its own result, so that a row starts with -inf.
-            It is static.
-        where: A boolean `Ragged` with the same rows. Where it is false, an element counts as
-            -inf, even if it is NaN, and has no gradient.
+        axis: The static axis to run along, which must be the ragged axis, 1. For nested rows, pass
+            the innermost ragged axis, such as 2.
+        reverse: Whether to run from the end of each row to its start. It is static.
+        exclusive: Whether to leave each element out of its own result. It is static. A row's first
+            result is then -inf.
+        where: A boolean `Ragged` with the same rows, true for the elements to include. Any other
+            element counts as -inf, even if it is NaN, and gets no gradient.
 
-    >>> Ragged.from_rows([[-jnp.inf, 1000.0, 0.0]]).cumlogsumexp().to_list()
-    [[-inf, 1000.0, 1000.0]]
+    Returns:
+        A `Ragged` with the same rows and features. Floats keep their dtype, and integers give
+        floats. An empty row stays empty. A record gives a record of results.
+
+    Example:
+        >>> Ragged.from_rows([[-jnp.inf, 1000.0, 0.0], []]).cumlogsumexp().to_list()
+        [[-inf, 1000.0, 1000.0], []]
     """
     return _scan(self, "logsumexp", axis, reverse, exclusive, where)
 
@@ -225,22 +261,48 @@ def _softmax(r: Ragged, axis: int, where: Ragged | None, log: bool) -> Ragged:
 
 @operation
 def softmax(self: Ragged, axis: int = 1, *, where: Ragged | None = None) -> Ragged:
-    """`exp(row) / sum(exp(row))` for each row, without overflow.
+    """`exp(row) / sum(exp(row))` for each row, computed without overflow.
 
-    Elements that `where` leaves out give 0, and so does a row of -inf. In a row with +inf,
-    those elements share the weight.
+    A row that holds only -inf gives zeros. If a row holds +inf, the elements at +inf share all the
+    weight.
 
-    >>> Ragged.from_rows([[-200.0, -200.0], [7.0]]).softmax().to_list()
-    [[0.5, 0.5], [1.0]]
+    Args:
+        axis: The static axis to run along, which must be the ragged axis, 1. For nested rows, pass
+            the innermost ragged axis, such as 2.
+        where: A boolean `Ragged` with the same rows, true for the elements to include. Any other
+            element gives 0, and does not affect the rest of its row.
+
+    Returns:
+        A `Ragged` with the same rows and features. Floats keep their dtype, and integers give
+        floats. An empty row stays empty. A record gives a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[-200.0, -200.0], [], [7.0, jnp.nan]])
+        >>> r.softmax(where=r == r).to_list()
+        [[0.5, 0.5], [], [1.0, 0.0]]
     """
     return _softmax(self, axis, where, log=False)
 
 
 @operation
 def log_softmax(self: Ragged, axis: int = 1, *, where: Ragged | None = None) -> Ragged:
-    """The logarithm of `softmax`, accurate where that underflows.
+    """The logarithm of each row's softmax, which is `row - logsumexp(row)`.
 
-    >>> Ragged.from_rows([[0.0, -1000.0], [-jnp.inf]]).log_softmax().to_list()
-    [[0.0, -1000.0], [-inf]]
+    It stays accurate where the softmax itself would round to 0. A row that holds only -inf gives
+    -inf throughout.
+
+    Args:
+        axis: The static axis to run along, which must be the ragged axis, 1. For nested rows, pass
+            the innermost ragged axis, such as 2.
+        where: A boolean `Ragged` with the same rows, true for the elements to include. Any other
+            element gives -inf, and does not affect the rest of its row.
+
+    Returns:
+        A `Ragged` with the same rows and features. Floats keep their dtype, and integers give
+        floats. An empty row stays empty. A record gives a record of results.
+
+    Example:
+        >>> Ragged.from_rows([[0.0, -1000.0], [], [-jnp.inf]]).log_softmax().to_list()
+        [[0.0, -1000.0], [], [-inf]]
     """
     return _softmax(self, axis, where, log=True)

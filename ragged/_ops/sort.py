@@ -68,16 +68,32 @@ _order = jax.jit(kernels.order, static_argnums=2)
 
 @operation
 def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False) -> Ragged:
-    """Sort each row. Ties keep their order and NaN comes last, in both directions.
+    """Sort each row.
+
+    In both directions, equal elements keep their order and NaN comes last. So to sort by several
+    keys, sort by each in turn, the most important last.
+
+    Nested rows are sorted along the innermost ragged axis of `by`. Without `by`, their own
+    innermost rows are sorted.
 
     Args:
-        by: One key an element, as a `Ragged` or the name of a field. Whole elements then move.
-            Without it, each feature is sorted on its own, and a record is refused. Nested rows are
-            sorted at the innermost level of the key, or without one at their own.
-        descending: Static.
+        by: The keys to sort by: a `Ragged` with the same rows and one number per element, or the
+            name of a field. A record needs it. With `by`, whole elements move, with all their
+            fields and features. Without it, each feature is sorted on its own.
+        descending: Whether to put the largest first. It is static.
 
-    >>> Ragged.from_rows([[3.0, jnp.nan, 5.0], [], [1.0]]).sort(descending=True).to_list()
-    [[5.0, 3.0, nan], [], [1.0]]
+    Returns:
+        A `Ragged` with the same rows, features and dtype. An empty row stays empty.
+
+    Raises:
+        TypeError: If this is a record and there is no `by`, or if the keys are complex.
+
+    Example:
+        >>> r = Ragged.from_rows([[3.0, jnp.nan, 5.0], [], [1.0]])
+        >>> r.sort(descending=True).to_list()
+        [[5.0, 3.0, nan], [], [1.0]]
+        >>> r.sort(by=Ragged.from_rows([[2, 0, 1], [], [0]])).to_list()
+        [[nan, 5.0, 3.0], [], [1.0]]
     """
     by = _as_key(self, by, "sort")
     if (level := _key_level(self, by)) > 1:
@@ -101,10 +117,32 @@ def _positions(offsets: Offsets, keys: Slots, descending: bool) -> Slots:
 
 @operation
 def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = False) -> Ragged:
-    """The position in its row that each element of `sort(by, descending)` comes from.
+    """The positions that would sort each row.
 
-    >>> Ragged.from_rows([[30, 10, 20], [], [5]]).argsort().to_list()
-    [[1, 2, 0], [], [0]]
+    In both directions, equal elements keep their order and NaN comes last.
+
+    Nested rows are sorted along the innermost ragged axis of `by`. Without `by`, their own
+    innermost rows are sorted.
+
+    Args:
+        by: The keys to sort by: a `Ragged` with the same rows and one number per element, or the
+            name of a field. A record needs it. Without it, the elements are their own keys, and
+            each feature is sorted on its own.
+        descending: Whether to put the largest first. It is static.
+
+    Returns:
+        A `Ragged` of integers with the rows and features of the keys. Each row lists its positions,
+        counted from the start of that row, in sorted order. An empty row stays empty.
+
+    Raises:
+        TypeError: If this is a record and there is no `by`, or if the keys are complex.
+
+    Example:
+        >>> r = Ragged.from_rows([[30, 10, 20], [], [5]])
+        >>> r.argsort().to_list()
+        [[1, 2, 0], [], [0]]
+        >>> r[r.argsort()].to_list()
+        [[10, 20, 30], [], [5]]
     """
     by = _as_key(self, by, "argsort")
     if (level := _key_level(self, by)) > 1:
@@ -129,12 +167,34 @@ def _largest(
 
 @operation
 def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
-    """The first `k` elements of each row of `sort(by, descending=True)`, or all of a shorter row.
+    """The `k` largest elements of each row, largest first.
 
-    `k` is one integer, or one a row. It may be traced, since the capacity stays.
+    Equal elements keep their order, and any number is chosen before NaN.
 
-    >>> Ragged.from_rows([[3, 9, 5], [], [1]]).top_k(2).to_list()
-    [[9, 5], [], [1]]
+    Nested rows are sorted along the innermost ragged axis of `by`. Without `by`, their own
+    innermost rows are sorted.
+
+    Args:
+        k: How many elements to keep: one integer, or one per row with the shape `[num_rows]`. It
+            may be traced.
+        by: The keys to sort by: a `Ragged` with the same rows and one number per element, or the
+            name of a field. A record needs it. With `by`, whole elements are chosen, with all their
+            fields and features. Without it, each feature is chosen on its own.
+
+    Returns:
+        A `Ragged` with the same number of rows, capacity, features and dtype. A row shorter than
+        `k` keeps all its elements, so an empty row stays empty.
+
+    Raises:
+        TypeError: If this is a record and there is no `by`, or if the keys are complex.
+        ValueError: If `k` is negative.
+
+    Example:
+        >>> r = Ragged.from_rows([[3, 9, 5], [], [1]])
+        >>> r.top_k(2).to_list()
+        [[9, 5], [], [1]]
+        >>> r.top_k(1, by=-r).to_list()
+        [[3], [], [1]]
     """
     by, rows, k = _as_key(self, by, "top_k"), len(self), as_integers(k, "k")
     if k.shape not in ((), (rows,)):
@@ -168,12 +228,17 @@ def _unique(offsets: Offsets, x: Slots) -> tuple[Slots, Offsets]:
 
 @operation
 def unique(self: Ragged) -> Ragged:
-    """The distinct elements of each row, sorted. All NaNs count as one. The capacity stays.
+    """The distinct elements of each row, in ascending order.
 
-    Of equal elements, the first is kept and receives the gradient.
+    Among equal elements, the first is kept and gets the gradient. All NaNs count as equal, and come
+    last. The elements must be single real numbers: features, records and nested rows are refused.
 
-    >>> Ragged.from_rows([[3, 1, 3], [], [3]]).unique().to_list()
-    [[1, 3], [], [3]]
+    Returns:
+        A `Ragged` with the same number of rows, capacity and dtype. An empty row stays empty.
+
+    Example:
+        >>> Ragged.from_rows([[3, 1, 3], [], [3]]).unique().to_list()
+        [[1, 3], [], [3]]
     """
     values = plain_values(self, "unique")
     if values.ndim > 1:

@@ -47,20 +47,27 @@ def _diff_after(offsets: Offsets, x: Slots, prepend: Shaped[Array, "..."]) -> Sl
 
 @operation
 def diff(self: Ragged, *, prepend: Any = None) -> Ragged:
-    """Each element less the one before it, as `np.diff`. The capacity stays.
+    """The difference between each element and the one before it in its row, as in `np.diff`.
 
-    Each row becomes one shorter, unless `prepend` is given. An empty row stays empty.
+    For booleans, the result is whether the two differ.
 
     Args:
-        prepend: An element to put in front of each row, so that the result keeps the rows. It
-            broadcasts to `[num_rows, *features]`, and the dtype of the elements must hold it.
-            For a record, pass one value, or one for each field.
+        prepend: An element to put in front of each row first, so that the rows keep their lengths.
+            The dtype of the elements must be able to hold it. Pass a scalar, or an array that
+            broadcasts to `[num_rows, *features]`. A record takes one for all fields, or one per
+            field.
 
-    >>> r = Ragged.from_rows([[1, 4, 9], [], [5]])
-    >>> r.diff().to_list()
-    [[3, 5], [], []]
-    >>> r.diff(prepend=r.first(fill=0)).to_list()
-    [[0, 3, 5], [], [0]]
+    Returns:
+        A `Ragged` with the same number of rows, capacity, features and dtype. Without `prepend`,
+        each row is one element shorter. An empty row stays empty. A record gives a record of
+        results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 4, 9], [], [5]])
+        >>> r.diff().to_list()
+        [[3, 5], [], []]
+        >>> r.diff(prepend=r.first(fill=0)).to_list()
+        [[0, 3, 5], [], [0]]
     """
     offsets = offsets_of(self)
     if prepend is not None:
@@ -120,12 +127,29 @@ def _as_scalar(x: Any, name: str) -> Any:
 def unwrap(
     self: Ragged, period: ArrayLike = 2 * math.pi, *, discont: ArrayLike | None = None
 ) -> Ragged:
-    """Add whole periods so that no step along a row exceeds half a period, as `np.unwrap`.
+    """Remove the jumps from each row of angles, as in `np.unwrap`.
 
-    Steps smaller than `discont` stay as they are. Integers stay integers if `period` is one.
+    It adds whole periods to the elements, so that no step along a row is larger than half a period.
 
-    >>> Ragged.from_rows([[350, 10, 30], [], [10, 350]]).unwrap(360).to_list()
-    [[350, 370, 390], [], [10, -10]]
+    Args:
+        period: The length of one full turn, by default 2π. It is one positive number, and may be
+            traced.
+        discont: Steps smaller than this number are left as they are. It matters only if it is more
+            than half a period.
+
+    Returns:
+        A `Ragged` with the same rows and features. It holds integers if both the elements and
+        `period` are integers, and otherwise floats. An empty row stays empty. A record gives a
+        record of results.
+
+    Raises:
+        ValueError: If `period` is not positive.
+        TypeError: If `period` is an integer and the elements are uint32 or uint64, which could not
+            hold a negative result.
+
+    Example:
+        >>> Ragged.from_rows([[350, 10, 30], [], [10, 350]]).unwrap(360).to_list()
+        [[350, 370, 390], [], [10, -10]]
     """
     offsets, checks, size = offsets_of(self), Checks(), _as_scalar(period, "period")
     positive = numpy_if_concrete(size)[1] > 0

@@ -33,19 +33,31 @@ def _decays(r: Ragged, decay: Any) -> list[Any]:
 
 @operation
 def discounted_cumsum(self: Ragged, decay: Any, *, reverse: bool = False) -> Ragged:
-    """The running sum `y[i] = x[i] + decay[i] * y[i - 1]` along each row, from `y[0] = x[0]`.
+    """A running sum along each row in which earlier elements fade.
 
-    It gives exponential moving averages, discounted returns and linear state-space layers. An empty
-    row stays empty. A record is summed field by field.
+    A row `x` gives `y[0] = x[0]`, and then `y[i] = x[i] + decay[i] * y[i - 1]`. Use it for
+    exponential moving averages, discounted returns and linear state-space layers.
+
+    A row's first decay is not used, so it may be NaN. A decay of 0 restarts the sum, provided that
+    the sum so far is finite.
 
     Args:
-        decay: Any operand, as for `*`: a scalar, an array that broadcasts against the rows and
-            features, or a `Ragged` with the same rows. A row's first decay is not used, so it may
-            be NaN. A decay of 0 starts the sum again, as long as that is finite.
-        reverse: Static. Runs from the end of the row, with `y[i + 1]` in place of `y[i - 1]`.
+        decay: A scalar, a `Ragged` with the same rows, or an array that broadcasts against
+            `(num_rows, None, *features)`, as in `r * decay`. A record takes one for all fields, or
+            one per field.
+        reverse: Whether to run from the end of each row, with `y[i + 1]` in place of `y[i - 1]`. It
+            is static. The decay that is not used is then the row's last.
 
-    >>> Ragged.from_rows([[4.0, 2.0, 1.0], [], [8.0]]).discounted_cumsum(0.5).to_list()
-    [[4.0, 4.0, 3.0], [], [8.0]]
+    Returns:
+        A `Ragged` with the same rows, in the dtype that `jnp.sum` gives for `r * decay`. An empty
+        row stays empty. A record gives a record of results.
+
+    Example:
+        >>> r = Ragged.from_rows([[4.0, 2.0, 1.0], [], [8.0]])
+        >>> r.discounted_cumsum(0.5).to_list()
+        [[4.0, 4.0, 3.0], [], [8.0]]
+        >>> r.discounted_cumsum(0.5, reverse=True).to_list()
+        [[5.25, 2.5, 1.0], [], [8.0]]
     """
     offsets, checks = offsets_of(self), Checks()
 

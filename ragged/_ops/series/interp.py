@@ -109,24 +109,37 @@ def interp(x: Ragged, xp: Ragged, fp: Ragged) -> Ragged: ...
 def interp(x: ArrayLike | Sequence[Any], xp: Ragged, fp: Ragged) -> ArrayOrRecord: ...
 @operation
 def interp(x: Any, xp: Ragged, fp: Ragged) -> Any:
-    """Interpolate linearly between the points of each row, as `np.interp` does.
+    """Interpolate linearly between the points `(xp, fp)` of each row, as in `np.interp`.
 
-    Outside its points, a row gives its first or last value. An empty row of `xp` gives NaN.
-    Integer times are subtracted before they are rounded. The result is differentiable in all three
-    arguments, and exactly at a point it has the slope to the right.
+    Before a row's first point the result is its first value, and after its last point its last
+    value. Integers such as timestamps are subtracted before they are rounded to floats, so large
+    ones stay accurate. The result is differentiable in all three arguments. Exactly at a point, the
+    derivative is the slope to the right of it.
 
     Args:
-        x: Where to interpolate: a `Ragged` with its own lengths, an array with one entry per row,
-            or one scalar for all rows.
-        xp: The places of the points. A row that falls raises. At a tie, the last point counts.
-        fp: The values at the points, in the rows of `xp`. It may have features, or be a record.
+        x: Where to interpolate. Pass a `Ragged` with the same number of rows as `xp` and any
+            lengths, an array of shape `[num_rows, ...]`, or one scalar for all rows.
+        xp: The coordinates of the points, as a `Ragged` with no feature axes and each row in
+            ascending order. If `x` equals several of them, the last one gives the value.
+        fp: The values at the points, as a `Ragged` with the same rows as `xp`. It may have
+            features, or be a record.
 
     Returns:
-        Floats in the form of `x`, followed by the features of `fp`.
+        Floats, with the features of `fp` as their last axes. They form a `Ragged` with the rows of
+        `x`, an array that starts with the shape of `x`, or for a scalar an array with one entry per
+        row. An empty row of `xp` gives NaN.
 
-    >>> xp, fp = Ragged.from_rows([[0, 10], [5], []]), Ragged.from_rows([[1.0, 3.0], [7.0], []])
-    >>> ragged.interp(Ragged.from_rows([[5, 99], [0], [1]]), xp, fp).to_list()
-    [[2.0, 3.0], [7.0], [nan]]
+    Raises:
+        ValueError: If a row of `xp` is not in ascending order, or if `xp` and `fp` have different
+            rows.
+
+    Example:
+        >>> xp = Ragged.from_rows([[0, 10], [5], []])
+        >>> fp = Ragged.from_rows([[1.0, 3.0], [7.0], []])
+        >>> ragged.interp(5, xp, fp).tolist()
+        [2.0, 7.0, nan]
+        >>> ragged.interp(Ragged.from_rows([[5, 99], [0], [1]]), xp, fp).to_list()
+        [[2.0, 3.0], [7.0], [nan]]
     """
     checks = Checks()
     check_edges(require_ragged(xp, "xp"), checks, "The points of xp")

@@ -35,20 +35,27 @@ def _shift(offsets: Offsets, x: Slots, n: Int32[Array, ""], fill: Array, constan
 
 @operation
 def shift(self: Ragged, n: Any = 1, *, fill: Any = jnp.nan) -> Ragged:
-    """Each element becomes the one `n` places before it in its row, as in pandas.
-
-    The rows keep their lengths, so an empty row stays empty. A record shifts field by field.
+    """Give each element the value from `n` positions earlier in its row, as pandas' `shift` does.
 
     Args:
-        n: One integer, which may be traced. A negative one looks ahead.
-        fill: For the elements that have no such neighbour. It broadcasts to
-            `[num_rows, *features]`. Integers and booleans need one, since they have no NaN.
+        n: One integer, which may be traced. A negative `n` takes the value from later in the row.
+        fill: The result where that position is outside the row: a scalar, or an array that
+            broadcasts to `[num_rows, *features]`. A record takes one for all fields, or one per
+            field. The default is NaN, so integers and booleans need another.
 
-    >>> r = Ragged.from_rows([[1.0, 2.0, 3.0], [], [4.0]])
-    >>> r.shift().to_list()
-    [[nan, 1.0, 2.0], [], [nan]]
-    >>> r.shift(-1, fill=0).to_list()
-    [[2.0, 3.0, 0.0], [], [0.0]]
+    Returns:
+        A `Ragged` with the same rows, features and dtype. An empty row stays empty. A record is
+        shifted field by field.
+
+    Raises:
+        ValueError: If the dtype of the elements cannot hold `fill`.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 2.0, 3.0], [], [4.0]])
+        >>> r.shift().to_list()
+        [[nan, 1.0, 2.0], [], [nan]]
+        >>> r.shift(-1, fill=0).to_list()
+        [[2.0, 3.0, 0.0], [], [0.0]]
     """
     offsets, n = offsets_of(self), as_integers(n, "n", saturate=True)
     if n.ndim:
@@ -83,20 +90,27 @@ def _fill_forward(
 def fill_forward(
     self: Ragged, *, where: Ragged | None = None, fill: Any = jnp.nan, reverse: bool = False
 ) -> Ragged:
-    """Each gap takes the last element before it in its row that is not a gap.
-
-    An empty row stays empty. A record is filled field by field.
+    """Replace each missing value with the last value before it in its row that is not missing.
 
     Args:
-        where: A boolean `Ragged` with the same rows, false in the gaps. By default the gaps are
-            the NaNs, in each feature on its own.
-        fill: For a gap that has nothing before it. It broadcasts to `[num_rows, *features]`.
-            With `where`, integers and booleans need one.
-        reverse: Static. Takes the next element in place of the last, as pandas' `bfill` does.
+        where: A boolean `Ragged` with the same rows, true for the elements to keep and false for
+            the missing ones. By default the NaNs are missing, in each feature on its own.
+        fill: The result where there is no value to carry forward: a scalar, or an array that
+            broadcasts to `[num_rows, *features]`. A record takes one for all fields, or one per
+            field. The default is NaN, so with `where`, integers and booleans need another.
+        reverse: Whether to take the next value in place of the last, as pandas' `bfill` does. It is
+            static.
 
-    >>> r = Ragged.from_rows([[jnp.nan, 1.0, jnp.nan, 2.0], [], [jnp.nan]])
-    >>> r.fill_forward(fill=0).to_list()
-    [[0.0, 1.0, 1.0, 2.0], [], [0.0]]
+    Returns:
+        A `Ragged` with the same rows, features and dtype. An empty row stays empty. A record is
+        filled field by field.
+
+    Example:
+        >>> r = Ragged.from_rows([[jnp.nan, 1.0, jnp.nan, 2.0], [], [jnp.nan]])
+        >>> r.fill_forward(fill=0).to_list()
+        [[0.0, 1.0, 1.0, 2.0], [], [0.0]]
+        >>> r.fill_forward(reverse=True).to_list()
+        [[1.0, 1.0, 2.0, 2.0], [], [nan]]
     """
     offsets, checks = offsets_of(self), Checks()
     flags = as_where(self, where, checks)

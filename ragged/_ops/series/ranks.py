@@ -16,18 +16,28 @@ _rank = jax.jit(kernels.rank, static_argnums=(2, 3))
 
 @operation
 def rank(self: Ragged, method: RankMethod = "average", *, descending: bool = False) -> Ragged:
-    """The rank of each element in its row, from 1, as `scipy.stats.rankdata` gives it.
+    """The rank of each element in its row, counted from 1, as in `scipy.stats.rankdata`.
 
-    Ranks are floats, and have no gradient. A NaN takes no rank from the others, and gets NaN. An
-    empty row stays empty. Each feature, and each field of a record, is ranked on its own.
+    A NaN gets the rank NaN, and does not affect the other ranks. Each feature, and each field of a
+    record, is ranked on its own. Ranks have no gradient.
 
     Args:
-        method: Static. Equal elements get the `"average"`, the `"min"` or the `"max"` of their
-            places. `"dense"` leaves no gap after them, and `"ordinal"` ranks them as they come.
-        descending: Static. Gives the largest element the rank 1.
+        method: What equal elements get. `"average"`, `"min"` and `"max"` give them the mean, the
+            lowest or the highest of the ranks that they span. `"dense"` is like `"min"`, but the
+            next larger element gets the next whole rank. `"ordinal"` ranks them in the order in
+            which they stand. It is static.
+        descending: Whether the largest element gets the rank 1. It is static.
 
-    >>> Ragged.from_rows([[30.0, 10.0, 30.0], [], [jnp.nan, 5.0]]).rank().to_list()
-    [[2.5, 1.0, 2.5], [], [nan, 1.0]]
+    Returns:
+        A `Ragged` with the same rows and features, in float32, or in float64 for 64-bit elements.
+        An empty row stays empty.
+
+    Example:
+        >>> r = Ragged.from_rows([[30.0, 10.0, 30.0], [], [jnp.nan, 5.0]])
+        >>> r.rank().to_list()
+        [[2.5, 1.0, 2.5], [], [nan, 1.0]]
+        >>> r.rank("dense", descending=True).to_list()
+        [[1.0, 2.0, 1.0], [], [nan, 1.0]]
     """
     offsets = offsets_of(self)
     if not isinstance(method, str) or method not in get_args(RankMethod):

@@ -95,7 +95,16 @@ def _count(w: _Windows, like: Slots, fill: Array | None) -> Slots:
 
 
 class Rolling(eqx.Module):
-    """The windows that `r.rolling` describes. Each method gives a `Ragged` with the rows of `r`."""
+    """The moving windows that `r.rolling` returns, one ending at each element of `r`.
+
+    Call `sum`, `mean`, `min`, `max`, `var`, `std` or `count` on it. Each gives a `Ragged` with the
+    rows of `r`, so an empty row stays empty.
+
+    Example:
+        >>> windows = Ragged.from_rows([[1, 3, 7], [], [4]]).rolling(2)
+        >>> (windows.max() - windows.min()).to_list()
+        [[0, 2, 4], [], [0]]
+    """
 
     _rows: Ragged
     _sizes: Int32[Array, " capacity"] | None
@@ -131,39 +140,160 @@ class Rolling(eqx.Module):
 
     @operation
     def sum(self, *, fill: Any = jnp.nan) -> Ragged:
-        """The sum of each window, or `fill` if it has fewer than `min_count` elements."""
+        """The sum of each window.
+
+        Args:
+            fill: The result of a window with fewer than `min_count` elements: a scalar, or an array
+                that broadcasts to `[num_rows, *features]`. A record takes one for all fields, or
+                one per field. The default is NaN, so integers need another if a window can have too
+                few elements.
+
+        Returns:
+            A `Ragged` with one result per element of the original rows, in the dtype that `jnp.sum`
+            gives. An empty row stays empty.
+
+        Example:
+            >>> r = Ragged.from_rows([[1.0, 3.0, 7.0], [], [4.0]])
+            >>> r.rolling(2).sum().to_list()
+            [[1.0, 4.0, 10.0], [], [4.0]]
+            >>> r.rolling(2, min_count=2).sum(fill=0).to_list()
+            [[0.0, 4.0, 10.0], [], [0.0]]
+        """
         return self._reduce("sum", dtypes.of_sum, fill)
 
     @operation
     def mean(self, *, fill: Any = jnp.nan) -> Ragged:
-        """The mean of each window, or `fill` if it is empty or has fewer than `min_count`."""
+        """The mean of each window.
+
+        Args:
+            fill: The result of a window that is empty, or has fewer than `min_count` elements: a
+                scalar, or an array that broadcasts to `[num_rows, *features]`. A record takes one
+                for all fields, or one per field.
+
+        Returns:
+            A `Ragged` with one result per element of the original rows. Floats keep their dtype,
+            and integers give floats. An empty row stays empty.
+
+        Example:
+            >>> r = Ragged.from_rows([[1.0, 3.0, 7.0], [], [4.0]])
+            >>> r.rolling(2).mean().to_list()
+            [[1.0, 2.0, 5.0], [], [4.0]]
+        """
         return self._reduce("mean", dtypes.of_mean, fill)
 
     @operation
     def max(self, *, fill: Any = jnp.nan) -> Ragged:
-        """The largest of each window, or `fill` as for `sum`. Ties share the gradient equally."""
+        """The largest element of each window.
+
+        Elements that tie for a maximum share its gradient equally.
+
+        Args:
+            fill: The result of a window with fewer than `min_count` elements: a scalar, or an array
+                that broadcasts to `[num_rows, *features]`. A record takes one for all fields, or
+                one per field. The default is NaN, so integers need another if a window can have too
+                few elements.
+
+        Returns:
+            A `Ragged` with one result per element of the original rows, in their dtype. An empty
+            row stays empty.
+
+        Example:
+            >>> Ragged.from_rows([[5, 1, 2], [], [4]]).rolling(2).max().to_list()
+            [[5, 5, 2], [], [4]]
+        """
         return self._reduce("max", dtypes.of_max, fill)
 
     @operation
     def min(self, *, fill: Any = jnp.nan) -> Ragged:
-        """The smallest of each window, or `fill` as for `sum`. Ties share the gradient equally."""
+        """The smallest element of each window.
+
+        Elements that tie for a minimum share its gradient equally.
+
+        Args:
+            fill: The result of a window with fewer than `min_count` elements: a scalar, or an array
+                that broadcasts to `[num_rows, *features]`. A record takes one for all fields, or
+                one per field. The default is NaN, so integers need another if a window can have too
+                few elements.
+
+        Returns:
+            A `Ragged` with one result per element of the original rows, in their dtype. An empty
+            row stays empty.
+
+        Example:
+            >>> Ragged.from_rows([[5, 1, 2], [], [4]]).rolling(2).min().to_list()
+            [[5, 1, 1], [], [4]]
+        """
         return self._reduce("min", dtypes.of_max, fill)
 
     @operation
     def var(self, *, ddof: Any = 0, fill: Any = jnp.nan) -> Ragged:
-        """The variance of each window, or `fill` as for `mean` and for `ddof` elements or fewer."""
+        """The variance of each window.
+
+        Args:
+            ddof: The sum of squares is divided by the number of elements minus `ddof`. Pass 1 for
+                the sample variance, which is the default in pandas.
+            fill: The result of a window that is empty, has fewer than `min_count` elements, or has
+                `ddof` elements or fewer: a scalar, or an array that broadcasts to
+                `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+        Returns:
+            A `Ragged` with one real float per element of the original rows. An empty row stays
+            empty.
+
+        Example:
+            >>> r = Ragged.from_rows([[1.0, 3.0, 7.0], [], [4.0]])
+            >>> r.rolling(2).var().to_list()
+            [[0.0, 1.0, 4.0], [], [0.0]]
+            >>> r.rolling(2).var(ddof=1).to_list()
+            [[nan, 2.0, 8.0], [], [nan]]
+        """
         return self._variance(False, ddof, fill)
 
     @operation
     def std(self, *, ddof: Any = 0, fill: Any = jnp.nan) -> Ragged:
-        """The square root of `var`. A constant window has gradient 0."""
+        """The standard deviation of each window, which is the square root of its variance.
+
+        A window whose elements are all equal has the gradient 0, not NaN.
+
+        Args:
+            ddof: The sum of squares is divided by the number of elements minus `ddof`. Pass 1 for
+                the sample variance, which is the default in pandas.
+            fill: The result of a window that is empty, has fewer than `min_count` elements, or has
+                `ddof` elements or fewer: a scalar, or an array that broadcasts to
+                `[num_rows, *features]`. A record takes one for all fields, or one per field.
+
+        Returns:
+            A `Ragged` with one real float per element of the original rows. An empty row stays
+            empty.
+
+        Example:
+            >>> r = Ragged.from_rows([[1.0, 3.0, 7.0], [], [4.0]])
+            >>> r.rolling(2).std().to_list()
+            [[0.0, 1.0, 2.0], [], [0.0]]
+        """
         return self._variance(True, ddof, fill)
 
     @operation
     def count(self, *, fill: Any = jnp.nan) -> Ragged:
-        """The number of elements in each window, or `fill` if that is below `min_count`.
+        """The number of elements in each window, apart from those that `where` leaves out.
 
-        Without a `fill`, an empty window gives 0. A record counts each element once.
+        NaN counts like any other number. A record counts each element once, whatever its fields
+        hold.
+
+        Args:
+            fill: The result of a window with fewer than `min_count` elements: an integer, or an
+                array that broadcasts to `[num_rows, *features]`. You must pass it if `min_count` is
+                above 1. Without it, an empty window gives 0.
+
+        Returns:
+            A `Ragged` with one integer per element of the original rows. An empty row stays empty.
+
+        Example:
+            >>> r = Ragged.from_rows([[1.0, 3.0, 7.0], [], [4.0]])
+            >>> r.rolling(2).count().to_list()
+            [[1, 2, 2], [], [1]]
+            >>> r.rolling(2, where=r > 2).count().to_list()
+            [[0, 1, 2], [], [1]]
         """
         w, rows = self._windows(), self._rows
         like = fields_of(rows)[0]
@@ -188,28 +318,39 @@ def rolling(
     where: Ragged | None = None,
     min_count: int = 1,
 ) -> Rolling:
-    """The window that ends at each element, to take its `sum`, `mean`, `min`, `max`, `var`, `std`
-    or `count`.
+    """Moving windows along each row, one ending at each element.
 
-    Each of those gives a `Ragged` with the same rows, so an empty row stays empty. Each takes
-    `fill`, NaN by default, for a window with too few elements, and an integer result needs one if
-    that can happen. `var` and `std` take `ddof`, 0 by default. A NaN affects only the windows that
-    hold it, and the cost does not grow with the window's size.
+    Call a method of the result to get a statistic of each window, as in `r.rolling(3).mean()`. A
+    NaN affects only the windows that hold it, and the cost does not grow with the window's size.
 
     Args:
-        window: How many elements a window holds, the element itself included. It holds fewer at
-            the start of a row. With `by`, it is a span of time.
-        by: The time of each element, as a `Ragged` with the same rows. Times must never fall. A
-            window then holds the elements up to this one whose time is in `(t - window, t]`.
-        where: A boolean `Ragged` with the same rows, true for the elements that count. The others
+        window: How many elements a window holds, including the one at which it ends. Windows at the
+            start of a row hold fewer. With `by`, it is a span of time instead, as a number in the
+            unit of those times. It may be traced.
+        by: The time of each element, as a `Ragged` with the same rows, each in ascending order. The
+            window of an element at the time `t` then holds that element, and those before it whose
+            time is in `(t - window, t]`.
+        where: A boolean `Ragged` with the same rows, true for the elements to include. The others
             still take up a place in the window.
-        min_count: Static. The fewest elements that give a result.
+        min_count: The fewest included elements that a window needs for a result. It is static.
 
-    >>> r = Ragged.from_rows([[1.0, 2.0, 6.0], [], [4.0]])
-    >>> r.rolling(2).mean().to_list()
-    [[1.0, 1.5, 4.0], [], [4.0]]
-    >>> r.rolling(7, by=Ragged.from_rows([[0, 5, 12], [], [3]])).sum().to_list()
-    [[1.0, 3.0, 6.0], [], [4.0]]
+    Returns:
+        An object with the methods `sum`, `mean`, `min`, `max`, `var`, `std` and `count`. Each gives
+        a `Ragged` with the same rows, so an empty row stays empty. Each takes `fill`, NaN by
+        default, as the result of a window with too few elements. `var` and `std` also take `ddof`,
+        0 by default.
+
+    Raises:
+        ValueError: If `window` is not positive, if it counts fewer elements than `min_count`, or if
+            the times in a row decrease or hold NaN.
+
+    Example:
+        >>> r = Ragged.from_rows([[1.0, 2.0, 6.0], [], [4.0]])
+        >>> r.rolling(2).mean().to_list()
+        [[1.0, 1.5, 4.0], [], [4.0]]
+        >>> day = Ragged.from_rows([[0, 5, 12], [], [3]])
+        >>> r.rolling(7, by=day).sum().to_list()
+        [[1.0, 3.0, 6.0], [], [4.0]]
     """
     checks, min_count = Checks(), as_size(min_count, "min_count")
     flags = as_where(self, where, checks)
