@@ -17,13 +17,14 @@ from .._core.operation import operation
 from .._core.user_function import require_function, require_same_type, row_fills
 from .._kernels import AnyArray, Offsets, RowTree, SlotTree, associative
 from .axes import Axes, as_where, normalise_axes
-from .nested_axes import read_axes, reduce_levels
+from .nested_axes import normalise_nested_axes, reduce_levels
 from .select import compact
 
 Operation = Callable[[Any, Any], Any]
 
 
 def _checked(op: Operation) -> Operation:
+    """`op`, made to raise if it returns another type than it takes."""
     advice = "It combines two single elements into one. Convert the elements to that type first."
     return lambda a, b: require_same_type(op(a, b), a, "op", advice)
 
@@ -78,10 +79,10 @@ def reduce(
         [6, 0, 5]
     """
     if is_nested(self):
-        innermost(self, "reduce")
+        innermost(self, "reduce")  # Refuses a record whose fields have inner rows of their own.
         return reduce_levels(
             self,
-            read_axes(self, axis),
+            normalise_nested_axes(self, axis),
             where,
             keepdims,
             lambda rows, axes, w: reduce(rows, op, identity, axes, where=w, keepdims=keepdims),
@@ -100,7 +101,7 @@ def reduce(
         if flags.ndim > 1:
             raise ValueError(
                 f"reduce combines whole elements, but where= has feature shape {flags.shape[1:]}."
-                "\nPass one flag an element."
+                "\nPass one flag per element."
             )
         values, offsets = compact(offsets, values, flags)
     if 0 in axes:

@@ -20,7 +20,7 @@ from .._core.offsets import check_longest
 from .._core.operation import operation
 from .._kernels import Offsets
 
-_UNEQUAL = (
+_OTHER_ROWS = (
     "k and v must have the same offsets, but {difference}.\n"
     "Compute both from one sequence. Only q may have lengths of its own."
 )
@@ -57,6 +57,7 @@ def _check_shapes(q: Ragged, k: Ragged, v: Ragged) -> None:
 
 
 def _as_window(window: Any, causal: Any) -> tuple[int, int]:
+    """How many keys a query sees to its left and right. `causal` is a window with 0 for right."""
     if not isinstance(causal, bool | np.bool_):
         raise TypeError(f"causal must be True or False, and static, but it is {causal!r}.")
     if window is None:
@@ -100,7 +101,7 @@ def _attend(
     window: tuple[int, int],
     scale: float,
 ) -> Array:
-    """`factor` is a traced scale."""
+    """The kernel needs a static `scale`. A traced one comes as `factor`, which multiplies `q`."""
     dtype = working = jnp.result_type(*arrays, 1.0)
     if factor is not None:
         working = kernels.wide_dtype(dtype)
@@ -169,7 +170,7 @@ def attention(
     _check_shapes(q, k, v)
     checks, queries = Checks(), plain_values(q, "q")
     window, scale = _as_window(window, causal), _as_scale(scale, queries.shape[-1])
-    arrays = [queries, plain_values(k, "k"), layout.aligned_values(k, v, checks, _UNEQUAL)]
+    arrays = [queries, plain_values(k, "k"), layout.aligned_values(k, v, checks, _OTHER_ROWS)]
     if max_length is not None:
         check_longest(offsets_of(k), as_size(max_length, "max_length"), checks)
     factor, scale = (None, scale) if isinstance(scale, float) else (scale, 1.0)

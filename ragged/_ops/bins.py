@@ -29,18 +29,19 @@ _Side = Literal["left", "right"]
 
 
 def _less(a: Any, b: Any) -> Any:
+    """`a < b`, in the order that puts NaN last."""
     return (a < b) | ((a == a) & (b != b))
 
 
 def _before(a: Any, b: Any) -> Any:
-    """`a < b` without rounding, in the order that puts NaN last."""
+    """`_less`, without rounding either side if the dtypes differ."""
     alike = not isinstance(a, Split) and not isinstance(b, Split) and a.dtype == b.dtype
     return _less(a, b) if alike else compare(_less, a, b)
 
 
-def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
+def _real_scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
     x = plain_values(r, name)
-    dtypes.of_max(x.dtype)
+    dtypes.of_max(x.dtype)  # Refuses a dtype that has no order.
     if x.ndim != 1:
         raise ValueError(
             f"{name} must have no feature axes, but the shape is {r.shape}.\n"
@@ -50,7 +51,8 @@ def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
 
 
 def check_edges(edges: Ragged, checks: Checks, name: str = "edges") -> None:
-    xp, bounds, x = numpy_if_concrete(edges.offsets, _scalars(edges, name))
+    """Fails unless each row is in ascending order, with any NaN last."""
+    xp, bounds, x = numpy_if_concrete(edges.offsets, _real_scalars(edges, name))
     slots = xp.arange(len(x), dtype="int32")
     # Rows count from 1 here, to tell them from the padding.
     rows = repeat_per_row(bounds, xp.arange(1, len(bounds), dtype="int32"), len(x))
@@ -66,8 +68,9 @@ def check_edges(edges: Ragged, checks: Checks, name: str = "edges") -> None:
 
 
 def _comparable(edges: Array, x: Any) -> tuple[Array, Any]:
-    """Both in one dtype, unless it would round the integers. No result has that dtype, so strict
-    promotion has nothing to guard.
+    """Converts both to one dtype, unless that would round integers. `_before` handles that case.
+
+    The dtype serves only for comparing, so it is found even if the user has strict promotion on.
     """
     edges, x = lax.optimization_barrier(lax.stop_gradient((edges, x)))
     if isinstance(x, Split):
@@ -93,7 +96,10 @@ def _bisect(
     x: Array | Split,
     right: bool,
 ) -> Int32[Array, "n ..."]:
-    """How many of `edges[starts[i]:][:lengths[i]]` come before `x[i]`, found bit by bit."""
+    """How many of `edges[starts[i]:][:lengths[i]]` come before `x[i]`, or with `right` equal it.
+
+    This binary search sets one bit of the count per step, from the highest bit down.
+    """
     longest, shape = jnp.max(lengths, initial=1), jax.tree.leaves(x)[0].shape
     starts, lengths = (kernels.expand(a, len(shape)) for a in (starts, lengths))
 
@@ -103,9 +109,11 @@ def _bisect(
         passes = ~_before(x, edge) if right else _before(edge, x)
         return jnp.where(passes & (count + bit <= lengths), count + bit, count), bit >> 1
 
-    # The first step is outside the loop, so that in shard_map the state varies as all inputs do.
+    # In shard_map, a loop's state must vary over the same mesh axes before and after each step.
+    # A first step outside the loop makes it vary as all the inputs do.
     state = step((jnp.zeros(shape, jnp.int32), 1 << (31 - lax.clz(longest))))
-    # A GPU would wait for the host to test each step. Once the bit is 0, a step changes nothing.
+    # A GPU would wait for the host to test a while_loop's condition, so it takes a fixed number of
+    # steps. The extra ones are harmless: once the bit is 0, a step changes nothing.
     most = max(0, len(edges).bit_length() - 1)
     return kernels.by_platform(
         cpu=lambda: lax.while_loop(lambda state: state[1] > 0, step, state)[0],
@@ -113,21 +121,32 @@ def _bisect(
     )
 
 
+def row_of_each_query(
+    bounds: Offsets, x: Array | Split, offsets: Offsets | None
+) -> list[Int32[Array, " n"]]:
+    """For each entry of `x`, the start and the length of the row of `bounds` that it searches.
+
+    `x` has one entry per slot of `offsets`. If `offsets` is None, it has one per row.
+    """
+    runs = [bounds[:-1], jnp.diff(bounds)]
+    return runs if offsets is None else [kernels.broadcast(offsets, a, num_slots(x)) for a in runs]
+
+
 @functools.partial(jax.jit, static_argnums=3)
 def search(
     edges: Ragged, x: Array | Split, offsets: Offsets | None, right: bool
 ) -> Int32[Array, "..."]:
-    """`x` has one entry for each slot of `offsets`, or without them one for each row."""
-    bounds = lax.optimization_barrier(edges.offsets)
-    runs = bounds[:-1], jnp.diff(bounds)
-    if offsets is not None:
-        runs = [kernels.broadcast(offsets, a, num_slots(x)) for a in runs]
+    """`searchsorted` with no checks. `x` has an entry per slot of `offsets`, or else per row."""
+    starts, lengths = row_of_each_query(lax.optimization_barrier(edges.offsets), x, offsets)
     values, x = _comparable(values_of(edges), x)
-    return _bisect(values, runs[0], runs[1], x, right)
+    return _bisect(values, starts, lengths, x, right)
 
 
-def as_sought(x: Any, dtype: Any) -> AnyArray | Split:
-    """A Python number takes the edges' dtype, as in `jnp.searchsorted`, but no integer rounds."""
+def as_queries(x: Any, dtype: Any) -> AnyArray | Split:
+    """The values to search for, among edges of this `dtype`.
+
+    A Python number takes that dtype, as in `jnp.searchsorted`, unless that would round an integer.
+    """
     if dtype.kind in "iu":
         fits = type(x) is int and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
     else:
@@ -139,11 +158,11 @@ def as_sought(x: Any, dtype: Any) -> AnyArray | Split:
     return split_on_host(x, dtype) or as_array(x, "x")
 
 
-def sought_per_row(x: AnyArray | Split, rows: int) -> AnyArray | Split:
+def queries_per_row(x: AnyArray | Split, rows: int) -> AnyArray | Split:
     """`x`, which must have one entry per row. A scalar is repeated."""
     if (shape := jax.tree.leaves(x)[0].shape)[:1] not in ((), (rows,)):
         raise ValueError(
-            f"x must have one value a row, so a first axis of {rows}, but its shape is {shape}."
+            f"x must have one value per row, so a first axis of {rows}, but its shape is {shape}."
             "\nFor another number of values in each row, pass a Ragged."
         )
     return x if shape else jax.tree.map(lambda part: for_each_row(part, (rows,), "x"), x)
@@ -189,7 +208,7 @@ def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
         require_same_num_rows(self, x, "The edges and the values")
         found = search(self, plain_values(x, "searchsorted"), x.offsets, side == "right")
         return checks.guard_rows(x, found)
-    x = sought_per_row(as_sought(x, self.dtype), rows)
+    x = queries_per_row(as_queries(x, self.dtype), rows)
     return checks.guard(search(self, x, None, side == "right"))
 
 
@@ -258,7 +277,7 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
     """
     offsets_of(self)
     if not is_ragged(edges):
-        # jnp would round host edges without a word.
+        # For edges on the host, recommend NumPy: jnp would silently round them to 32 bits.
         advice = (
             "To share one vector of edges, pass Ragged.from_padded(jnp.tile(jnp.asarray(edges), "
             "(len(x), 1)))."
@@ -267,11 +286,11 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
             "(len(x), 1)))."
         )
         raise TypeError(
-            f"edges must be a Ragged with one row for each row, but it has type "
+            f"edges must be a Ragged with the edges of each row, but it has type "
             f"{type(edges).__name__}.\n{advice}"
         )
     require_same_num_rows(self, edges, "The values and the edges")
-    _scalars(self, "The values of a histogram")
+    _real_scalars(self, "The values of a histogram")
     checks = Checks()
     check_edges(edges, checks)
     if weights is not None:

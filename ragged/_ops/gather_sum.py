@@ -19,13 +19,13 @@ from .._core.operation import operation
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import Indices, Offsets, Table
 
-# Their features broadcast against the table's, and so do those of the result.
+# The features of the weights and the sums may differ from the table's, because they broadcast.
 _Weights = Shaped[Array, "capacity ..."]
 _Sums = Shaped[Array, "rows ..."]
 
 
 def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: _Weights) -> _Sums:
-    """Maps over the feature axes along which the weights vary."""
+    """The kernel takes one weight per element, so this vmaps it over each axis that has more."""
     axis = next((a for a in range(1, weights.ndim) if weights.shape[a] != 1), None)
     if axis is None:
         return kernels.gather_sum(offsets, indices, table, weights.reshape(len(indices)))
@@ -41,6 +41,7 @@ def _sum_field(
 ) -> _Sums:
     dtype = dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
     wide, indices = kernels.wide_dtype(dtype), as_int32(offsets, indices)
+    # The kernel reads half precision as it is, and sums it in float32.
     if table.dtype != wide and not (table.dtype in kernels.HALVES and wide == jnp.float32):
         table = jax.lax.optimization_barrier(table).astype(wide)
     if weights is None:
@@ -55,7 +56,7 @@ def _check_weights(weights: tuple[int, ...], features: tuple[int, ...]) -> None:
     if weights and not fits:
         raise ValueError(
             f"weights has feature shape {weights}, which does not broadcast against the table's "
-            f"{features}.\nPass one weight an element, or add axes with weights[..., None] until "
+            f"{features}.\nPass one weight per element, or add axes with weights[..., None] until "
             "the two shapes have the same length."
         )
 
@@ -110,7 +111,7 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
     if is_ragged(table):
         raise TypeError(
             "table is a Ragged, but gather_sum looks up one flat table for all rows.\n"
-            "For positions in each row, sum table.pick(indices). For places among all elements, "
+            "For positions in each row, sum table.pick(indices). For indices into all elements, "
             "pass table.flatten()."
         )
     if is_nested(indices):
@@ -120,7 +121,7 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
     table = as_values(table, "table")
     if slots.ndim > 1:
         raise ValueError(
-            f"indices needs one integer an element, but it has feature shape {slots.shape[1:]}.\n"
+            f"indices needs one integer per element, but it has feature shape {slots.shape[1:]}.\n"
             "Take one feature with indices[..., k]."
         )
     factors = None

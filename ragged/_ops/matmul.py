@@ -17,8 +17,9 @@ from .._core.levels import is_nested
 from .._core.operation import operation
 from .._kernels import Offsets, Slots
 
-# Up to this many entries in a shared matrix, masking the padding would cost as much as the product.
-_SMALL = 1024
+# A shared matrix of up to this many entries uses our kernel. XLA's product needs the padding
+# masked first, which for so small a matrix costs as much as the product itself.
+_MAX_KERNEL_MATRIX_SIZE = 1024
 
 
 def _working_dtype(dtype: Any) -> Any:
@@ -35,11 +36,14 @@ def _by_own_matrix(
 
 
 def _suits_kernel(x: Slots, matrix: Array) -> bool:
-    """XLA's own product is as quick for a large matrix, and keeps weak types and shardings."""
+    """False for large matrices, where XLA is as quick, and for types that only XLA preserves.
+
+    Those are weak types and explicit shardings.
+    """
     types = jax.typeof(x), jax.typeof(matrix)
     if all(t.weak_type for t in types) or any(any(t.sharding.spec) for t in types):
         return False
-    return x.ndim == 2 and kernels.is_static(matrix.size) and matrix.size <= _SMALL
+    return x.ndim == 2 and kernels.is_static(matrix.size) and matrix.size <= _MAX_KERNEL_MATRIX_SIZE
 
 
 @jax.jit

@@ -22,12 +22,12 @@ from .._core.fields import plain_elements
 from .._core.levels import depth, depths, elements_of, is_nested, map_parts, shared_levels, slots_of
 from .elementwise.operands import apply
 
-# Takes rows of one level, their axis or axes, and their `where`.
+# An operation for a Ragged that is not nested, called as `f(rows, axis, where)`.
 OneLevel = Callable[[Ragged, Any, Ragged | None], Any]
 
 
 def count_axes(r: Ragged) -> set[int]:
-    """The number of axes of each field."""
+    """The different values of `ndim` among the fields."""
     return {n + x.ndim for n, x in zip(depths(r), jax.tree.leaves(elements_of(r)), strict=True)}
 
 
@@ -43,17 +43,18 @@ def from_start(r: Ragged, axis: Any) -> int:
     if not -min(ndims) <= axis < min(ndims):
         raise ValueError(
             f"axis={axis} is out of range for a Ragged, or a field, with ndim={min(ndims)}.\n"
-            "Pass one of its axes. Of a record, first take a field with r['name']."
+            "Pass one of its axes. For a record, first take a field with r['name']."
         )
     if axis < 0 and len(ndims) > 1:
         raise ValueError(
-            f"axis={axis} is another axis in each field of this record.\nPass a positive axis."
+            f"axis={axis} means different axes in the fields of this record, whose ndim differs."
+            "\nPass a positive axis."
         )
     return axis % min(ndims)
 
 
 def as_level(r: Ragged, axis: Any, name: str) -> int:
-    """`axis`, which may be any ragged axis that all the fields have."""
+    """`axis`, counted from the start. It must be a ragged axis that all the fields have."""
     if type(axis) is int and axis == 1:
         offsets_of(r, nested_ok=True)
         return 1
@@ -62,14 +63,14 @@ def as_level(r: Ragged, axis: Any, name: str) -> int:
         found = "only axis 1 is" if levels == 1 else f"axes 1 to {levels} are"
         raise ValueError(
             f"{name} works along a ragged axis, but it got axis={axis}, and {found} ragged in "
-            "every field.\nPass one of those. Of a record, first take a nested field with "
+            "every field.\nPass one of those. For a record, first take a nested field with "
             "r['name']."
         )
     return level
 
 
 def join_inner(r: Ragged) -> Ragged:
-    """`r` with its first two levels as one."""
+    """`r` with the inner rows of each row joined end to end, which removes one level."""
     if not is_ragged(inner := slots_of(r)):
         raise TypeError(
             "The fields of this record have inner rows of their own, which cannot be joined as "
@@ -78,8 +79,8 @@ def join_inner(r: Ragged) -> Ragged:
     return build(type(r), slots_of(inner), joined_offsets(r.offsets, inner.offsets))
 
 
-def _flags(r: Ragged, where: Any) -> Any:
-    """`where`, at the depth of `r`. With fewer levels, it broadcasts as an operand does."""
+def _where_at_depth(r: Ragged, where: Any) -> Any:
+    """`where`, broadcast like an operand if it has fewer levels than `r`."""
     if not is_ragged(where) or plain_elements(where, "where=").dtype != bool:
         return where  # The operation refuses it, and says why.
     levels = shared_levels(r)
@@ -89,7 +90,7 @@ def _flags(r: Ragged, where: Any) -> Any:
     return apply(jnp.logical_and, with_elements(r, jnp.ones(shape, bool), Checks()), where)
 
 
-def _require_flags(where: Any) -> None:
+def _require_ragged_where(where: Any) -> None:
     if where is not None and not is_ragged(where):
         raise TypeError(
             "where= must be a boolean Ragged with the same ragged axes as the nested one.\n"
@@ -97,8 +98,8 @@ def _require_flags(where: Any) -> None:
         )
 
 
-def along_innermost(r: Ragged, axis: Any, where: Ragged | None, f: OneLevel) -> Ragged:
-    """A scan of nested rows."""
+def scan_innermost(r: Ragged, axis: Any, where: Ragged | None, f: OneLevel) -> Ragged:
+    """Runs the scan `f` on the innermost rows of `r`, which `axis` must name."""
     levels = depth(r, "A scan")
     if from_start(r, axis) != levels:
         raise ValueError(
@@ -106,12 +107,15 @@ def along_innermost(r: Ragged, axis: Any, where: Ragged | None, f: OneLevel) -> 
             f"axis={axis}.\nPass axis={levels}. To run through all the elements of each row, first "
             "join the inner rows with r.flatten(axis=2)."
         )
-    _require_flags(where)
-    return at_level(r, levels, lambda rows, flags: f(rows, 1, flags), _flags(r, where))
+    _require_ragged_where(where)
+    return at_level(r, levels, lambda rows, flags: f(rows, 1, flags), _where_at_depth(r, where))
 
 
-def read_axes(r: Ragged, axis: Any) -> tuple[int, ...] | None:
-    """The axes of a reduction, in order. The ragged ones must run on to the innermost."""
+def normalise_nested_axes(r: Ragged, axis: Any) -> tuple[int, ...] | None:
+    """The axes of a reduction, counted from the start and in order.
+
+    The ragged ones must be consecutive and include the innermost, as `(1, 2)` does for two levels.
+    """
     levels = depth(r, "A reduction")
     if axis is None:
         return None
@@ -131,8 +135,10 @@ def read_axes(r: Ragged, axis: Any) -> tuple[int, ...] | None:
 def _reduce(
     r: Ragged, axes: tuple[int, ...] | None, where: Any, keepdims: bool, f: OneLevel
 ) -> Any:
+    """Removes one level per call: it descends if axis 1 stays, and else joins axes 1 and 2."""
     if not is_nested(r):
         return f(r, axes, where)
+    # The same axes, numbered for a Ragged with one level fewer.
     below = axes and tuple(x - (x > 1) for x in axes if x != 2 or 1 not in axes)
     if axes is not None and 1 not in axes:
         return map_inner(r, lambda inner, flags: _reduce(inner, below, flags, keepdims, f), where)
@@ -153,12 +159,16 @@ def reduce_levels(
     r: Ragged, axes: tuple[int, ...] | None, where: Ragged | None, keepdims: bool, f: OneLevel
 ) -> Any:
     """A reduction of nested rows. `f` is called on the innermost rows of each field, in order."""
-    _require_flags(where)
-    return _reduce(r, axes, _flags(r, where), keepdims, f)
+    _require_ragged_where(where)
+    return _reduce(r, axes, _where_at_depth(r, where), keepdims, f)
 
 
 def require_shared(fill: Any, features: int) -> None:
-    """An array would otherwise line up with the slots, which a user does not see."""
+    """Refuses a fill with more axes than the features.
+
+    Its first axis would line up with the inner rows of all the outer rows, padding included, and
+    a user does not see that numbering.
+    """
     if fill is not None and fill.ndim > features:
         raise ValueError(
             f"On an inner axis, all rows share one fill or initial value, but it has shape "
@@ -167,8 +177,11 @@ def require_shared(fill: Any, features: int) -> None:
         )
 
 
-def to_count(r: Ragged, axis: Any) -> tuple[Ragged, Any]:
-    """What `count` reduces, and along which axes. A flag stands for each record or inner row."""
+def what_to_count(r: Ragged, axis: Any) -> tuple[Ragged, Any]:
+    """The `Ragged` that `count` reduces, and the axes.
+
+    A record or an inner row must count as one, so each is replaced by a single boolean.
+    """
     levels, records = len(shared_levels(r)), is_record(elements_of(r))
     counted = outer_levels(r, levels) if records else r
     if axis is None or not (records or is_nested(r)):

@@ -1,4 +1,4 @@
-"""Reductions that read a sorted row."""
+"""The median and the quantiles, which sort each row and interpolate between two elements."""
 
 from typing import Any, NamedTuple, Unpack, overload
 
@@ -15,8 +15,8 @@ from .._core.base import ArrayOrRecord, Ragged, is_ragged
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.operation import operation
 from .._kernels import AnyArray, PerRow, Slots, expand, masked, resize, wide_dtype
-from .axes import Axes, FeatureAxes, FillOptions, Groups, RowAxes, reduction
-from .reduce import with_fill
+from .axes import Axes, FeatureAxes, FillOptions, RowAxes
+from .groups import Groups, reduction, worker_arguments
 
 
 def _result_dtype(dtype: Any) -> Any:
@@ -24,14 +24,18 @@ def _result_dtype(dtype: Any) -> Any:
 
 
 def _interpolate(low: PerRow, high: PerRow, fraction: Float[Array, "rows ..."]) -> PerRow:
-    """Exact at both ends and between equal values. An infinity with no weight is ignored."""
+    """The point at `fraction` of the way from `low` to `high`.
+
+    It is exact at both ends and between equal values. An infinity with no weight is ignored.
+    """
     low = jnp.where((fraction == 1) & ~jnp.isfinite(low), high, low)
     high = jnp.where((fraction == 0) & ~jnp.isfinite(high), low, high)
     finite = jnp.isfinite(low) & jnp.isfinite(high)
     unbounded = (masked(~finite, low) + masked(~finite, high)) / 2
     low, high = masked(finite, low), masked(finite, high)
-    # A step from the nearer end cannot leave the interval. Across zero it could overflow or
-    # cancel, and halfway the weighted mean is rounded only once.
+    # Prefer a step from the nearer end, which cannot leave the interval. Use the weighted mean in
+    # two cases: across zero, where the step could overflow or cancel, and exactly halfway, where
+    # the mean is rounded only once.
     steps, early = ((low > 0) | (high < 0)) & (fraction != 0.5), fraction < 0.5
     gap = masked(steps, high) - masked(steps, low)
     stepped = jnp.where(early, low, high) + jnp.where(early, fraction, fraction - 1) * gap
@@ -39,8 +43,8 @@ def _interpolate(low: PerRow, high: PerRow, fraction: Float[Array, "rows ..."]) 
     return jnp.where(finite, out, unbounded)
 
 
-class _Level(NamedTuple):
-    """`q` is `value + rest`, which keeps the digits of a host number that float32 would lose."""
+class _Quantile(NamedTuple):
+    """`q` as `value + rest`. If `q` was narrowed to float32, `rest` holds the digits it lost."""
 
     value: Shaped[AnyArray, "..."]
     rest: Shaped[AnyArray, "..."] | None
@@ -49,7 +53,10 @@ class _Level(NamedTuple):
 def _exact_product(
     q: Float[Array, ""], rest: Float[Array, ""], last: Int32[Array, "rows ..."]
 ) -> tuple[Int32[Array, "rows ..."], Float[Array, "rows ..."]]:
-    """`(q + rest) * last` as an integer plus a small number, with no 64-bit type."""
+    """`(q + rest) * last` as an integer plus a small float, using no 64-bit type.
+
+    A float32 product could miss by whole positions in a long row.
+    """
     scaled = jnp.floor(q * 2.0**31)
     a, b = scaled.astype(jnp.uint32), 2 * last.astype(jnp.uint32)
     # a * b / 2**32, by long multiplication in halves of 16 bits.
@@ -61,9 +68,12 @@ def _exact_product(
 
 
 def _locate(
-    last: Int32[Array, "rows ..."], q: _Level | None, dtype: Any
+    last: Int32[Array, "rows ..."], q: _Quantile | None, dtype: Any
 ) -> tuple[Int32[Array, "rows ..."], Float[Array, "rows ..."]]:
-    """`q * last` as a position before `last` and a fraction. `None` is an exact half."""
+    """Splits `q * last` into a position and the fraction of the way to the next one.
+
+    `last` is each row's last position. `q=None` stands for the median.
+    """
     if q is None:
         return last // 2, (last % 2).astype(dtype) / 2
     wide = jnp.dtype(jax.dtypes.canonicalize_dtype(jnp.float64))
@@ -88,11 +98,11 @@ def _locate(
     return position, (fraction + (value - fixed) * size).astype(dtype)
 
 
-def _quantile(groups: Groups, x: Slots, fill: Array, q: _Level | None) -> PerRow:
+def _quantile(groups: Groups, x: Slots, fill: Array, q: _Quantile | None) -> PerRow:
     dtype = _result_dtype(x.dtype)
     x = groups.cast(x, wide_dtype(dtype))
     if groups.where is not None:
-        x = masked(groups.members(), x, jnp.inf)  # After every number, and before NaN.
+        x = masked(groups.members(), x, jnp.inf)  # Sorts after the numbers, and before NaN.
     offsets = lax.optimization_barrier(groups.offsets)
     x = resize(kernels.sort(offsets, x), max(1, len(x)))
 
@@ -104,15 +114,15 @@ def _quantile(groups: Groups, x: Slots, fill: Array, q: _Level | None) -> PerRow
     last = jnp.maximum(count - 1, 0)
     position, fraction = _locate(last, q, x.dtype)
     low, high = read(starts + position), read(starts + jnp.minimum(position + 1, last))
-    end = read(expand(offsets[1:] - 1, x.ndim))
+    end = read(expand(offsets[1:] - 1, x.ndim))  # If the row holds NaN, it has sorted to here.
     out = jnp.where(jnp.isnan(end), end, _interpolate(low, high, fraction))
     return masked(count > 0, out.astype(dtype), fill)
 
 
 def _reduce(
-    r: Ragged, q: _Level | None, axis: Axes, where: Ragged | None, keepdims: bool, fill: Any
+    r: Ragged, q: _Quantile | None, axis: Axes, where: Ragged | None, keepdims: bool, fill: Any
 ) -> Any:
-    arguments = with_fill(r, fill, "fill", _result_dtype, q)
+    arguments = worker_arguments(r, fill, "fill", _result_dtype, q)
     return reduction(r, _quantile, axis, where, keepdims, arguments)
 
 
@@ -232,7 +242,7 @@ def quantile(
         which=str(levels) if xp is not jnp else "this traced q",
     )
     narrowed = given.dtype == np.float64 and q.dtype == np.float32
-    level = _Level(q, np.asarray(given - q, np.float32) if narrowed else None)
+    level = _Quantile(q, np.asarray(given - q, np.float32) if narrowed else None)
     if q.ndim == 0:
         return checks.guard(_reduce(self, level, axis, where, keepdims, fill))
     out = jax.vmap(lambda level: _reduce(self, level, axis, where, keepdims, fill))(level)

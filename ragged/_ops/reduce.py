@@ -1,30 +1,19 @@
-"""Reductions. Each is a short worker on `Groups`, so that it serves every axis."""
+"""Sums, extremes, means and the other reductions. Each is a worker that `groups.py` runs."""
 
 import functools
 from typing import Any, Unpack, overload
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Shaped
 
 from .._core import dtypes
-from .._core.arguments import as_fills
 from .._core.base import ArrayOrRecord, Ragged
-from .._core.levels import elements_of
 from .._core.operation import operation
 from .._kernels import Op, PerRow, Slots, masked, wide_dtype
-from .axes import (
-    Axes,
-    FeatureAxes,
-    FeatureAxis,
-    FillOptions,
-    Groups,
-    Options,
-    RowAxes,
-    RowAxis,
-    reduction,
-)
-from .nested_axes import to_count
+from .axes import Axes, FeatureAxes, FeatureAxis, FillOptions, Options, RowAxes, RowAxis
+from .groups import Groups, reduction, worker_arguments
+from .nested_axes import what_to_count
 
 
 class _InitialOptions(Options, total=False):
@@ -44,7 +33,7 @@ def _accumulate(op: Op, groups: Groups, x: Slots) -> PerRow:
     return groups.reduce(x, op, dtypes.of_sum(x.dtype))
 
 
-def _truth(op: Op, groups: Groups, x: Slots) -> PerRow:
+def _any_or_all(op: Op, groups: Groups, x: Slots) -> PerRow:
     return groups.reduce(groups.cast(x, bool), op)
 
 
@@ -55,7 +44,7 @@ def _extreme(op: Op, groups: Groups, x: Slots, initial: Array | None) -> PerRow:
     return (lax.max if op == "max" else lax.min)(out, jnp.broadcast_to(initial, out.shape))
 
 
-def _find(op: Op, groups: Groups, x: Slots) -> PerRow:
+def _position_of_extreme(op: Op, groups: Groups, x: Slots) -> PerRow:
     x = lax.stop_gradient(x.astype(dtypes.of_max(x.dtype)))
     return groups.find(x, groups.reduce(x, op))
 
@@ -74,6 +63,11 @@ def _mean(groups: Groups, x: Slots, fill: Array) -> PerRow:
     return masked(groups.count(x.ndim) > 0, out, fill)
 
 
+def safe_sqrt(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
+    """A square root whose gradient at 0 is 0, and not infinite."""
+    return masked(x != 0, jnp.sqrt(masked(x != 0, x, 1)))
+
+
 def _variance(root: bool, groups: Groups, x: Slots, fill: Array, ddof: Array) -> PerRow:
     dtype, fixed = dtypes.of_var(x.dtype), lax.stop_gradient(x)
     # The mean is refined once, which makes it exact on a constant row. Otherwise its rounding
@@ -88,23 +82,16 @@ def _variance(root: bool, groups: Groups, x: Slots, fill: Array, ddof: Array) ->
     defined = (freedom > 0) & (count > 0)
     out = squares / masked(defined, freedom, 1)
     if root:
-        out = masked(out != 0, jnp.sqrt(masked(out != 0, out, 1)))
+        out = safe_sqrt(out)
     return masked(defined, out.astype(dtype), fill)
 
 
 # Made once, because a worker is part of the jit cache key.
 _sum, _prod = (functools.partial(_accumulate, op) for op in ("sum", "prod"))
-_any, _all = (functools.partial(_truth, op) for op in ("max", "min"))
+_any, _all = (functools.partial(_any_or_all, op) for op in ("max", "min"))
 _max, _min = (functools.partial(_extreme, op) for op in ("max", "min"))
-_argmax, _argmin = (functools.partial(_find, op) for op in ("max", "min"))
+_argmax, _argmin = (functools.partial(_position_of_extreme, op) for op in ("max", "min"))
 _var, _std = (functools.partial(_variance, root) for root in (False, True))
-
-
-def with_fill(r: Ragged, fill: Any, name: str, dtype: Any, *rest: Any) -> list[tuple[Any, ...]]:
-    values = elements_of(r)
-    if fill is None and name == "fill":
-        raise TypeError("fill must be a number, but it is None. Leave it out to get NaN.")
-    return [(f, *rest) for f in as_fills(fill, values, name, dtype)]
 
 
 def _one_axis(axis: Any, name: str) -> Any:
@@ -152,7 +139,7 @@ def count(
         >>> r.count(where=r > 2).tolist()
         [1, 0, 1]
     """
-    counted, axis = to_count(self, axis)
+    counted, axis = what_to_count(self, axis)
     return reduction(counted, _count, axis, where, keepdims)
 
 
@@ -341,7 +328,7 @@ def max(
         >>> r.max(initial=4).tolist()
         [4.0, 4.0, 5.0]
     """
-    arguments = with_fill(self, initial, "initial", dtypes.of_max)
+    arguments = worker_arguments(self, initial, "initial", dtypes.of_max)
     return reduction(self, _max, axis, where, keepdims, arguments)
 
 
@@ -391,7 +378,7 @@ def min(
         >>> r.min(initial=4).tolist()
         [1.0, 4.0, 4.0]
     """
-    arguments = with_fill(self, initial, "initial", dtypes.of_max)
+    arguments = worker_arguments(self, initial, "initial", dtypes.of_max)
     return reduction(self, _min, axis, where, keepdims, arguments)
 
 
@@ -513,7 +500,7 @@ def mean(
         >>> (r - r.mean(keepdims=True)).to_list()
         [[-1.0, 1.0], [], [0.0]]
     """
-    arguments = with_fill(self, fill, "fill", dtypes.of_mean)
+    arguments = worker_arguments(self, fill, "fill", dtypes.of_mean)
     return reduction(self, _mean, axis, where, keepdims, arguments)
 
 
@@ -562,7 +549,7 @@ def var(
         >>> r.var(ddof=1, fill=-1).tolist()
         [2.0, -1.0, -1.0]
     """
-    arguments = with_fill(self, fill, "fill", dtypes.of_var, ddof)
+    arguments = worker_arguments(self, fill, "fill", dtypes.of_var, ddof)
     return reduction(self, _var, axis, where, keepdims, arguments)
 
 
@@ -610,7 +597,7 @@ def std(
         >>> Ragged.from_rows([[1.0, 5.0], [], [5.0]]).std().tolist()
         [2.0, nan, 0.0]
     """
-    arguments = with_fill(self, fill, "fill", dtypes.of_var, ddof)
+    arguments = worker_arguments(self, fill, "fill", dtypes.of_var, ddof)
     return reduction(self, _std, axis, where, keepdims, arguments)
 
 

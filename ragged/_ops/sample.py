@@ -15,7 +15,7 @@ from .._kernels import Offsets, Slots, masked
 
 @jax.jit
 def _draw(offsets: Offsets, logits: Slots, key: PRNGKeyArray) -> Int[Array, "rows *features"]:
-    """Inverts each row's distribution function, which takes one random number a row."""
+    """Draws one uniform number per row, and finds where the row's running probability passes it."""
     offsets, dtype = lax.optimization_barrier(offsets), dtypes.of_logsumexp(logits.dtype)
     logits = kernels.cast(offsets, lax.stop_gradient(logits), kernels.wide_dtype(dtype))
     running = kernels.distribution(offsets, logits)

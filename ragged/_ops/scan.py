@@ -1,6 +1,7 @@
-"""Operations that give a new value for each element, from the others in its row."""
+"""Running results and the softmax, which give each element a value from the others in its row."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from .._core.levels import is_nested
 from .._core.operation import operation
 from .._kernels import Offsets, Op, Slots, masked
 from .axes import as_where, normalise_axis
-from .nested_axes import along_innermost
+from .nested_axes import scan_innermost
 
 _RESULT_DTYPE = {
     "sum": dtypes.of_sum,
@@ -47,17 +48,23 @@ def _require_ragged_axis(r: Ragged, axis: int) -> None:
         )
 
 
+def _along_rows(
+    on_field: Callable[..., Slots], r: Ragged, axis: int, where: Ragged | None
+) -> Ragged:
+    """Checks `axis` and `where`, and replaces each field `x` by `on_field(offsets, x, flags)`."""
+    if is_nested(r):
+        return scan_innermost(r, axis, where, functools.partial(_along_rows, on_field))
+    _require_ragged_axis(r, axis)
+    offsets, checks = offsets_of(r), Checks()
+    flags = as_where(r, where, checks)
+    return checks.guard_rows(r, map_fields(lambda x: on_field(offsets, x, flags), r))
+
+
 def _scan(
     r: Ragged, op: Op, axis: int, reverse: bool, exclusive: bool, where: Ragged | None
 ) -> Ragged:
-    if is_nested(r):
-        return along_innermost(
-            r, axis, where, lambda x, i, w: _scan(x, op, i, reverse, exclusive, w)
-        )
-    _require_ragged_axis(r, axis)
-    offsets, checks = offsets_of(r), Checks()
-    flags, options = as_where(r, where, checks), (op, bool(reverse), bool(exclusive))
-    return checks.guard_rows(r, map_fields(lambda x: _scan_field(offsets, x, flags, *options), r))
+    options = op, bool(reverse), bool(exclusive)
+    return _along_rows(lambda *arrays: _scan_field(*arrays, *options), r, axis, where)
 
 
 @operation
@@ -250,13 +257,7 @@ def _softmax_field(offsets: Offsets, x: Slots, where: Array | None, log: bool) -
 
 
 def _softmax(r: Ragged, axis: int, where: Ragged | None, log: bool) -> Ragged:
-    if is_nested(r):
-        return along_innermost(r, axis, where, functools.partial(_softmax, log=log))
-    _require_ragged_axis(r, axis)
-    offsets, checks = offsets_of(r), Checks()
-    flags = as_where(r, where, checks)
-    values = map_fields(lambda x: _softmax_field(offsets, x, flags, log), r)
-    return checks.guard_rows(r, values)
+    return _along_rows(lambda *arrays: _softmax_field(*arrays, log), r, axis, where)
 
 
 @operation

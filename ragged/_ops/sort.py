@@ -11,13 +11,7 @@ from .._core.arguments import as_integers, on_device
 from .._core.base import Ragged, build, is_ragged, is_record, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.descend import at_level, map_inner, outer_levels, per_inner_row
-from .._core.fields import (
-    copy_runs,
-    gather,
-    plain_elements,
-    plain_values,
-    values_of,
-)
+from .._core.fields import copy_runs, gather, plain_elements, plain_values, values_of
 from .._core.inner_rows import concretely, move_rows, rows_from
 from .._core.levels import elements_of, is_nested, shared_levels, slots_of
 from .._core.offsets import to_offsets
@@ -26,13 +20,13 @@ from .._kernels import Offsets, Slots, SlotTree
 from .select import compact
 
 
-def _as_key(r: Ragged, by: Any, name: str) -> Ragged | None:
+def _as_sort_key(r: Ragged, by: Any, name: str) -> Ragged | None:
     """The `Ragged` that `r` is ordered by, or None for its own elements."""
     if by is None:
         if is_record(elements_of(r)):
             raise TypeError(
                 f"{name} needs to know what to order a record by.\n"
-                "Pass by='name' for a field, or by= a Ragged with one key an element."
+                "Pass by='name' for a field, or give by= a Ragged with one key per element."
             )
         return None
     keys = r[by] if isinstance(by, str) else by
@@ -45,20 +39,21 @@ def _as_key(r: Ragged, by: Any, name: str) -> Ragged | None:
         )
     if features := plain_elements(keys, "by").shape[1:]:
         raise ValueError(
-            f"by needs one key an element, but it has feature shape {features}.\n"
+            f"by needs one key per element, but it has feature shape {features}.\n"
             "Take one feature with r[..., k], or reduce the features."
         )
     return keys
 
 
-def _keys(r: Ragged, by: Ragged | None, checks: Checks) -> Slots:
-    """What the elements of `r` are ordered by, at its capacity."""
+def _key_values(r: Ragged, by: Ragged | None, checks: Checks) -> Slots:
+    """The array of keys that `r` is ordered by, with one key per slot of `r`."""
     keys = values_of(r) if by is None else layout.aligned_values(r, by, checks, nested_ok=True)
-    dtypes.of_max(keys.dtype)
+    dtypes.of_max(keys.dtype)  # Refuses a dtype that has no order.
     return keys
 
 
 def _key_level(r: Ragged, by: Ragged | None) -> int:
+    """The ragged axis to sort along, which is the innermost one of the keys."""
     return len(shared_levels(r if by is None else by))
 
 
@@ -95,11 +90,11 @@ def sort(self: Ragged, by: Ragged | str | None = None, descending: bool = False)
         >>> r.sort(by=Ragged.from_rows([[2, 0, 1], [], [0]])).to_list()
         [[nan, 5.0, 3.0], [], [1.0]]
     """
-    by = _as_key(self, by, "sort")
+    by = _as_sort_key(self, by, "sort")
     if (level := _key_level(self, by)) > 1:
         return at_level(self, level, sort, by, descending)
     offsets, checks = offsets_of(self, nested_ok=True), Checks()
-    keys = _keys(self, by, checks)
+    keys = _key_values(self, by, checks)
     if by is None:
         return same_rows(self, _sort_values(offsets, keys, bool(descending)))
     if is_nested(self):
@@ -144,12 +139,12 @@ def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = Fal
         >>> r[r.argsort()].to_list()
         [[10, 20, 30], [], [5]]
     """
-    by = _as_key(self, by, "argsort")
+    by = _as_sort_key(self, by, "argsort")
     if (level := _key_level(self, by)) > 1:
         rows = self if by is None else outer_levels(self, level)
         return at_level(rows, level, argsort, by, descending)
     offsets, checks = offsets_of(self, nested_ok=True), Checks()
-    keys = _keys(self, by, checks)
+    keys = _key_values(self, by, checks)
     return checks.guard_rows(self, _positions(offsets, keys, bool(descending)))
 
 
@@ -157,6 +152,7 @@ def argsort(self: Ragged, by: Ragged | str | None = None, descending: bool = Fal
 def _largest(
     offsets: Offsets, kept: Offsets, keys: Slots, values: SlotTree, by_keys: bool
 ) -> SlotTree:
+    """The start of each row in descending order, cut to the lengths of the offsets `kept`."""
     starts, capacity = jax.lax.optimization_barrier(offsets)[:-1], len(keys)
     if by_keys:
         return gather(
@@ -196,10 +192,10 @@ def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
         >>> r.top_k(1, by=-r).to_list()
         [[3], [], [1]]
     """
-    by, rows, k = _as_key(self, by, "top_k"), len(self), as_integers(k, "k")
+    by, rows, k = _as_sort_key(self, by, "top_k"), len(self), as_integers(k, "k")
     if k.shape not in ((), (rows,)):
         raise ValueError(
-            f"k must be one integer, or one a row with shape ({rows},), but got shape {k.shape}."
+            f"k must be one integer, or one per row with shape ({rows},), but got shape {k.shape}."
         )
     checks = Checks()
     checks.fail_if(
@@ -212,7 +208,7 @@ def top_k(self: Ragged, k: Any, by: Ragged | str | None = None) -> Ragged:
         return checks.guard(map_inner(self, top_k, per_inner_row(self, k), by))
     if is_nested(self):
         return move_rows(self, top_k, k, by)
-    offsets, keys = offsets_of(self), _keys(self, by, checks)
+    offsets, keys = offsets_of(self), _key_values(self, by, checks)
     xp, bounds, k = numpy_if_concrete(offsets, k)
     kept = on_device(to_offsets(xp.minimum(xp.diff(bounds), k)))
     values = _largest(offsets, kept, keys, values_of(self), by is not None)
@@ -244,7 +240,7 @@ def unique(self: Ragged) -> Ragged:
     if values.ndim > 1:
         raise ValueError(
             f"unique needs scalar elements, but these have feature shape {values.shape[1:]}.\n"
-            "Take one feature with r[..., k], or make one key an element with r.map."
+            "Take one feature with r[..., k], or make one key per element with r.map."
         )
-    dtypes.of_max(values.dtype)
+    dtypes.of_max(values.dtype)  # Refuses a dtype that has no order.
     return build(type(self), *_unique(self.offsets, values))

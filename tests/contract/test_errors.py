@@ -183,7 +183,7 @@ AT_ONCE = [
     (lambda r: (-r).searchsorted(r), ValueError, "never fall.*position 1 of row 0.*Sort"),
     (lambda r: r.histogram(ragged.where(r > 1, r, np.nan)), ValueError, "never fall.*NaN last"),
     (lambda r: r.searchsorted(r, "up"), ValueError, "'left' or 'right'"),
-    (lambda r: r.searchsorted(X[1:]), ValueError, "one value a row.*Ragged"),
+    (lambda r: r.searchsorted(X[1:]), ValueError, "one value per row.*Ragged"),
     (lambda r: r.searchsorted(1j), TypeError, "no order"),
     (lambda r: r.histogram(X), TypeError, "edges must be a Ragged.*tile"),
     (lambda r: r.histogram(r[1:]), ValueError, "number of rows"),

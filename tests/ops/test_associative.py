@@ -158,7 +158,7 @@ def test_eager_calls_compile_once_and_see_changes_in_the_closure(caplog):
         (lambda r: r.reduce(jnp.add, None), TypeError, "identity needs a value"),
         (lambda r: r.reduce(jnp.add, [0, 0, 0]), ValueError, "does not broadcast"),
         (lambda r: r.reduce(jnp.add, 0, axis=2), ValueError, "whole elements"),
-        (lambda r: r.reduce(jnp.add, 0, where=r > 0), ValueError, "one flag an element"),
+        (lambda r: r.reduce(jnp.add, 0, where=r > 0), ValueError, "one flag per element"),
         (lambda r: r.unwrap(0), ValueError, "must be positive"),
         (lambda r: r.unwrap([1, 2]), TypeError, "one real number"),
         (lambda r: r.astype("uint32").unwrap(4), TypeError, "signed dtype"),

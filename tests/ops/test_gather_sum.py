@@ -230,7 +230,7 @@ INDICES = Ragged.from_rows([[0, 1], [2]])
     [
         ((np.ones(3), [[0], [1]]), TypeError, "indices must be a Ragged"),
         ((np.ones(3), INDICES.with_values(np.ones(3))), TypeError, "must be integers"),
-        ((np.ones(3), INDICES.with_values(np.ones((3, 1), int))), ValueError, "one integer an"),
+        ((np.ones(3), INDICES.with_values(np.ones((3, 1), int))), ValueError, "one integer per"),
         ((INDICES, INDICES), TypeError, "table is a Ragged"),
         ((1.0, INDICES), ValueError, "at least 1 axis"),
         ((np.ones(3), INDICES, np.ones(3)), TypeError, "weights must be a Ragged"),

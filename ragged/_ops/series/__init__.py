@@ -1,1 +1,1 @@
-"""Rows as series in order: lags, differences, windows, fills and interpolation."""
+"""Operations that treat each row as a series: lags, differences, windows, ranks, interpolation."""

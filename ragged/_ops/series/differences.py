@@ -29,15 +29,15 @@ from ..._kernels import Offsets, Slots, masked
 
 @jax.jit
 def _diff(offsets: Offsets, shorter: Offsets, x: Slots) -> Slots:
-    dtypes.of_sum(x.dtype)  # Refuses keys.
+    dtypes.of_sum(x.dtype)  # Refuses random keys.
     sources = kernels.run_sources(shorter, lax.optimization_barrier(offsets)[:-1], len(x))
     earlier, later = (kernels.copy_slots(shorter, x, s) for s in (sources, sources + 1))
     return later != earlier if x.dtype == bool else later - earlier
 
 
 @jax.jit
-def _diff_after(offsets: Offsets, x: Slots, prepend: Shaped[Array, "..."]) -> Slots:
-    dtypes.of_sum(x.dtype)  # Refuses keys.
+def _diff_with_prepend(offsets: Offsets, x: Slots, prepend: Shaped[Array, "..."]) -> Slots:
+    dtypes.of_sum(x.dtype)  # Refuses random keys.
     real = kernels.valid(offsets, len(x))
     first = for_each_row(prepend, (len(offsets) - 1, *x.shape[1:]), "prepend")
     x, first = masked(real, x), kernels.broadcast(offsets, first, len(x))
@@ -72,13 +72,14 @@ def diff(self: Ragged, *, prepend: Any = None) -> Ragged:
     offsets = offsets_of(self)
     if prepend is not None:
         firsts = jax.tree.leaves(fills_like(prepend, values_of(self), "prepend"))
-        return same_rows(self, map_fields(functools.partial(_diff_after, offsets), self, firsts))
+        on_field = functools.partial(_diff_with_prepend, offsets)
+        return same_rows(self, map_fields(on_field, self, firsts))
     shorter = one_shorter(offsets)
     return build(type(self), map_fields(lambda x: _diff(offsets, shorter, x), self), shorter)
 
 
 def _turns(step: Array, period: Array) -> Array:
-    """The nearest whole number of periods in a step that is not negative. A tie rounds down."""
+    """`step / period` rounded to a whole number, with ties rounded down. `step` is not negative."""
     if jnp.issubdtype(step.dtype, jnp.integer):
         return step // period + (step % period > period // 2).astype(step.dtype)
     # The quotient may round either way at a tie, so the remainder decides.
@@ -109,7 +110,8 @@ def _unwrap(offsets: Offsets, x: Slots, period: Array, discont: Array | None) ->
     turns = jnp.sign(steps) * _turns(abs(steps), lax.stop_gradient(period))
     if discont is not None:
         turns = masked(~compare(operator.lt, abs(steps), discont), turns)
-    # Whole turns add up exactly, where NumPy's sum of corrections drifts.
+    # Count whole turns, which add up exactly. NumPy adds up float corrections, which drift.
+    # The first element of each row has no step before it, so its turns are set to 0.
     turns = kernels.scan(
         offsets, kernels.out_of_range_ok(lambda: turns.at[offsets].set(0, mode="drop"))
     )

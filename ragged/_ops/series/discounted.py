@@ -19,13 +19,13 @@ from ..._kernels import Offsets, Slots
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _run(offsets: Offsets, x: Array, decay: Slots, dtype: Any, reverse: bool) -> Slots:
+def _discounted_sum(offsets: Offsets, x: Array, decay: Slots, dtype: Any, reverse: bool) -> Slots:
     x = jnp.broadcast_to(kernels.cast(offsets, x, decay.dtype), decay.shape)
     return kernels.recurrence(offsets, decay, x, reverse=reverse, exclusive=False).astype(dtype)
 
 
 def _decays(r: Ragged, decay: Any) -> list[Any]:
-    """One operand for each field of `r`."""
+    """The decay for each field of `r`. A `Ragged` record of decays is split into its fields."""
     if is_ragged(decay) and is_record(values_of(decay)) and is_record(values_of(r)):
         decay = map_fields(lambda x: same_rows(decay, x), decay)
     return for_each_field(decay, values_of(r), "decay")
@@ -62,16 +62,17 @@ def discounted_cumsum(self: Ragged, decay: Any, *, reverse: bool = False) -> Rag
     offsets, checks = offsets_of(self), Checks()
 
     def on_field(x: Slots, decay: Any) -> Array:
-        dtypes.of_sum(x.dtype)  # Refuses keys.
+        dtypes.of_sum(x.dtype)  # Refuses random keys.
         if not is_ragged(decay) and type(decay) not in PYTHON_SCALARS:
             decay = as_array(decay, "decay")
         kind = plain_values(decay, "decay") if is_ragged(decay) else decay
         dtype = dtypes.of_sum(jnp.result_type(x, kind))
-        # The operator lines the decay up. It is wide, or bfloat16 would round 0.999 to 1.
+        # Multiplying ones by the decay broadcasts it to every slot, by the rules of `*`. The ones
+        # are at least float32, because bfloat16 would round a decay of 0.999 to 1.
         with jax.numpy_dtype_promotion("standard"):
             each = same_rows(self, jnp.ones(x.shape, kernels.wide_dtype(dtype))) * decay
         if is_ragged(decay):
             checks.inherit(each.offsets)
-        return _run(offsets, x, values_of(each), dtype, bool(reverse))
+        return _discounted_sum(offsets, x, values_of(each), dtype, bool(reverse))
 
     return checks.guard_rows(self, map_fields(on_field, self, _decays(self, decay)))

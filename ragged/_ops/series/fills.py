@@ -11,6 +11,7 @@ from ..._core.base import Ragged
 from ..._core.fields import fields_of, values_of
 from ..._core.per_row import for_each_row
 from ..._kernels import AnyArray, Offsets, Slots
+from ..groups import require_fill
 
 
 def is_nan(fill: Any) -> bool:
@@ -20,14 +21,13 @@ def is_nan(fill: Any) -> bool:
 def fills_for(r: Ragged, fill: Any, dtypes: list[Any], gap: str) -> list[AnyArray | None]:
     """One fill per field, in the dtype of its result. A field whose dtype is None needs none.
 
-    `gap` names the elements that get the fill.
+    `gap` describes the elements that get the fill, for the error message.
     """
 
     def read(fill: Any, x: Slots, dtype: Any) -> AnyArray | None:
         if dtype is None:
             return None
-        if fill is None:
-            raise TypeError("fill must be a number, but it is None. Leave it out to get NaN.")
+        require_fill(fill)
         if is_nan(fill) and not jnp.issubdtype(dtype, jnp.inexact):
             raise ValueError(
                 f"{gap} would be NaN, which {dtype} values cannot hold.\n"

@@ -15,10 +15,10 @@ from ..._core.arguments import as_numbers
 from ..._core.base import ArrayOrRecord, Ragged, is_ragged, offsets_of, require_ragged
 from ..._core.checks import Checks
 from ..._core.compare import Split, float_for, split
-from ..._core.fields import num_slots, plain_values, values_of
+from ..._core.fields import plain_values, values_of
 from ..._core.operation import operation
 from ..._kernels import AnyArray, Offsets, expand, look_up, masked
-from ..bins import as_sought, check_edges, search, sought_per_row
+from ..bins import as_queries, check_edges, queries_per_row, row_of_each_query, search
 from ..select import require_same_num_rows
 
 _OTHER_ROWS = (
@@ -46,7 +46,8 @@ def _on_line(
     share = jnp.where(finite, after, 0) / jnp.where(finite, width, 1)
     usual = f0 + share * masked(finite, f1 - f0)
 
-    # Beside an infinity, NumPy tries from the left, then from the right, and then a level line.
+    # If something is infinite, do as NumPy does: extend the line from the left point. If that
+    # gives NaN, extend it from the right point. If that does too and f0 == f1, use that value.
     slope = (f1 - f0) / width
     left, right = f0 + lax.stop_gradient(slope * after), f1 - lax.stop_gradient(slope * before)
     special = jnp.where(jnp.isnan(left), right, left)
@@ -57,13 +58,10 @@ def _on_line(
 
 @jax.jit
 def _interp(x: Array | Split, offsets: Offsets | None, xp: Ragged, fp: PyTree) -> PyTree[Array]:
-    """`x` has one entry for each slot of `offsets`, or without them one for each row."""
+    """`x` has one entry per slot of `offsets`. If `offsets` is None, it has one per row."""
     count = search(xp, x, offsets, True)
     bounds, x = lax.optimization_barrier((offsets_of(xp), x))
-    runs = bounds[:-1], jnp.diff(bounds)
-    if offsets is not None:
-        runs = [kernels.broadcast(offsets, a, num_slots(x)) for a in runs]
-    starts, lengths = (expand(a, count.ndim) for a in runs)
+    starts, lengths = (expand(a, count.ndim) for a in row_of_each_query(bounds, x, offsets))
     # Outside the points, both neighbours are the nearest one.
     left, right = starts + jnp.maximum(count - 1, 0), starts + jnp.minimum(count, lengths - 1)
 
@@ -80,10 +78,11 @@ def _interp(x: Array | Split, offsets: Offsets | None, xp: Ragged, fp: PyTree) -
         real = dtypes.of_var(kernels.wide_dtype(dtype))
         place, x0, x1 = (_as_split(a, real) for a in (x, *points))
         f0, f1 = neighbours(values, dtype)
-        # Elsewhere the neighbours may be another row's, whose gradient a NaN here would reach.
+        # Use x only where it lies between two points. In an empty row, the neighbours belong to
+        # other rows, and a NaN in x would reach their gradient.
         between = Split(*(masked(left < right, jnp.broadcast_to(a, left.shape)) for a in place))
         out = masked(left < right, _on_line(between, x0, x1, f0, f1), f0)
-        # NumPy gives a single point's value even for NaN.
+        # As in NumPy, a row with one point gives that point's value even if x is NaN.
         known = (lengths == 1) | (lengths > 1) & ~jnp.isnan(place.rounded) & ~jnp.isnan(x0.rounded)
         out = masked(known, out, jnp.nan).astype(dtype)
         return out if offsets is None else masked(kernels.valid(offsets, len(out)), out)
@@ -91,11 +90,14 @@ def _interp(x: Array | Split, offsets: Offsets | None, xp: Ragged, fp: PyTree) -
     return jax.tree.map(on_field, fp)
 
 
-def _as_places(x: Any, dtype: Any) -> AnyArray | Split:
-    """As `as_sought`. Among integers, that keeps a host float's order but not its fraction."""
+def _as_coordinates(x: Any, dtype: Any) -> AnyArray | Split:
+    """As `as_queries`, but a host float keeps its exact fraction if `xp` holds integers.
+
+    A search needs only the float's order among the integers, so `as_queries` drops the fraction.
+    """
     given = x if type(x) is int else as_numbers(x, "x")
     if not (isinstance(given, np.ndarray) and given.dtype.kind == "f" and dtype.kind in "iu"):
-        return as_sought(x, dtype)
+        return as_queries(x, dtype)
     with np.errstate(all="ignore"):
         rounded = given.astype(float_for(dtype))
         return Split(
@@ -147,5 +149,5 @@ def interp(x: Any, xp: Ragged, fp: Ragged) -> Any:
     if is_ragged(x):
         require_same_num_rows(x, xp, "x and xp")
         return checks.guard_rows(x, _interp(plain_values(x, "interp"), offsets_of(x), xp, values))
-    places = sought_per_row(_as_places(x, xp.dtype), len(xp))
+    places = queries_per_row(_as_coordinates(x, xp.dtype), len(xp))
     return checks.guard(_interp(places, None, xp, values))

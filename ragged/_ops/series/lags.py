@@ -26,7 +26,7 @@ def _is_constant(fill: AnyArray | None) -> bool:
 
 @functools.partial(jax.jit, static_argnums=4)
 def _shift(offsets: Offsets, x: Slots, n: Int32[Array, ""], fill: Array, constant: bool) -> Slots:
-    n = jnp.maximum(n, -INT32_MAX)  # The gradient shifts by -n.
+    n = jnp.maximum(n, -INT32_MAX)  # The gradient shifts by -n, which must fit in int32.
     if constant:
         return kernels.shift(offsets, x, n, fill)
     moved = kernels.shift(offsets, jnp.ones(len(x), bool), n)
@@ -120,7 +120,7 @@ def fill_forward(
     ]
 
     def on_field(x: Slots, fill: AnyArray | None) -> Slots:
-        if fill is None:  # It has no gaps.
+        if fill is None:  # Without `where`, a field that cannot hold NaN has no gaps.
             return x
         return _fill_forward(offsets, x, flags, fill, _is_constant(fill), bool(reverse))
 

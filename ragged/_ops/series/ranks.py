@@ -47,5 +47,5 @@ def rank(self: Ragged, method: RankMethod = "average", *, descending: bool = Fal
             "descending=True."
         )
     for x in fields_of(self):
-        dtypes.of_max(x.dtype)
+        dtypes.of_max(x.dtype)  # Refuses a dtype that has no order.
     return same_rows(self, map_fields(lambda x: _rank(offsets, x, method, bool(descending)), self))

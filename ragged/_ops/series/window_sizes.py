@@ -45,7 +45,11 @@ def _as_window(window: Any, checks: Checks) -> Any:
 def window_length(
     r: Ragged, window: Any, min_count: int, checks: Checks
 ) -> tuple[int, Sizes | None]:
-    """For a window that counts elements: its static length, and the sizes if it is traced."""
+    """Reads a `window` that counts elements.
+
+    A static one gives `(length, None)`. A traced one gives no limit on the length, and in place of
+    None the size of each element's window.
+    """
     window = _as_window(window, checks)
     if not jnp.issubdtype(getattr(window, "dtype", type(window)), jnp.integer):
         raise TypeError(
@@ -66,7 +70,7 @@ def window_length(
     return INT32_MAX, jnp.minimum(layout.positions(r) + 1, jnp.maximum(length, 1))
 
 
-def _limit(window: Any, dtype: np.dtype) -> Shaped[AnyArray, ""]:
+def _largest_gap(window: Any, dtype: np.dtype) -> Shaped[AnyArray, ""]:
     """The largest difference of two times, in `dtype`, that is less than `window`."""
     if dtype.kind == "f":
         window = jnp.asarray(window if is_traced(window) else float(window)).astype(dtype)
@@ -96,7 +100,8 @@ def _check_times(offsets: Offsets, times: Shaped[Array, " capacity"], checks: Ch
     slots = xp.arange(len(t), dtype="int32")
     with np.errstate(invalid="ignore"):
         bad = ~(t >= before) & (slots < bounds[-1])
-    # Only a failure needs the place, so it is found from one slot and not for all of them.
+    # The message needs the row and position of the first bad slot only. That costs less than
+    # finding them for every slot.
     first = xp.argmax(bad).astype("int32") if len(t) else np.int32(0)
     row = xp.sum(bounds[1:] <= first, dtype="int32")
     checks.fail_if(
@@ -111,13 +116,15 @@ def _check_times(offsets: Offsets, times: Shaped[Array, " capacity"], checks: Ch
 
 
 @jax.jit
-def _sizes(offsets: Offsets, times: Shaped[Array, " capacity"], limit: Shaped[Array, ""]) -> Sizes:
+def _count_by_time(
+    offsets: Offsets, times: Shaped[Array, " capacity"], limit: Shaped[Array, ""]
+) -> Sizes:
     times = kernels.cast(offsets, lax.stop_gradient(times), limit.dtype)
     return kernels.window_sizes(offsets, times, limit)
 
 
 def sizes_by_time(r: Ragged, window: Any, by: Any, checks: Checks) -> Sizes:
-    """How many elements up to each one have a time in `(t - window, t]`."""
+    """For each element, at the time `t`, how many up to it have a time in `(t - window, t]`."""
     if not is_ragged(by):
         raise TypeError(
             f"by must be a Ragged of times, but it has type {type(by).__name__}.\n"
@@ -128,9 +135,10 @@ def sizes_by_time(r: Ragged, window: Any, by: Any, checks: Checks) -> Sizes:
             f"by needs one time per element, but it has feature shape {times.shape[1:]}.\n"
             "Take one feature with by[..., k]."
         )
+    # Integer times become unsigned, so that a difference that wraps is still the right number.
     kind = "float" if jnp.issubdtype(dtypes.of_max(times.dtype), jnp.floating) else "uint"
     dtype = np.dtype(f"{kind}{max(32, 8 * times.dtype.itemsize)}")
-    limit = _limit(_as_window(window, checks), dtype)
+    limit = _largest_gap(_as_window(window, checks), dtype)
     offsets, aligned = offsets_of(r), layout.aligned_values(r, by, checks)
     _check_times(offsets_of(by), times, checks)
-    return _sizes(offsets, aligned, limit)
+    return _count_by_time(offsets, aligned, limit)

@@ -18,10 +18,11 @@ from ..._core.fields import fields_of, map_fields, values_of
 from ..._core.operation import operation
 from ..._kernels import Offsets, Slots, WindowOp, masked
 from ..axes import as_where
+from ..reduce import safe_sqrt
 from .fills import fills_for, is_nan, put_fill
 from .window_sizes import sizes_by_time, window_length
 
-_GAP = "A window with too few elements"
+_TOO_FEW = "A window with too few elements"
 
 
 class _Windows(eqx.Module):
@@ -34,6 +35,7 @@ class _Windows(eqx.Module):
     min_count: int = eqx.field(static=True)
 
     def reduce(self, x: Slots, op: WindowOp) -> Slots:
+        # The kernel takes an empty array in place of None, for `keep` and for `sizes`.
         keep = jnp.zeros((0, *x.shape[1:]), bool)
         if self.where is not None:
             keep = jnp.broadcast_to(kernels.expand(self.where, x.ndim), x.shape)
@@ -49,7 +51,12 @@ class _Windows(eqx.Module):
             counts = jnp.minimum(layout.slot_positions(self.offsets, len(like)) + 1, self.length)
         return kernels.expand(counts, like.ndim)
 
+    def fewest_for(self, op: WindowOp) -> int:
+        """How many elements a window needs for a result. A mean or a variance needs one."""
+        return max(self.min_count, int(op in ("mean", "var")))
+
     def can_have_fewer(self, count: int) -> bool:
+        """Whether a window can have fewer elements. Without `where`, each has at least one."""
         return count > int(self.where is None)
 
     def widened(self, x: Slots, dtype: Any) -> Slots:
@@ -58,6 +65,7 @@ class _Windows(eqx.Module):
         return kernels.cast(self.offsets, x, wide if wide.itemsize >= 4 else jnp.int32)
 
     def finish(self, out: Slots, dtype: Any, fill: Array | None, least: int) -> Slots:
+        """Converts `out`, and puts `fill` where a window has fewer than `least` elements."""
         out = out.astype(dtype)
         return out if fill is None else put_fill(self.offsets, out, self.counts(out) >= least, fill)
 
@@ -65,9 +73,10 @@ class _Windows(eqx.Module):
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _reduce(op: WindowOp, dtype: Any, w: _Windows, x: Slots, fill: Array | None) -> Slots:
     out = w.reduce(w.widened(x, dtype), op)
+    # An empty window gives the limit of int32, which must become that of the narrower dtype.
     if op in ("max", "min") and out.dtype != dtype and out.dtype == jnp.int32:
         out = jnp.clip(out, *(int(kernels.identity(end, dtype)) for end in ("max", "min")))
-    return w.finish(out, dtype, fill, max(w.min_count, int(op == "mean")))
+    return w.finish(out, dtype, fill, w.fewest_for(op))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -77,13 +86,13 @@ def _variance(root: bool, w: _Windows, x: Slots, fill: Array | None, ddof: Any) 
     out += w.reduce(x.imag, "var") if jnp.iscomplexobj(x) else 0
 
     def finish(out: Slots) -> Slots:
-        return (masked(out != 0, jnp.sqrt(masked(out != 0, out, 1))) if root else out).astype(dtype)
+        return (safe_sqrt(out) if root else out).astype(dtype)
 
     if fill is None:  # Every window has a variance, and ddof is 0.
         return finish(out)
     count = w.counts(x).astype(out.dtype)
     freedom = count - jnp.asarray(ddof, out.dtype)
-    defined = (freedom > 0) & (w.counts(x) >= max(w.min_count, 1))
+    defined = (freedom > 0) & (w.counts(x) >= w.fewest_for("var"))
     out = masked(defined, out) * (count / masked(defined, freedom, 1))
     return put_fill(w.offsets, finish(out), defined, fill)
 
@@ -120,12 +129,12 @@ class Rolling(eqx.Module):
         self, run: Callable[..., Slots], dtype: Callable[[Any], Any], fill: Any, needs_fill: bool
     ) -> Ragged:
         found = [dtype(x.dtype) for x in fields_of(self._rows)]
-        fills = fills_for(self._rows, fill, found if needs_fill else [None] * len(found), _GAP)
+        fills = fills_for(self._rows, fill, found if needs_fill else [None] * len(found), _TOO_FEW)
         return same_rows(self._rows, map_fields(run, self._rows, fills))
 
     def _reduce(self, op: WindowOp, dtype: Callable[[Any], Any], fill: Any) -> Ragged:
         w = self._windows()
-        needs_fill = w.can_have_fewer(max(w.min_count, int(op == "mean")))
+        needs_fill = w.can_have_fewer(w.fewest_for(op))
         return self._each_field(
             lambda x, fill: _reduce(op, dtype(x.dtype), w, x, fill), dtype, fill, needs_fill
         )
@@ -133,7 +142,7 @@ class Rolling(eqx.Module):
     def _variance(self, root: bool, ddof: Any, fill: Any) -> Ragged:
         w = self._windows()
         plain = type(ddof) in (int, float) and ddof == 0
-        needs_fill = not plain or w.can_have_fewer(max(w.min_count, 1))
+        needs_fill = not plain or w.can_have_fewer(w.fewest_for("var"))
         return self._each_field(
             lambda x, fill: _variance(root, w, x, fill, ddof), dtypes.of_var, fill, needs_fill
         )
@@ -301,11 +310,12 @@ class Rolling(eqx.Module):
             like = jnp.zeros(len(like), bool) if w.where is None else w.where
         if w.min_count > 1 and is_nan(fill):
             raise ValueError(
-                f"{_GAP} would be NaN, but a count is an integer.\nPass a number, such as fill=0."
+                f"{_TOO_FEW} would be NaN, but a count is an integer.\n"
+                "Pass a number, such as fill=0."
             )
         needs_fill = w.can_have_fewer(w.min_count) and not is_nan(fill)
         dtype = jax.dtypes.canonicalize_dtype(int) if needs_fill else None
-        (fill,) = fills_for(same_rows(rows, like), fill, [dtype], _GAP)
+        (fill,) = fills_for(same_rows(rows, like), fill, [dtype], _TOO_FEW)
         return same_rows(rows, _count(w, like, fill))
 
 
