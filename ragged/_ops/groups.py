@@ -110,10 +110,11 @@ def worker_arguments(
 
     `name` is the user's name for the fill. `dtype` maps a field's dtype to that of its result.
     """
-    values = elements_of(r)
+    fills = as_fills(fill, elements_of(r), name, dtype)
     if name == "fill":  # The other name is `initial`, whose default is None.
-        require_fill(fill)
-    return [(f, *rest) for f in as_fills(fill, values, name, dtype)]
+        for f in fills:
+            require_fill(f)
+    return [(f, *rest) for f in fills]
 
 
 def _merge(x: Array, axes: tuple[int, ...]) -> Array:

@@ -122,3 +122,10 @@ def test_a_record_counts_each_element_once():
     assert record.count(None) == record.count((0, 1)) == 6
     kept = record.count(where=r[..., 0, 0] < 0.5, keepdims=True)
     assert kept.tolist() == [[(x[:, 0, 0] < 0.5).sum()] for x in ROWS]
+
+
+@pytest.mark.parametrize("name", ["mean", "std", "median"])
+def test_a_fill_of_none_for_one_field_is_refused(name):
+    r = Ragged.from_rows([[1.0], []])
+    with pytest.raises(TypeError, match="fill must be a number"):
+        getattr(ragged.zip(a=r, b=r), name)(fill=dict(a=None, b=1))
