@@ -158,6 +158,12 @@ def _reduce_field(
     return jnp.expand_dims(out, axes) if keepdims else out
 
 
+def _require_one_for_all_slots(fill: Any, features: int) -> None:
+    """Over feature axes there is one result per slot, so a value per row would be misplaced."""
+    if fill is not None and any(n != 1 for n in fill.shape[::-1][features:]):
+        require_shared(fill, features)
+
+
 def _nested_reduction(
     r: Ragged,
     worker: Worker,
@@ -200,6 +206,8 @@ def reduction(
         )
 
     def on_field(x: Slots, axes: tuple[int, ...], extra: tuple[Any, ...]) -> Array:
+        if extra and 1 not in axes:
+            _require_one_for_all_slots(extra[0], x.ndim - 1 - len(axes))
         return _reduce_field(worker, axes, bool(keepdims), offsets, x, flags, extra)
 
     out = map_fields(on_field, r, axes, arguments or [()] * len(axes))

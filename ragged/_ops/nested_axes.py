@@ -171,7 +171,7 @@ def require_shared(fill: Any, features: int) -> None:
     """
     if fill is not None and fill.ndim > features:
         raise ValueError(
-            f"On an inner axis, all rows share one fill or initial value, but it has shape "
+            f"Along this axis, all rows share one fill or initial value, but it has shape "
             f"{fill.shape}.\nPass a scalar or one value per feature. For a value per row, choose "
             "it afterwards with ragged.where."
         )

@@ -155,7 +155,8 @@ def median(
         keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
             against this `Ragged`. It is static.
         fill: The result of a row with no element to include: a scalar, or an array that broadcasts
-            to `[num_rows, *features]`. A record takes one for all fields, or one per field.
+            to `[num_rows, *features]`. If `axis` leaves out axis 1, all rows must share it. A
+            record takes one for all fields, or one per field.
 
     Returns:
         By default, an array of shape `[num_rows, *features]`. Floats keep their dtype, and integers
@@ -208,7 +209,8 @@ def quantile(
         keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
             against this `Ragged`. It is static.
         fill: The result of a row with no element to include: a scalar, or an array that broadcasts
-            to `[num_rows, *features]`. A record takes one for all fields, or one per field.
+            to `[num_rows, *features]`. If `axis` leaves out axis 1, all rows must share it. A
+            record takes one for all fields, or one per field.
 
     Returns:
         By default, an array of shape `[num_rows, *features]`, or `[len(q), num_rows, *features]`

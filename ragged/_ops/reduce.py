@@ -310,7 +310,8 @@ def max(
         keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
             against this `Ragged`. It is static.
         initial: A lower bound on each result: a scalar, or an array that broadcasts to
-            `[num_rows, *features]`. A record takes one for all fields, or one per field.
+            `[num_rows, *features]`. If `axis` leaves out axis 1, all rows must share it. A record
+            takes one for all fields, or one per field.
 
     Returns:
         By default, an array of shape `[num_rows, *features]`, with the dtype of the elements. An
@@ -360,7 +361,8 @@ def min(
         keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
             against this `Ragged`. It is static.
         initial: An upper bound on each result: a scalar, or an array that broadcasts to
-            `[num_rows, *features]`. A record takes one for all fields, or one per field.
+            `[num_rows, *features]`. If `axis` leaves out axis 1, all rows must share it. A record
+            takes one for all fields, or one per field.
 
     Returns:
         By default, an array of shape `[num_rows, *features]`, with the dtype of the elements. An
@@ -486,7 +488,8 @@ def mean(
         keepdims: Whether to keep each reduced axis with size 1, so that the result broadcasts
             against this `Ragged`. It is static.
         fill: The result of a row with no element to include: a scalar, or an array that broadcasts
-            to `[num_rows, *features]`. A record takes one for all fields, or one per field.
+            to `[num_rows, *features]`. If `axis` leaves out axis 1, all rows must share it. A
+            record takes one for all fields, or one per field.
 
     Returns:
         By default, an array of shape `[num_rows, *features]`. Floats keep their dtype, and integers
@@ -535,7 +538,8 @@ def var(
         ddof: The sum of squares is divided by the number of elements minus `ddof`. Pass 1 for the
             sample variance.
         fill: The result of a row with too few elements: a scalar, or an array that broadcasts to
-            `[num_rows, *features]`. A record takes one for all fields, or one per field.
+            `[num_rows, *features]`. If `axis` leaves out axis 1, all rows must share it. A record
+            takes one for all fields, or one per field.
 
     Returns:
         By default, real floats of shape `[num_rows, *features]`. An empty row gives `fill`, which
@@ -586,7 +590,8 @@ def std(
         ddof: The sum of squares is divided by the number of elements minus `ddof`. Pass 1 for the
             sample variance.
         fill: The result of a row with too few elements: a scalar, or an array that broadcasts to
-            `[num_rows, *features]`. A record takes one for all fields, or one per field.
+            `[num_rows, *features]`. If `axis` leaves out axis 1, all rows must share it. A record
+            takes one for all fields, or one per field.
 
     Returns:
         By default, real floats of shape `[num_rows, *features]`. An empty row gives `fill`, which

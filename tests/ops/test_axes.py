@@ -129,3 +129,16 @@ def test_a_fill_of_none_for_one_field_is_refused(name):
     r = Ragged.from_rows([[1.0], []])
     with pytest.raises(TypeError, match="fill must be a number"):
         getattr(ragged.zip(a=r, b=r), name)(fill=dict(a=None, b=1))
+
+
+def test_over_a_feature_axis_all_rows_share_the_fill():
+    # There are as many slots as rows, so a value per row would broadcast to the wrong elements.
+    r = Ragged.from_rows([[[1.0, 9.0], [3.0, 2.0]], [], [[5.0, 0.0]]])
+    per_row = np.float32([70, 80, 90])
+    with pytest.raises(ValueError, match="all rows share one fill"):
+        r.max(axis=2, initial=per_row)
+    with pytest.raises(ValueError, match="all rows share one fill"):
+        r.mean(axis=2, where=r > 4, fill=per_row)
+    assert r.max(axis=2, initial=np.float32([4])).to_list() == [[9, 4], [], [5]]
+    per_feature = r[..., None].max(axis=3, initial=np.float32([4, 1]))
+    assert per_feature.to_list() == [[[4, 9], [4, 2]], [], [[5, 1]]]
