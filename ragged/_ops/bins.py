@@ -29,18 +29,19 @@ _Side = Literal["left", "right"]
 
 
 def _less(a: Any, b: Any) -> Any:
+    """`a < b`, in the order that puts NaN last."""
     return (a < b) | ((a == a) & (b != b))
 
 
 def _before(a: Any, b: Any) -> Any:
-    """`a < b` without rounding, in the order that puts NaN last."""
+    """`_less`, without rounding either side if the dtypes differ."""
     alike = not isinstance(a, Split) and not isinstance(b, Split) and a.dtype == b.dtype
     return _less(a, b) if alike else compare(_less, a, b)
 
 
-def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
+def _real_scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
     x = plain_values(r, name)
-    dtypes.of_max(x.dtype)
+    dtypes.of_max(x.dtype)  # Refuses a dtype that has no order.
     if x.ndim != 1:
         raise ValueError(
             f"{name} must have no feature axes, but the shape is {r.shape}.\n"
@@ -50,7 +51,8 @@ def _scalars(r: Ragged, name: str) -> Shaped[Array, " capacity"]:
 
 
 def check_edges(edges: Ragged, checks: Checks, name: str = "edges") -> None:
-    xp, bounds, x = numpy_if_concrete(edges.offsets, _scalars(edges, name))
+    """Fails unless each row is in ascending order, with any NaN last."""
+    xp, bounds, x = numpy_if_concrete(edges.offsets, _real_scalars(edges, name))
     slots = xp.arange(len(x), dtype="int32")
     # Rows count from 1 here, to tell them from the padding.
     rows = repeat_per_row(bounds, xp.arange(1, len(bounds), dtype="int32"), len(x))
@@ -66,8 +68,9 @@ def check_edges(edges: Ragged, checks: Checks, name: str = "edges") -> None:
 
 
 def _comparable(edges: Array, x: Any) -> tuple[Array, Any]:
-    """Both in one dtype, unless it would round the integers. No result has that dtype, so strict
-    promotion has nothing to guard.
+    """Converts both to one dtype, unless that would round integers. `_before` handles that case.
+
+    The dtype serves only for comparing, so it is found even if the user has strict promotion on.
     """
     edges, x = lax.optimization_barrier(lax.stop_gradient((edges, x)))
     if isinstance(x, Split):
@@ -93,7 +96,10 @@ def _bisect(
     x: Array | Split,
     right: bool,
 ) -> Int32[Array, "n ..."]:
-    """How many of `edges[starts[i]:][:lengths[i]]` come before `x[i]`, found bit by bit."""
+    """How many of `edges[starts[i]:][:lengths[i]]` come before `x[i]`, or with `right` equal it.
+
+    This binary search sets one bit of the count per step, from the highest bit down.
+    """
     longest, shape = jnp.max(lengths, initial=1), jax.tree.leaves(x)[0].shape
     starts, lengths = (kernels.expand(a, len(shape)) for a in (starts, lengths))
 
@@ -103,9 +109,11 @@ def _bisect(
         passes = ~_before(x, edge) if right else _before(edge, x)
         return jnp.where(passes & (count + bit <= lengths), count + bit, count), bit >> 1
 
-    # The first step is outside the loop, so that in shard_map the state varies as all inputs do.
+    # In shard_map, a loop's state must vary over the same mesh axes before and after each step.
+    # A first step outside the loop makes it vary as all the inputs do.
     state = step((jnp.zeros(shape, jnp.int32), 1 << (31 - lax.clz(longest))))
-    # A GPU would wait for the host to test each step. Once the bit is 0, a step changes nothing.
+    # A GPU would wait for the host to test a while_loop's condition, so it takes a fixed number of
+    # steps. The extra ones are harmless: once the bit is 0, a step changes nothing.
     most = max(0, len(edges).bit_length() - 1)
     return kernels.by_platform(
         cpu=lambda: lax.while_loop(lambda state: state[1] > 0, step, state)[0],
@@ -113,21 +121,32 @@ def _bisect(
     )
 
 
+def row_of_each_query(
+    bounds: Offsets, x: Array | Split, offsets: Offsets | None
+) -> list[Int32[Array, " n"]]:
+    """For each entry of `x`, the start and the length of the row of `bounds` that it searches.
+
+    `x` has one entry per slot of `offsets`. If `offsets` is None, it has one per row.
+    """
+    runs = [bounds[:-1], jnp.diff(bounds)]
+    return runs if offsets is None else [kernels.broadcast(offsets, a, num_slots(x)) for a in runs]
+
+
 @functools.partial(jax.jit, static_argnums=3)
 def search(
     edges: Ragged, x: Array | Split, offsets: Offsets | None, right: bool
 ) -> Int32[Array, "..."]:
-    """`x` has one entry for each slot of `offsets`, or without them one for each row."""
-    bounds = lax.optimization_barrier(edges.offsets)
-    runs = bounds[:-1], jnp.diff(bounds)
-    if offsets is not None:
-        runs = [kernels.broadcast(offsets, a, num_slots(x)) for a in runs]
+    """`searchsorted` with no checks. `x` has an entry per slot of `offsets`, or else per row."""
+    starts, lengths = row_of_each_query(lax.optimization_barrier(edges.offsets), x, offsets)
     values, x = _comparable(values_of(edges), x)
-    return _bisect(values, runs[0], runs[1], x, right)
+    return _bisect(values, starts, lengths, x, right)
 
 
-def as_sought(x: Any, dtype: Any) -> AnyArray | Split:
-    """A Python number takes the edges' dtype, as in `jnp.searchsorted`, but no integer rounds."""
+def as_queries(x: Any, dtype: Any) -> AnyArray | Split:
+    """The values to search for, among edges of this `dtype`.
+
+    A Python number takes that dtype, as in `jnp.searchsorted`, unless that would round an integer.
+    """
     if dtype.kind in "iu":
         fits = type(x) is int and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
     else:
@@ -139,11 +158,11 @@ def as_sought(x: Any, dtype: Any) -> AnyArray | Split:
     return split_on_host(x, dtype) or as_array(x, "x")
 
 
-def sought_per_row(x: AnyArray | Split, rows: int) -> AnyArray | Split:
+def queries_per_row(x: AnyArray | Split, rows: int) -> AnyArray | Split:
     """`x`, which must have one entry per row. A scalar is repeated."""
     if (shape := jax.tree.leaves(x)[0].shape)[:1] not in ((), (rows,)):
         raise ValueError(
-            f"x must have one value a row, so a first axis of {rows}, but its shape is {shape}."
+            f"x must have one value per row, so a first axis of {rows}, but its shape is {shape}."
             "\nFor another number of values in each row, pass a Ragged."
         )
     return x if shape else jax.tree.map(lambda part: for_each_row(part, (rows,), "x"), x)
@@ -155,15 +174,31 @@ def searchsorted(self: Ragged, x: Ragged, side: _Side = "left") -> Ragged: ...
 def searchsorted(self: Ragged, x: ArrayLike | Sequence[Any], side: _Side = "left") -> Array: ...
 @operation
 def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
-    """Where `x` would go in each row, as `np.searchsorted` finds it. A row that falls raises.
+    """The position at which to insert `x` into each sorted row, as in `np.searchsorted`.
 
-    `x` is a `Ragged` with as many rows, an array with one entry a row, or one scalar for all
-    rows. The result has its form. An empty row gives 0, and NaN goes last. `side` is static.
-    Integers and floats are compared exactly.
+    The rows must be in ascending order, with any NaN last, and have no feature axes. Integers and
+    floats are compared exactly.
 
-    >>> edges = Ragged.from_rows([[0.0, 1.0, 2.0], [5.0]])
-    >>> edges.searchsorted(Ragged.from_rows([[1.0, 1.5], [9.0]])).to_list()
-    [[1, 2], [1]]
+    Args:
+        x: The values to look for. Pass a `Ragged` with the same number of rows and any lengths, an
+            array of shape `[num_rows, ...]`, or one scalar for all rows. NaN goes after every
+            number.
+        side: If the row holds elements equal to a value, `"left"` gives the position of the first
+            of them, and `"right"` the position after the last. It is static.
+
+    Returns:
+        Positions in int32: a `Ragged` with the rows of `x`, an array with the shape of `x`, or for
+        a scalar an array of shape `[num_rows]`. A search in an empty row gives 0.
+
+    Raises:
+        ValueError: If a row is not in ascending order.
+
+    Example:
+        >>> edges = Ragged.from_rows([[0.0, 1.0, 2.0], [], [5.0]])
+        >>> edges.searchsorted(1.0, side="right").tolist()
+        [2, 0, 0]
+        >>> edges.searchsorted(Ragged.from_rows([[1.0, 1.5], [3.0], [9.0]])).to_list()
+        [[1, 2], [0], [1]]
     """
     rows, checks = len(self), Checks()
     if not isinstance(side, str) or side not in ("left", "right"):
@@ -173,7 +208,7 @@ def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
         require_same_num_rows(self, x, "The edges and the values")
         found = search(self, plain_values(x, "searchsorted"), x.offsets, side == "right")
         return checks.guard_rows(x, found)
-    x = sought_per_row(as_sought(x, self.dtype), rows)
+    x = queries_per_row(as_queries(x, self.dtype), rows)
     return checks.guard(search(self, x, None, side == "right"))
 
 
@@ -213,19 +248,36 @@ def _fill_bins(x: Ragged, edges: Ragged, bins: Offsets, weights: SlotTree | None
 
 @operation
 def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Ragged:
-    """The count in each bin of each row, or the sum of `weights`, as `np.histogram` finds it.
+    """Count the elements of each row in that row's own bins, as in `np.histogram`.
 
-    Each row has its own `edges`, which must not fall. A bin holds its lower edge, and the last
-    holds both. Other elements, and NaN, are not counted. A row with fewer than two edges has
-    no bins. `weights` has the rows of `self`, and may be a record or have features.
+    A bin includes its lower edge, and the last bin of a row includes its upper edge too. NaN and
+    elements outside the edges are not counted. The elements must have no feature axes.
 
-    >>> x = Ragged.from_rows([[0.5, 1.0, 2.0, 7.0], []])
-    >>> x.histogram(Ragged.from_rows([[0.0, 1.0, 2.0], [0.0, 9.0]]))
-    Ragged([[1, 2], [0]], dtype=int32, capacity=5)
+    Args:
+        edges: The edges of the bins, as a `Ragged` with the same number of rows, each in ascending
+            order. A row of `n` edges makes `n - 1` bins, so fewer than two edges make none.
+        weights: A `Ragged` with the same rows as this one. Each bin then holds the sum of its
+            elements' weights, in place of their count. It may have features, or be a record.
+
+    Returns:
+        A `Ragged` with one element per bin, and the capacity of `edges`. It holds integer counts,
+        or sums with the features of `weights` in the dtype that `jnp.sum` gives. An empty row gives
+        0 in each of its bins.
+
+    Raises:
+        ValueError: If a row of `edges` is not in ascending order.
+
+    Example:
+        >>> x = Ragged.from_rows([[0.5, 1.0, 2.0, 7.0], []])
+        >>> edges = Ragged.from_rows([[0.0, 1.0, 2.0], [0.0, 9.0]])
+        >>> x.histogram(edges).to_list()
+        [[1, 2], [0]]
+        >>> x.histogram(edges, weights=x).to_list()
+        [[0.5, 3.0], [0.0]]
     """
     offsets_of(self)
     if not is_ragged(edges):
-        # jnp would round host edges without a word.
+        # For edges on the host, recommend NumPy: jnp would silently round them to 32 bits.
         advice = (
             "To share one vector of edges, pass Ragged.from_padded(jnp.tile(jnp.asarray(edges), "
             "(len(x), 1)))."
@@ -234,11 +286,11 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
             "(len(x), 1)))."
         )
         raise TypeError(
-            f"edges must be a Ragged with one row for each row, but it has type "
+            f"edges must be a Ragged with the edges of each row, but it has type "
             f"{type(edges).__name__}.\n{advice}"
         )
     require_same_num_rows(self, edges, "The values and the edges")
-    _scalars(self, "The values of a histogram")
+    _real_scalars(self, "The values of a histogram")
     checks = Checks()
     check_edges(edges, checks)
     if weights is not None:

@@ -19,13 +19,13 @@ from .._core.operation import operation
 from .._core.table_indices import as_int32, integer_values, outside_range
 from .._kernels import Indices, Offsets, Table
 
-# Their features broadcast against the table's, and so do those of the result.
+# The features of the weights and the sums may differ from the table's, because they broadcast.
 _Weights = Shaped[Array, "capacity ..."]
 _Sums = Shaped[Array, "rows ..."]
 
 
 def _weighted(offsets: Offsets, indices: Indices, table: Table, weights: _Weights) -> _Sums:
-    """Maps over the feature axes along which the weights vary."""
+    """The kernel takes one weight per element, so this vmaps it over each axis that has more."""
     axis = next((a for a in range(1, weights.ndim) if weights.shape[a] != 1), None)
     if axis is None:
         return kernels.gather_sum(offsets, indices, table, weights.reshape(len(indices)))
@@ -41,6 +41,7 @@ def _sum_field(
 ) -> _Sums:
     dtype = dtypes.of_sum(table.dtype if weights is None else jnp.result_type(table, weights))
     wide, indices = kernels.wide_dtype(dtype), as_int32(offsets, indices)
+    # The kernel reads half precision as it is, and sums it in float32.
     if table.dtype != wide and not (table.dtype in kernels.HALVES and wide == jnp.float32):
         table = jax.lax.optimization_barrier(table).astype(wide)
     if weights is None:
@@ -55,7 +56,7 @@ def _check_weights(weights: tuple[int, ...], features: tuple[int, ...]) -> None:
     if weights and not fits:
         raise ValueError(
             f"weights has feature shape {weights}, which does not broadcast against the table's "
-            f"{features}.\nPass one weight an element, or add axes with weights[..., None] until "
+            f"{features}.\nPass one weight per element, or add axes with weights[..., None] until "
             "the two shapes have the same length."
         )
 
@@ -77,24 +78,40 @@ def _sum_inner_rows(table: Any, indices: Ragged, weights: Ragged | None) -> Any:
 
 @operation
 def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> ArrayOrRecord:
-    """Each row's sum of `weights * table[indices]`, without the gathered array in memory.
+    """Each row's sum of `weights * table[indices]`.
 
-    It is a sparse matrix product, or an embedding bag. An empty row gives 0. Nested indices are
-    summed over their innermost rows, and so give a `Ragged`.
+    This is a sparse matrix product, an embedding bag, or a round of message passing. The gathered
+    array `table[indices]` is never held in memory.
 
     Args:
-        table: An array `[entries, *features]`, or a record of them.
-        indices: One integer an element. One outside `[0, entries)` raises.
-        weights: One number an element, or features that broadcast against the table's.
+        table: An array of shape `[entries, *features]`, or a record of such arrays.
+        indices: A `Ragged` with one integer per element, each in `[0, entries)`.
+        weights: A `Ragged` with the same rows as `indices`. It has one number per element, or
+            features that broadcast against the table's, such as `(heads, 1)` against `(heads, d)`.
+            By default, every weight is 1.
 
-    >>> neighbours = Ragged.from_rows([[1, 2], [], [0]])
-    >>> ragged.gather_sum(jnp.array([1.0, 10.0, 100.0]), neighbours).tolist()
-    [110.0, 0.0, 1.0]
+    Returns:
+        An array of shape `[num_rows, *features]`, in the dtype that `jnp.sum` gives for the
+        products. An empty row gives 0. A record of tables gives a record. Nested indices are summed
+        over their innermost rows, and so give a `Ragged`.
+
+    Raises:
+        IndexError: If an index is outside `[0, entries)`. Negative indices do not count from the
+            end.
+
+    Example:
+        >>> table = jnp.array([1.0, 10.0, 100.0])
+        >>> neighbours = Ragged.from_rows([[1, 2], [], [0]])
+        >>> ragged.gather_sum(table, neighbours).tolist()
+        [110.0, 0.0, 1.0]
+        >>> weights = Ragged.from_rows([[2.0, 0.5], [], [3.0]])
+        >>> ragged.gather_sum(table, neighbours, weights).tolist()
+        [70.0, 0.0, 3.0]
     """
     if is_ragged(table):
         raise TypeError(
             "table is a Ragged, but gather_sum looks up one flat table for all rows.\n"
-            "For positions in each row, sum table.pick(indices). For places among all elements, "
+            "For positions in each row, sum table.pick(indices). For indices into all elements, "
             "pass table.flatten()."
         )
     if is_nested(indices):
@@ -104,7 +121,7 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
     table = as_values(table, "table")
     if slots.ndim > 1:
         raise ValueError(
-            f"indices needs one integer an element, but it has feature shape {slots.shape[1:]}.\n"
+            f"indices needs one integer per element, but it has feature shape {slots.shape[1:]}.\n"
             "Take one feature with indices[..., k]."
         )
     factors = None

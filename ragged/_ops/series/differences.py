@@ -29,15 +29,15 @@ from ..._kernels import Offsets, Slots, masked
 
 @jax.jit
 def _diff(offsets: Offsets, shorter: Offsets, x: Slots) -> Slots:
-    dtypes.of_sum(x.dtype)  # Refuses keys.
+    dtypes.of_sum(x.dtype)  # Refuses random keys.
     sources = kernels.run_sources(shorter, lax.optimization_barrier(offsets)[:-1], len(x))
     earlier, later = (kernels.copy_slots(shorter, x, s) for s in (sources, sources + 1))
     return later != earlier if x.dtype == bool else later - earlier
 
 
 @jax.jit
-def _diff_after(offsets: Offsets, x: Slots, prepend: Shaped[Array, "..."]) -> Slots:
-    dtypes.of_sum(x.dtype)  # Refuses keys.
+def _diff_with_prepend(offsets: Offsets, x: Slots, prepend: Shaped[Array, "..."]) -> Slots:
+    dtypes.of_sum(x.dtype)  # Refuses random keys.
     real = kernels.valid(offsets, len(x))
     first = for_each_row(prepend, (len(offsets) - 1, *x.shape[1:]), "prepend")
     x, first = masked(real, x), kernels.broadcast(offsets, first, len(x))
@@ -47,31 +47,39 @@ def _diff_after(offsets: Offsets, x: Slots, prepend: Shaped[Array, "..."]) -> Sl
 
 @operation
 def diff(self: Ragged, *, prepend: Any = None) -> Ragged:
-    """Each element less the one before it, as `np.diff`. The capacity stays.
+    """The difference between each element and the one before it in its row, as in `np.diff`.
 
-    Each row becomes one shorter, unless `prepend` is given. An empty row stays empty.
+    For booleans, the result is whether the two differ.
 
     Args:
-        prepend: An element to put in front of each row, so that the result keeps the rows. It
-            broadcasts to `[num_rows, *features]`, and the dtype of the elements must hold it.
-            For a record, pass one value, or one for each field.
+        prepend: An element to put in front of each row first, so that the rows keep their lengths.
+            The dtype of the elements must be able to hold it. Pass a scalar, or an array that
+            broadcasts to `[num_rows, *features]`. A record takes one for all fields, or one per
+            field.
 
-    >>> r = Ragged.from_rows([[1, 4, 9], [], [5]])
-    >>> r.diff().to_list()
-    [[3, 5], [], []]
-    >>> r.diff(prepend=r.first(fill=0)).to_list()
-    [[0, 3, 5], [], [0]]
+    Returns:
+        A `Ragged` with the same number of rows, capacity, features and dtype. Without `prepend`,
+        each row is one element shorter. An empty row stays empty. A record gives a record of
+        results.
+
+    Example:
+        >>> r = Ragged.from_rows([[1, 4, 9], [], [5]])
+        >>> r.diff().to_list()
+        [[3, 5], [], []]
+        >>> r.diff(prepend=r.first(fill=0)).to_list()
+        [[0, 3, 5], [], [0]]
     """
     offsets = offsets_of(self)
     if prepend is not None:
         firsts = jax.tree.leaves(fills_like(prepend, values_of(self), "prepend"))
-        return same_rows(self, map_fields(functools.partial(_diff_after, offsets), self, firsts))
+        on_field = functools.partial(_diff_with_prepend, offsets)
+        return same_rows(self, map_fields(on_field, self, firsts))
     shorter = one_shorter(offsets)
     return build(type(self), map_fields(lambda x: _diff(offsets, shorter, x), self), shorter)
 
 
 def _turns(step: Array, period: Array) -> Array:
-    """The nearest whole number of periods in a step that is not negative. A tie rounds down."""
+    """`step / period` rounded to a whole number, with ties rounded down. `step` is not negative."""
     if jnp.issubdtype(step.dtype, jnp.integer):
         return step // period + (step % period > period // 2).astype(step.dtype)
     # The quotient may round either way at a tie, so the remainder decides.
@@ -102,7 +110,8 @@ def _unwrap(offsets: Offsets, x: Slots, period: Array, discont: Array | None) ->
     turns = jnp.sign(steps) * _turns(abs(steps), lax.stop_gradient(period))
     if discont is not None:
         turns = masked(~compare(operator.lt, abs(steps), discont), turns)
-    # Whole turns add up exactly, where NumPy's sum of corrections drifts.
+    # Count whole turns, which add up exactly. NumPy adds up float corrections, which drift.
+    # The first element of each row has no step before it, so its turns are set to 0.
     turns = kernels.scan(
         offsets, kernels.out_of_range_ok(lambda: turns.at[offsets].set(0, mode="drop"))
     )
@@ -120,12 +129,29 @@ def _as_scalar(x: Any, name: str) -> Any:
 def unwrap(
     self: Ragged, period: ArrayLike = 2 * math.pi, *, discont: ArrayLike | None = None
 ) -> Ragged:
-    """Add whole periods so that no step along a row exceeds half a period, as `np.unwrap`.
+    """Remove the jumps from each row of angles, as in `np.unwrap`.
 
-    Steps smaller than `discont` stay as they are. Integers stay integers if `period` is one.
+    It adds whole periods to the elements, so that no step along a row is larger than half a period.
 
-    >>> Ragged.from_rows([[350, 10, 30], [], [10, 350]]).unwrap(360).to_list()
-    [[350, 370, 390], [], [10, -10]]
+    Args:
+        period: The length of one full turn, by default 2π. It is one positive number, and may be
+            traced.
+        discont: Steps smaller than this number are left as they are. It matters only if it is more
+            than half a period.
+
+    Returns:
+        A `Ragged` with the same rows and features. It holds integers if both the elements and
+        `period` are integers, and otherwise floats. An empty row stays empty. A record gives a
+        record of results.
+
+    Raises:
+        ValueError: If `period` is not positive.
+        TypeError: If `period` is an integer and the elements are uint32 or uint64, which could not
+            hold a negative result.
+
+    Example:
+        >>> Ragged.from_rows([[350, 10, 30], [], [10, 350]]).unwrap(360).to_list()
+        [[350, 370, 390], [], [10, -10]]
     """
     offsets, checks, size = offsets_of(self), Checks(), _as_scalar(period, "period")
     positive = numpy_if_concrete(size)[1] > 0
