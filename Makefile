@@ -2,6 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A file of exact versions to install, such as .ci/oldest.txt. Without it, pip takes the newest.
+PINS ?=
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile $(if $(PINS),--constraint $(PINS))
 CSRC := ragged/_kernels/cpu/csrc
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 # For `make sanitize`: how many shapes each kernel is tried on.
@@ -50,11 +53,11 @@ installs:
 	$(PYTHON) tools/check_installs.py $(if $(NEWEST),--newest $(NEWEST))
 
 docs: $(VENV)/.tools
-	$(BIN)/python -m pip install --quiet --no-compile --group docs
+	$(INSTALL) --group docs
 	$(BIN)/mkdocs build --site-dir build/site
 
 bench: $(VENV)/.tools
-	$(BIN)/python -m pip install --quiet --no-compile --group bench
+	$(INSTALL) --group bench
 	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.tools
@@ -71,22 +74,22 @@ $(BIN)/python:
 # Editable, so only a change to the C++ needs a new install.
 $(VENV)/.installed: pyproject.toml $(wildcard $(CSRC)/*) | $(BIN)/python
 	@echo "Installing ragged and compiling its kernels. This takes a minute or two."
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[examples]"
+	$(INSTALL) --editable ".[examples]"
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --no-compile --group dev
+	$(INSTALL) --group dev
 	touch $@
 
 # In a folder of its own, so that it replaces no package that JAX's CUDA plugin uses.
 $(VENV)/.nvcc: $(VENV)/.tools
-	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target $(VENV)/nvcc --group cuda
+	$(INSTALL) --upgrade --target $(VENV)/nvcc --group cuda
 	touch $@
 
 # JAX's compiler for NVIDIA GPUs. It has a folder of its own, or JAX would look for a GPU each time.
 $(VENV)/.plugin: $(VENV)/.tools
 	version=$$($(BIN)/python -c "import jax; print(jax.__version__)") && \
-	  $(BIN)/python -m pip install --quiet --no-compile --no-deps --upgrade --target $(VENV)/plugin \
+	  $(INSTALL) --no-deps --upgrade --target $(VENV)/plugin \
 	  jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version
 	touch $@

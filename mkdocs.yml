@@ -24,6 +24,7 @@ plugins:
         python:
           paths: [.]
           options:
+            docstring_options: { returns_multiple_items: false, returns_named_value: false }
             filters: ["!^_"]
             extensions: [tools/reference.py]
             heading_level: 3

@@ -63,9 +63,7 @@ def main() -> None:
     if args.runs < 1:
         parser.error(f"--runs must be at least 1, but it is {args.runs}")
     if args.write and (args.only or args.scale != 1 or args.seconds < 1):
-        parser.error(
-            "the manual holds whole tables: --write takes no --only or --scale, and needs --seconds of 1 or more"
-        )
+        parser.error("--write needs whole tables at full size: drop --only, --scale and --seconds")
 
     race = Race(args.scale, args.seconds, args.only)
     runs = "One run" if args.runs == 1 else f"The median of {args.runs} runs"

@@ -27,7 +27,8 @@ with warnings.catch_warnings(record=True) as caught:
     assert r.sum().tolist() == [3, 0, 4] and r.cumsum().to_list() == [[1, 3], [], [4]]
 assert ragged.backend() == sys.argv[1], ragged.backend()
 assert len(caught) == (sys.argv[1] == "portable"), [str(w.message) for w in caught]
-print(*(w.message for w in caught), "JAX", jax.__version__, "on Python", sys.version.split()[0], "with", ragged.backend())
+print(*(w.message for w in caught))
+print("JAX", jax.__version__, "on Python", sys.version.split()[0], "with", ragged.backend())
 """
 
 

@@ -11,10 +11,10 @@ _BINDING = re.compile(r"(?:(_property|classmethod)\()?(\w+)\.(\w+)\)?")
 
 class Reference(griffe.Extension):
     def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
-        """A docstring's example has no heading, and Markdown would take it for a quotation."""
+        """Fences each example, or Markdown would take its `>>>` for a quotation."""
         if obj.docstring:
-            fenced = r"```pycon\n\g<0>\n```"
-            obj.docstring.value = re.sub(r"(?m)^>>>.*(\n.+)*", fenced, obj.docstring.value)
+            fenced = r"\1```pycon\n\g<0>\n\1```"
+            obj.docstring.value = re.sub(r"(?m)^( *)>>>.*(\n.+)*", fenced, obj.docstring.value)
 
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         """A method is bound as `sum = reductions.sum`, which would be shown as a bare attribute."""

@@ -134,7 +134,7 @@ def test_cited_files_exist():
     names = [path.as_posix() for path in files]
     suffixes = ("py", "md", "cc", "h", "cu", "cuh")
     texts = [ROOT / "Makefile", *(x for x in files if x.suffix[1:] in suffixes)]
-    citation = rf"(?<![\w/.*])\w[\w/]*\.(?:{'|'.join(suffixes)})\b(?!\.\w)"
+    citation = rf"(?<![\w/.*-])\w[\w/-]*\.(?:{'|'.join(suffixes)})\b(?!\.\w)"
     missing = {
         cited
         for path in texts

@@ -23,6 +23,7 @@ inline void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(std::string("ragged kernel: unexpected ") + what);
 }
 
+// Runs `body`, and turns an exception into an error, because none may cross into XLA.
 template <class F>
 ffi::Error guarded(F body) {
   try {
@@ -49,8 +50,9 @@ inline void require_per_row(Offsets offsets, Buffer slots, Buffer per_row) {
 
 using Dimensions = ffi::Span<const int64_t>;
 
-// Where each member of the batch starts in an array of shape `dims`, whose first `rank` axes are
-// batch axes. Where such an axis has size 1 and that of `batch` does not, members share their data.
+// Returns one pointer per member of the batch, to that member's part of `array`. The array has the
+// shape `dims`, and its first `rank` axes are batch axes, with the sizes in `batch`. It may have
+// size 1 on a batch axis instead. The members along that axis then get the same pointer.
 template <class T>
 std::vector<const T*> member_starts(const T* array, Dimensions dims, Dimensions batch,
                                     size_t rank) {
@@ -67,9 +69,10 @@ std::vector<const T*> member_starts(const T* array, Dimensions dims, Dimensions 
   return starts;
 }
 
-// `slots` is [*batch, capacity, *features]. `offsets` is [*batch, rows + 1], with size 1 on
-// the batch axes along which it is shared. Every buffer in `others` must be like `slots`,
-// and `per_row` too, but for its rows.
+// Checks that a call's buffers fit together, and returns their sizes. These are the shapes:
+//   offsets        [*batch, rows + 1], or size 1 on a batch axis whose members share them
+//   slots, others  [*batch, capacity, *features], all of one dtype
+//   per_row        [*batch, rows, *features], of that dtype too
 inline Layout layout_of(Offsets offsets, Buffer slots, std::initializer_list<Buffer> others,
                         const Buffer* per_row = nullptr) {
   const auto dims = slots.dimensions(), offset_dims = offsets.dimensions();
@@ -126,6 +129,7 @@ inline std::vector<const char*> member_elements(Offsets offsets, Buffer x, Buffe
   return member_starts(data<const char>(x), in_bytes, batch, rank);
 }
 
+// Calls `call` with a float or a double, whichever the buffer holds.
 template <class F>
 void with_float(const Buffer& buffer, F call) {
   if (buffer.element_type() == ffi::F32) return call(float{});
@@ -133,6 +137,7 @@ void with_float(const Buffer& buffer, F call) {
   call(double{});
 }
 
+// The arguments that most handlers start with: the thread pool, the offsets and one array.
 inline auto bind_rows() { return ffi::Ffi::Bind().Ctx<Pool>().Arg<Offsets>().Arg<Buffer>(); }
 
 }  // namespace ragged
