@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from .._core import layout
-from .._core.arguments import as_size, on_device
+from .._core.arguments import as_size
 from .._core.base import ArrayOrRecord, Ragged, offsets_of
 from .._core.checks import Checks
 from .._core.compile_once import compile_once
@@ -22,6 +22,7 @@ from .._core.keys import row_keys, taking_key_last
 from .._core.mirror import mirrored
 from .._core.offsets import AnyOffsets, check_longest
 from .._core.operation import operation
+from .._core.transfer import on_device
 from .._core.user_function import (
     as_result,
     describe,

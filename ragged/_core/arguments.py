@@ -1,16 +1,14 @@
 """Turns what users pass into arrays and sizes, or raises an error that says why it cannot."""
 
 import contextlib
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int32, PyTree
+from jaxtyping import Int32, PyTree
 
 from .._kernels import AnyArray, is_key, is_traced
 from .base import INT32_MAX, is_ragged, is_record, offsets_of
@@ -24,38 +22,7 @@ from .host_data import (
     not_numbers,
     to_numpy,
 )
-
-_ALIGNMENT = 64
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Like `np.empty`, but aligned, so that a CPU device can use the buffer without copying it."""
-    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
-
-
-def private_copy(x: np.ndarray) -> np.ndarray:
-    """A copy of the user's array that is safe to put on a device.
-
-    A CPU device uses an aligned buffer in place, so it would see the user's later writes to the
-    original. The copy is aligned, so the device does not copy it a second time.
-    """
-    out = aligned_empty(x.shape, x.dtype)
-    np.copyto(out, x)
-    return out
-
-
-def on_device(x: AnyArray) -> Array:
-    """As `jnp.array`, but a host array stays concrete inside `jit`."""
-    if isinstance(x, jax.Array):
-        return x
-    with jax.core.eval_context():
-        return jax.device_put(private_copy(np.asarray(x)))
-
-
-def on_host_if_possible(x: AnyArray) -> AnyArray:
-    """`x` as a NumPy array, unless it is traced or holds random keys."""
-    return x if is_traced(x) or is_key(x.dtype) else np.asarray(x)
+from .transfer import on_host_if_possible
 
 
 def as_numbers(x: Any, name: str, times: bool = False) -> AnyArray:
@@ -178,6 +145,12 @@ def as_values(
             "Ragged.from_rows."
         )
     return values
+
+
+def require_real_scalar(x: AnyArray, name: str) -> AnyArray:
+    if x.ndim or x.dtype == bool or jnp.iscomplexobj(x):
+        raise TypeError(f"{name} must be one real number, but it is {x.dtype}{list(x.shape)}.")
+    return x
 
 
 def as_per_row(x: Any, rows: int, name: str) -> AnyArray:

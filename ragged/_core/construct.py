@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 from .. import _kernels as kernels
 from .._kernels import AnyArray
 from . import layout
-from .arguments import as_integers, as_size, as_values, as_vector, on_device, slot_shape
+from .arguments import as_integers, as_size, as_values, as_vector, slot_shape
 from .base import Ragged, build, is_ragged, offsets_of, parts_of, same_rows
 from .checks import Checks, numpy_if_concrete
 from .fields import gather, map_fields, num_slots
@@ -28,6 +28,7 @@ from .levels import (
 )
 from .offsets import check_count, check_fits, check_order, checked_offsets, to_offsets
 from .operation import operation
+from .transfer import on_device
 
 # The size of the outermost level, or one per level.
 Capacity = int | tuple[int | None, ...] | None

@@ -16,26 +16,27 @@ from jaxtyping import PyTree
 from .. import _kernels as kernels
 from .._kernels import AnyArray, Offsets
 from . import layout
-from .arguments import on_device
+from .alignment import NUMBERING, aligned_values, current_axis
 from .base import Ragged, build, is_ragged, offsets_of, parts_of, same_rows
 from .checks import Checks, numpy_if_concrete
 from .copies import original
 from .levels import emptied_after, is_nested, shared_levels, slots_of
+from .transfer import on_device
 
 
 @contextlib.contextmanager
 def _on_inner_rows() -> Iterator[None]:
     """Within this block, error messages speak of the next axis down."""
-    token = layout.current_axis.set(layout.current_axis.get() + 1)
+    token = current_axis.set(current_axis.get() + 1)
     try:
         yield
     except (ValueError, IndexError) as error:
         said = "".join([str(error), *getattr(error, "__notes__", ())])
-        if re.search(r"row \d", said) and layout.NUMBERING not in said:
-            error.add_note(f"This is about axis {layout.current_axis.get()}. {layout.NUMBERING}")
+        if re.search(r"row \d", said) and NUMBERING not in said:
+            error.add_note(f"This is about axis {current_axis.get()}. {NUMBERING}")
         raise
     finally:
-        layout.current_axis.reset(token)
+        current_axis.reset(token)
 
 
 def _require_inner_rows(values: PyTree) -> None:
@@ -65,7 +66,7 @@ def _with_empty_padding(outer: Ragged, ours: Ragged, others: list[Any]) -> list[
 
 def aligned_slots(r: Ragged, other: Any, checks: Checks) -> Any:
     """The values of a `Ragged` that has the outermost rows of `r`. Anything else stays as it is."""
-    return layout.aligned_values(r, other, checks, nested_ok=True) if is_ragged(other) else other
+    return aligned_values(r, other, checks, nested_ok=True) if is_ragged(other) else other
 
 
 def map_inner(r: Ragged, f: Callable[..., Any], *operands: Any) -> Ragged:

@@ -40,5 +40,6 @@ def of_max(dtype: Any) -> np.dtype:
     return dtype
 
 
-def of_logsumexp(dtype: Any) -> np.dtype:
+def of_real_mean(dtype: Any) -> np.dtype:
+    """Like `of_mean`, for an operation that compares its elements, as logsumexp and median do."""
     return of_mean(of_max(dtype))

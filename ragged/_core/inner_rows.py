@@ -17,13 +17,13 @@ from jaxtyping import Array, Int32, PyTree
 from .. import _kernels as kernels
 from .._kernels import Offsets
 from . import layout
-from .arguments import on_device
 from .base import Ragged, build, is_ragged
 from .checks import Checks, numpy_if_concrete
 from .fields import copy_runs, gather
 from .levels import map_parts, slots_of
 from .offsets import to_offsets
 from .result_size import size_result
+from .transfer import on_device
 
 
 class Repeats(NamedTuple):

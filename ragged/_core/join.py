@@ -14,9 +14,9 @@ from jaxtyping import Array
 
 from .._kernels import hide_constant, is_key, is_traced, masked
 from .._kernels.partition import mesh_of
-from .arguments import aligned_empty
 from .base import Ragged, is_ragged, require_ragged
 from .convert import can_lose, convert_elements
+from .transfer import aligned_empty
 
 _ADVICE = (
     "Give the parts one dtype with .astype first. Rows that are all empty are float by default: "

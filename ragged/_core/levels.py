@@ -17,10 +17,11 @@ import numpy as np
 from jaxtyping import PyTree
 
 from .. import _kernels as kernels
-from .arguments import as_size, on_device
+from .arguments import as_size
 from .base import Ragged, build, is_ragged, offsets_of, parts_of, same_rows
 from .checks import numpy_if_concrete
 from .copies import original
+from .transfer import on_device
 
 MAX_LEVELS = 32
 FEWER_LEVELS = "Join some of the levels, or store a deep tree as the index of each node's parent."

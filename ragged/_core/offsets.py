@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Int, Int32
 
 from .._kernels import AnyArray, Offsets, is_traced, lengths_to_offsets
-from .arguments import on_device
 from .base import Ragged, offsets_of
 from .checks import Checks, numpy_if_concrete
+from .transfer import on_device
 
 AnyOffsets = Int32[AnyArray, " boundaries"]
 IF_TRACED = "Call it outside jit, or use r.to_padded(width), or r.values with r.valid."

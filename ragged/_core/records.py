@@ -13,13 +13,14 @@ from jaxtyping import PyTree
 
 from .. import _kernels as kernels
 from .._kernels import Offsets, PerRow, Slots
-from .arguments import as_array, field_name, is_array_data, on_device
+from .arguments import as_array, field_name, is_array_data
 from .base import Ragged, is_ragged, is_record, offsets_of, require_ragged
 from .checks import Checks
 from .descend import aligned_level, aligned_slots, joined_below, map_inner, spread, with_elements
 from .layout import capacity
 from .levels import shared_levels
 from .operation import operation
+from .transfer import on_device
 
 
 @operation

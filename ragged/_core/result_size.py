@@ -4,9 +4,10 @@ from jaxtyping import Int32
 
 from .. import _kernels as kernels
 from .._kernels import AnyArray, Offsets
-from .arguments import as_size, on_device
+from .arguments import as_size
 from .checks import Checks
 from .offsets import check_fits, to_offsets
+from .transfer import on_device
 
 TOO_MANY = -(2**31)  # 2**31, as int32 wraps it.
 

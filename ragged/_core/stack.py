@@ -11,7 +11,7 @@ from jaxtyping import Array
 from .. import _kernels as kernels
 from .._kernels import is_key
 from . import layout
-from .arguments import as_size, on_device
+from .arguments import as_size
 from .base import Ragged, build, is_ragged, offsets_of
 from .checks import Checks, numpy_if_concrete
 from .construct import Capacity
@@ -19,6 +19,7 @@ from .join import common_dtype, require_alike, without_loss
 from .levels import as_sizes, depths, empty_padding_of, map_parts
 from .offsets import check_fits
 from .operation import operation
+from .transfer import on_device
 
 
 def _stack_field(offsets: list[Any], fields: tuple[Array, ...], capacity: int) -> Array:

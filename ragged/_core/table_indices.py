@@ -10,10 +10,11 @@ from jaxtyping import Array, Int32, Integer, Shaped
 from .. import _kernels as kernels
 from .._kernels import AnyArray, Indices, Offsets, checks_enabled, is_traced
 from .._kernels.arrays import Operand
-from .arguments import as_integers, not_integers, on_device
+from .arguments import as_integers, not_integers
 from .base import Ragged, same_rows
 from .checks import Checks, numpy_if_concrete
 from .fields import plain_values, values_of
+from .transfer import on_device
 
 
 def empty_as_integers(r: Ragged, message: str, checks: Checks) -> Ragged:

@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from .._kernels import is_traced
-from .arguments import on_device, on_host_if_possible
 from .base import Ragged, build, is_ragged
 from .levels import map_parts
 from .offsets import IF_TRACED, host_offsets
+from .transfer import on_device, on_host_if_possible
 
 _IF_INNER_TRACED = (
     "The inner rows need concrete offsets too. Call it outside jit, or use "

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from .._kernels import AnyArray
+from .alignment import aligned_values
 from .arguments import as_fills, as_per_row, field_name, is_array_data
 from .base import Ragged, is_ragged, is_record
 from .checks import Checks
-from .layout import aligned_values, num_rows
+from .layout import num_rows
 from .per_row import check_broadcasts
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Array, Int, Int32, PRNGKeyArray
 
 from .._buckets.plan import BucketPlan
-from .._core.arguments import as_size, on_device
+from .._core.arguments import as_size
 from .._core.base import Ragged, is_ragged
 from .._core.keys import is_one_key
+from .._core.transfer import on_device
 from .._kernels import is_traced
 from . import packing
 from .budgets import Budgets

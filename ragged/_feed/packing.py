@@ -23,9 +23,7 @@ class HostRows(NamedTuple):
     offsets: Any
 
 
-def _take_apart(
-    cls: type[Ragged] | None, values: Any, offsets: np.ndarray
-) -> tuple[Form, HostRows]:
+def _take_apart(cls: type[Ragged] | None, values: Any, offsets: Any) -> tuple[Form, HostRows]:
     """Separates the type of concrete rows from their data. Random keys become their bits."""
     leaves, structure = jax.tree.flatten(values, is_leaf=is_ragged)
     total = int(offsets[-1])

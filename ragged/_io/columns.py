@@ -10,7 +10,7 @@ import jax.core
 import numpy as np
 from jaxtyping import PyTree
 
-from .._core.arguments import as_array, as_size, field_name, private_copy
+from .._core.arguments import as_array, as_size, field_name
 from .._core.base import Ragged, build, is_ragged, is_record
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
@@ -18,6 +18,7 @@ from .._core.levels import FEWER_LEVELS, MAX_LEVELS, slots_of
 from .._core.offsets import check_order
 from .._core.records import named_fields
 from .._core.to_host import on_host
+from .._core.transfer import private_copy
 from .._kernels import is_key
 from .missing import (
     Above,

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from .._core.arguments import as_array, as_numbers, on_host_if_possible
+from .._core.arguments import as_array, as_numbers
 from .._core.convert import convert
 from .._core.host_data import PYTHON_SCALARS, count_time, is_time
 from .._core.join import common_dtype
+from .._core.transfer import on_host_if_possible
 from .._kernels import AnyArray, is_key, is_traced
 from .nesting import (
     MAX_AXES,

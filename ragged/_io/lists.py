@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Int32, PyTree
 
-from .._core.arguments import as_integers, is_array_data, on_host_if_possible
+from .._core.arguments import as_integers, is_array_data
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, is_record, offsets_of
 from .._core.checks import Checks
 from .._core.construct import Capacity, assemble
@@ -19,6 +19,7 @@ from .._core.offsets import checked_offsets, host_offsets
 from .._core.operation import operation
 from .._core.stack import unstack
 from .._core.to_host import cut_at, on_host, without_padding
+from .._core.transfer import on_host_if_possible
 from .innermost import as_row, join_rows
 from .nesting import Place, is_list, items_of, lengths_of, refuse_too_deep
 

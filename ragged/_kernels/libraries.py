@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
+import jaxlib.version
 
 Takes = Callable[[Any], bool]
 
@@ -67,7 +67,7 @@ def register(symbol: str, handler: Any, platform: str) -> None:
         jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(handler), platform=platform)
     except jax.errors.JaxRuntimeError as error:
         raise OSError(
-            f"they were built for another version of jaxlib, and jaxlib {jaxlib.__version__} "
-            f"refuses them ({error})"
+            "they were built for another version of jaxlib, and jaxlib "
+            f"{jaxlib.version.__version__} refuses them ({error})"
         ) from error
     jax.ffi.register_ffi_target_as_batch_partitionable(symbol)

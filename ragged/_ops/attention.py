@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Shaped
 
 from .. import _kernels as kernels
-from .._core import layout
+from .._core.alignment import aligned_values
 from .._core.arguments import as_numbers, as_size
 from .._core.base import INT32_MAX, Ragged, offsets_of, require_ragged
 from .._core.checks import Checks
@@ -170,7 +170,7 @@ def attention(
     _check_shapes(q, k, v)
     checks, queries = Checks(), plain_values(q, "q")
     window, scale = _as_window(window, causal), _as_scale(scale, queries.shape[-1])
-    arrays = [queries, plain_values(k, "k"), layout.aligned_values(k, v, checks, _OTHER_ROWS)]
+    arrays = [queries, plain_values(k, "k"), aligned_values(k, v, checks, _OTHER_ROWS)]
     if max_length is not None:
         check_longest(offsets_of(k), as_size(max_length, "max_length"), checks)
     factor, scale = (None, scale) if isinstance(scale, float) else (scale, 1.0)

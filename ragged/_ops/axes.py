@@ -5,7 +5,7 @@ from typing import Any, Literal, TypedDict
 
 from jaxtyping import Array, Bool
 
-from .._core import layout
+from .._core.alignment import aligned_values
 from .._core.base import Ragged, is_ragged
 from .._core.checks import Checks
 from .._core.fields import fields_of, plain_values, values_of
@@ -103,4 +103,4 @@ def as_where(r: Ragged, where: Ragged | None, checks: Checks) -> Bool[Array, "ca
                 f"where= has feature shape {flags}, which does not broadcast to {features}.\n"
                 "Pass one flag per element, or one per feature."
             )
-    return layout.aligned_values(r, where, checks)
+    return aligned_values(r, where, checks)

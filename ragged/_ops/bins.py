@@ -11,7 +11,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int32, PyTree, Shaped
 
 from .. import _kernels as kernels
-from .._core import dtypes, layout
+from .._core import dtypes
+from .._core.alignment import aligned_values
 from .._core.arguments import as_array, as_numbers, as_size
 from .._core.base import Ragged, build, is_ragged, offsets_of, require_ragged
 from .._core.checks import Checks, numpy_if_concrete
@@ -294,6 +295,6 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
     checks = Checks()
     check_edges(edges, checks)
     if weights is not None:
-        weights = layout.aligned_values(self, require_ragged(weights, "weights"), checks)
+        weights = aligned_values(self, require_ragged(weights, "weights"), checks)
     bins = one_shorter(edges.offsets)
     return checks.guard(build(type(self), _fill_bins(self, edges, bins, weights), bins))

@@ -9,14 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core import layout
-from .._core.arguments import (
-    as_array,
-    as_numbers,
-    as_size,
-    for_each_field,
-    is_array_data,
-    on_device,
-)
+from .._core.alignment import current_axis
+from .._core.arguments import as_array, as_numbers, as_size, for_each_field, is_array_data
 from .._core.base import Ragged, build, is_ragged, same_rows
 from .._core.checks import numpy_if_concrete
 from .._core.convert import convert
@@ -27,6 +21,7 @@ from .._core.join import common_dtype, concatenate, require_alike, require_one_f
 from .._core.levels import depths, empty_padding_of, is_nested, map_each_array, map_parts, slots_of
 from .._core.offsets import to_offsets
 from .._core.operation import operation
+from .._core.transfer import on_device
 from .._kernels import AnyArray, is_static, masked
 from .nested_axes import as_level, count_axes, from_start
 
@@ -155,7 +150,7 @@ def _concat_nested(parts: list[Any], axis: Any) -> Ragged:
         return empty_padding_of(map_inner(like, join, *others))
     for i, part in enumerate(parts):
         if not is_ragged(part) or max(depths(part)) != max(depths(like)):
-            above = layout.current_axis.get() - 1
+            above = current_axis.get() - 1
             raise TypeError(
                 f"On axis {above + level}, each part must have as many ragged axes as item "
                 f"{deepest} given to concat, but item {i} does not.\nTo add elements to the "

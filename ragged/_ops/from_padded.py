@@ -18,15 +18,7 @@ from jaxtyping import Array, Bool, Int32, PyTree
 
 from .. import _kernels as kernels
 from .._core import layout
-from .._core.arguments import (
-    as_array,
-    as_integers,
-    as_numbers,
-    as_size,
-    as_values,
-    as_vector,
-    on_device,
-)
+from .._core.arguments import as_array, as_integers, as_numbers, as_size, as_values, as_vector
 from .._core.base import Ragged, build, is_ragged, is_record, require_ragged
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import Capacity
@@ -36,6 +28,7 @@ from .._core.inner_rows import concretely
 from .._core.levels import as_sizes, check_depth, shared_levels
 from .._core.offsets import check_fits, checked_offsets, to_offsets
 from .._core.operation import operation
+from .._core.transfer import on_device
 from .._kernels import Offsets, kept_slots
 from .padded import to_padded
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Integer, Shaped
 
 from .. import _kernels as kernels
-from .._core import dtypes, layout
+from .._core import dtypes
+from .._core.alignment import aligned_values
 from .._core.arguments import as_values
 from .._core.base import ArrayOrRecord, Ragged, is_ragged, require_ragged, same_rows
 from .._core.checks import Checks
@@ -129,7 +130,7 @@ def gather_sum(table: Any, indices: Ragged, weights: Ragged | None = None) -> Ar
         features = plain_values(require_ragged(weights, "weights"), "weights").shape[1:]
         for field in jax.tree.leaves(table):
             _check_weights(features, field.shape[1:])
-        factors = layout.aligned_values(indices, weights, checks)
+        factors = aligned_values(indices, weights, checks)
     bad, extremes = outside_range(offsets, slots, num_slots(table))
     checks.fail_if(
         bad,

@@ -10,14 +10,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from .. import _kernels as kernels
 from .._core import layout
-from .._core.arguments import (
-    as_per_row,
-    as_size,
-    as_values,
-    as_vector,
-    field_name,
-    on_device,
-)
+from .._core.arguments import as_per_row, as_size, as_values, as_vector, field_name
 from .._core.base import Ragged, build, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks
 from .._core.descend import aligned_level, count_levels, joined_below, spread, with_elements
@@ -27,6 +20,7 @@ from .._core.levels import is_nested
 from .._core.mirror import mirrored
 from .._core.offsets import check_fits, checked_offsets
 from .._core.operation import operation
+from .._core.transfer import on_device
 from .._core.user_function import (
     Whole,
     as_result,

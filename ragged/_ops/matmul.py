@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
 from .. import _kernels as kernels
-from .._core import layout
+from .._core.alignment import aligned_values
 from .._core.arguments import as_array
 from .._core.base import Ragged, is_ragged, offsets_of, require_ragged, same_rows
 from .._core.checks import Checks
@@ -146,5 +146,5 @@ def outer_sum(a: Ragged, b: Ragged) -> Shaped[Array, "rows d f"]:
                 f"Add one with {name}[..., None], or join several with {name}.map(jnp.ravel)."
             )
     checks = Checks()
-    x, y = plain_values(a, "outer_sum"), layout.aligned_values(a, b, checks)
+    x, y = plain_values(a, "outer_sum"), aligned_values(a, b, checks)
     return checks.guard(_outer_sum(offsets_of(a), x, y))

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, PyTree
 
 from .. import _kernels as kernels
 from .._core import layout
-from .._core.arguments import as_fills, as_size, on_device
+from .._core.arguments import as_fills, as_size
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import from_row_ids
@@ -20,6 +20,7 @@ from .._core.levels import as_sizes, depths, elements_of, empty_padding_of, slot
 from .._core.offsets import to_offsets
 from .._core.operation import operation
 from .._core.per_row import check_broadcasts
+from .._core.transfer import on_device
 from .._kernels import Offsets, Slots
 
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Int32
 
 from .. import _kernels as kernels
-from .._core.arguments import as_size, on_device
+from .._core.arguments import as_size
 from .._core.base import INT32_MAX, Ragged, build, offsets_of, require_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import Capacity, with_capacity
@@ -22,6 +22,7 @@ from .._core.levels import as_sizes, check_depth, depths, slots_of
 from .._core.offsets import to_offsets
 from .._core.operation import operation
 from .._core.result_size import TOO_MANY, size_result
+from .._core.transfer import on_device
 from .._kernels import AnyArray, Offsets, SlotTree, combination_slots
 from .select import require_same_num_rows
 

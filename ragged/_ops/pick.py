@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Int32
 
 from .. import _kernels as kernels
 from .._core import layout
-from .._core.arguments import as_fills, as_integers, as_numbers, for_each_field, on_device
+from .._core.alignment import current_axis
+from .._core.arguments import as_fills, as_integers, as_numbers, for_each_field
 from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, offsets_of, parts_of
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.descend import joined_offsets, map_inner, on_joined_rows, per_inner_row
@@ -21,6 +22,7 @@ from .._core.levels import depths, is_nested, map_parts, shared_levels, slots_of
 from .._core.operation import operation
 from .._core.per_row import for_each_row
 from .._core.table_indices import integer_values
+from .._core.transfer import on_device
 from .._kernels import AnyArray, Offsets, PerRow, Slots, look_up
 from .nested_axes import as_level, require_shared
 from .select import require_same_num_rows
@@ -135,7 +137,7 @@ def _pick_parts(r: Ragged, positions: Any, fills: list[Any]) -> Any:
     found = find_sources(r, functools.partial(pick, fill=layout.capacity(r)), positions)
     offsets = found.offsets if many else on_device(np.array([0, len(r)], np.int32))
     sizes = (None,) * max(depths(r))
-    repeats = Repeats("pick", sizes, axis=layout.current_axis.get() + 1) if many else None
+    repeats = Repeats("pick", sizes, axis=current_axis.get() + 1) if many else None
 
     def on_part(x: Any, fill: Any) -> Any:
         if is_ragged(x):

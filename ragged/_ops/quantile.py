@@ -19,10 +19,6 @@ from .axes import Axes, FeatureAxes, FillOptions, RowAxes
 from .groups import Groups, reduction, worker_arguments
 
 
-def _result_dtype(dtype: Any) -> Any:
-    return dtypes.of_mean(dtypes.of_max(dtype))
-
-
 def _interpolate(low: PerRow, high: PerRow, fraction: Float[Array, "rows ..."]) -> PerRow:
     """The point at `fraction` of the way from `low` to `high`.
 
@@ -99,7 +95,7 @@ def _locate(
 
 
 def _quantile(groups: Groups, x: Slots, fill: Array, q: _Quantile | None) -> PerRow:
-    dtype = _result_dtype(x.dtype)
+    dtype = dtypes.of_real_mean(x.dtype)
     x = groups.cast(x, wide_dtype(dtype))
     if groups.where is not None:
         x = masked(groups.members(), x, jnp.inf)  # Sorts after the numbers, and before NaN.
@@ -122,7 +118,7 @@ def _quantile(groups: Groups, x: Slots, fill: Array, q: _Quantile | None) -> Per
 def _reduce(
     r: Ragged, q: _Quantile | None, axis: Axes, where: Ragged | None, keepdims: bool, fill: Any
 ) -> Any:
-    arguments = worker_arguments(r, fill, "fill", _result_dtype, q)
+    arguments = worker_arguments(r, fill, "fill", dtypes.of_real_mean, q)
     return reduction(r, _quantile, axis, where, keepdims, arguments)
 
 

@@ -50,7 +50,7 @@ def _position_of_extreme(op: Op, groups: Groups, x: Slots) -> PerRow:
 
 
 def _logsumexp(groups: Groups, x: Slots) -> PerRow:
-    return groups.reduce(x, "logsumexp", dtypes.of_logsumexp(x.dtype))
+    return groups.reduce(x, "logsumexp", dtypes.of_real_mean(x.dtype))
 
 
 def _divide_by_count(groups: Groups, total: PerRow) -> PerRow:

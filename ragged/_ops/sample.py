@@ -16,7 +16,7 @@ from .._kernels import Offsets, Slots, masked
 @jax.jit
 def _draw(offsets: Offsets, logits: Slots, key: PRNGKeyArray) -> Int[Array, "rows *features"]:
     """Draws one uniform number per row, and finds where the row's running probability passes it."""
-    offsets, dtype = lax.optimization_barrier(offsets), dtypes.of_logsumexp(logits.dtype)
+    offsets, dtype = lax.optimization_barrier(offsets), dtypes.of_real_mean(logits.dtype)
     logits = kernels.cast(offsets, lax.stop_gradient(logits), kernels.wide_dtype(dtype))
     running = kernels.distribution(offsets, logits)
     top = jnp.maximum(kernels.reduce(offsets, running, "max"), 0)

@@ -23,7 +23,7 @@ _RESULT_DTYPE = {
     "prod": dtypes.of_sum,
     "max": dtypes.of_max,
     "min": dtypes.of_max,
-    "logsumexp": dtypes.of_logsumexp,
+    "logsumexp": dtypes.of_real_mean,
 }
 
 
@@ -244,7 +244,7 @@ def cumlogsumexp(
 # Inline, so that `map` can see that the gradient has zeros in the padding.
 @functools.partial(jax.jit, static_argnums=3, inline=kernels.INLINE_EARLY)
 def _softmax_field(offsets: Offsets, x: Slots, where: Array | None, log: bool) -> Slots:
-    x = kernels.cast(offsets, x, dtypes.of_logsumexp(x.dtype))
+    x = kernels.cast(offsets, x, dtypes.of_real_mean(x.dtype))
     if where is None:
         return kernels.softmax(offsets, x, log)
     real = kernels.valid(offsets, len(x))

@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Int32, Shaped
 
 from .. import _kernels as kernels
 from .._core import layout
-from .._core.arguments import as_integers, as_numbers, on_device
+from .._core.alignment import aligned_values
+from .._core.arguments import as_integers, as_numbers
 from .._core.base import INT32_MAX, NO_ROW, Ragged, build, is_ragged, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.construct import Capacity
@@ -25,6 +26,7 @@ from .._core.levels import as_sizes, depths, is_nested, shared_levels, slots_of
 from .._core.offsets import to_offsets
 from .._core.operation import operation
 from .._core.result_size import size_result
+from .._core.transfer import on_device
 from .._kernels import AnyArray, Offsets, SlotTree, kept_slots
 from .nested_axes import as_level
 
@@ -227,11 +229,11 @@ def filter(self: Ragged, keep: Ragged) -> Ragged:
         return at_level(self, level, filter, keep)
     if is_nested(self):
         with concretely(offsets, keep):
-            flags = layout.aligned_values(self, keep, checks, nested_ok=True)
+            flags = aligned_values(self, keep, checks, nested_ok=True)
             sources = build(type(self), *kept_slots(offsets, flags))
         return checks.guard(rows_from(slots_of(self), sources))
     flags = values_of(keep)
-    values, kept = compact(offsets, values_of(self), layout.aligned_values(self, keep, checks))
+    values, kept = compact(offsets, values_of(self), aligned_values(self, keep, checks))
     if kernels.is_traced(kept) and not kernels.is_traced(keep.offsets, flags):
         # jit has closed over the mask. Counting on the host keeps the new offsets concrete too.
         counts = to_offsets(np.asarray(flags, np.int32))

@@ -7,7 +7,8 @@ import jax
 
 from .. import _kernels as kernels
 from .._core import dtypes, layout
-from .._core.arguments import as_integers, on_device
+from .._core.alignment import aligned_values
+from .._core.arguments import as_integers
 from .._core.base import Ragged, build, is_ragged, is_record, offsets_of, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.descend import at_level, map_inner, outer_levels, per_inner_row
@@ -16,6 +17,7 @@ from .._core.inner_rows import concretely, move_rows, rows_from
 from .._core.levels import elements_of, is_nested, shared_levels, slots_of
 from .._core.offsets import to_offsets
 from .._core.operation import operation
+from .._core.transfer import on_device
 from .._kernels import Offsets, Slots, SlotTree
 from .select import compact
 
@@ -47,7 +49,7 @@ def _as_sort_key(r: Ragged, by: Any, name: str) -> Ragged | None:
 
 def _key_values(r: Ragged, by: Ragged | None, checks: Checks) -> Slots:
     """The array of keys that `r` is ordered by, with one key per slot of `r`."""
-    keys = values_of(r) if by is None else layout.aligned_values(r, by, checks, nested_ok=True)
+    keys = values_of(r) if by is None else aligned_values(r, by, checks, nested_ok=True)
     dtypes.of_max(keys.dtype)  # Refuses a dtype that has no order.
     return keys
 

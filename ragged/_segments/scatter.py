@@ -11,9 +11,10 @@ from jax import lax
 from jaxtyping import Array, Int32, PyTree
 
 from .. import _kernels as kernels
-from .._core.arguments import as_integers, as_numbers, as_size, as_values, on_device
+from .._core.arguments import as_integers, as_numbers, as_size, as_values
 from .._core.base import NO_ROW, ArrayOrRecord, build
 from .._core.operation import operation
+from .._core.transfer import on_device
 from .._core.user_function import fills_like, item_type, require_function, require_same_type
 from .._kernels import AnyArray, Slots, SlotTree, look_up
 from .._ops.associative import Operation

@@ -95,7 +95,7 @@ def _exp_weights(x: Slots, ids: FlatIds, segments: int) -> tuple[PerRow, Slots, 
 
     A sum of 0 becomes 1, so that it is safe to divide by and to take the logarithm of.
     """
-    x = _widen(x, dtypes.of_logsumexp(x.dtype))
+    x = _widen(x, dtypes.of_real_mean(x.dtype))
     peak = extreme("max", lax.stop_gradient(x), ids, segments)
     weights = jnp.exp(masked(_inside(ids, segments), _minus_peak(x, take(peak, ids)), -jnp.inf))
     sums = _sum(weights, ids, segments)
@@ -104,10 +104,10 @@ def _exp_weights(x: Slots, ids: FlatIds, segments: int) -> tuple[PerRow, Slots, 
 
 def logsumexp(x: Slots, ids: FlatIds, segments: int) -> PerRow:
     peak, _, sums = _exp_weights(x, ids, segments)
-    return (peak + jnp.log(sums)).astype(dtypes.of_logsumexp(x.dtype))
+    return (peak + jnp.log(sums)).astype(dtypes.of_real_mean(x.dtype))
 
 
 def softmax(x: Slots, ids: FlatIds, segments: int) -> Slots:
     _, weights, sums = _exp_weights(x, ids, segments)
     out = weights / masked(_inside(ids, segments), kernels.take_by_id(_one_row(ids), ids, sums), 1)
-    return out.astype(dtypes.of_logsumexp(x.dtype))
+    return out.astype(dtypes.of_real_mean(x.dtype))

@@ -11,7 +11,7 @@ from jaxtyping import Array, Int32, Shaped
 
 from .. import _kernels as kernels
 from .._core import dtypes
-from .._core.arguments import as_integers, as_numbers, as_size, on_device
+from .._core.arguments import as_integers, as_numbers, as_size
 from .._core.base import build, is_ragged
 from .._core.checks import Checks
 from .._core.fields import gather
@@ -26,6 +26,7 @@ from .._core.host_data import (
 from .._core.offsets import to_offsets
 from .._core.operation import operation
 from .._core.table_indices import outside_range
+from .._core.transfer import on_device
 from .._kernels import AnyArray, Indices, Offsets, is_traced
 from .._ragged import Ragged
 from .columns import as_column, ranks_of, values_at

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Integer, Shaped
 
 from .. import _kernels as kernels
-from .._core.arguments import as_array, as_fills, as_size, as_values, on_device
+from .._core.arguments import as_array, as_fills, as_size, as_values
 from .._core.base import Ragged, is_ragged, same_rows
 from .._core.checks import Checks, numpy_if_concrete
 from .._core.descend import on_joined_rows
@@ -18,6 +18,7 @@ from .._core.levels import is_nested
 from .._core.operation import operation
 from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
+from .._core.transfer import on_device
 from .._kernels import AnyArray, Offsets, Table
 from .frames import map_columns
 

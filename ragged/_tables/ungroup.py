@@ -8,14 +8,15 @@ import numpy as np
 from jaxtyping import Array, Int32, Integer, Shaped
 
 from .. import _kernels as kernels
-from .._core import layout
-from .._core.arguments import as_fills, as_size, on_device
+from .._core.alignment import aligned_values
+from .._core.arguments import as_fills, as_size
 from .._core.base import ArrayOrRecord, Ragged, is_ragged, is_record, require_ragged
 from .._core.checks import Checks
 from .._core.host_data import is_frame
 from .._core.operation import operation
 from .._core.per_row import check_broadcasts
 from .._core.table_indices import as_int32, integer_values, outside_range
+from .._core.transfer import on_device
 from .._kernels import AnyArray, Offsets, Slots, is_traced
 from .frames import map_columns
 
@@ -120,7 +121,7 @@ def ungroup(
             "join them with ragged.zip."
         )
     size = len(places) if size is None else as_size(size, "size")
-    values = layout.aligned_values(order, r, checks, _OTHER_ROWS)
+    values = aligned_values(order, r, checks, _OTHER_ROWS)
     if is_record(values) or not is_frame(fill):  # For a plain array, a frame is one 2-D fill.
         fill = map_columns(lambda column, _: column, fill, "fill")
     (fields, structure), fills = jax.tree.flatten(values), as_fills(fill, values)

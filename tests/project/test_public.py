@@ -94,7 +94,7 @@ def test_the_functions_of_ops_are_plain():
 
 
 def test_the_reference_lists_exactly_the_public_names():
-    listed = re.findall(r"^::: ragged\.(\S+)", (ROOT / "docs/reference.md").read_text(), re.M)
+    listed = re.findall(r"^::: ragged\.(?!_)(\S+)", (ROOT / "docs/reference.md").read_text(), re.M)
     assert sorted(listed) == sorted(ragged.__all__)
 
 

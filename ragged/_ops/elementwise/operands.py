@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from ... import _kernels as kernels
 from ..._core import layout
+from ..._core.alignment import aligned_values
 from ..._core.arguments import as_array, as_numbers
 from ..._core.base import is_ragged
 from ..._core.checks import Checks
@@ -149,7 +150,7 @@ def apply(function: Callable[..., Any], *operands: Any, can_wrap: bool = False) 
         if not is_ragged(x):
             lined_up.append(_line_up(x, rows, like))
         elif plain_values(x, OPERATION).ndim == like.ndim:
-            lined_up.append(("slots", layout.aligned_values(first, x, checks)))
+            lined_up.append(("slots", aligned_values(first, x, checks)))
         else:
             raise ValueError(
                 f"Ragged operands must have the same ndim, but the shapes are {first.shape} and "

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Shaped
 
 from ... import _kernels as kernels
 from ..._core import dtypes
-from ..._core.arguments import as_array
+from ..._core.arguments import as_array, require_real_scalar
 from ..._core.base import Ragged, build, offsets_of, same_rows
 from ..._core.checks import Checks, numpy_if_concrete
 from ..._core.compare import compare
@@ -90,7 +90,7 @@ def _turns(step: Array, period: Array) -> Array:
 
 def _unwrapped_dtype(dtype: Any, period: Any) -> np.dtype:
     if not (jnp.issubdtype(dtype, jnp.integer) and jnp.issubdtype(period, jnp.integer)):
-        return dtypes.of_logsumexp(dtype)
+        return dtypes.of_real_mean(dtype)
     if dtype.itemsize < 4:  # Too narrow for the steps, and for the result.
         return np.dtype(np.int32)
     if jnp.issubdtype(dtype, jnp.unsignedinteger):
@@ -119,10 +119,7 @@ def _unwrap(offsets: Offsets, x: Slots, period: Array, discont: Array | None) ->
 
 
 def _as_scalar(x: Any, name: str) -> Any:
-    x = as_array(x, name)
-    if x.ndim or x.dtype == bool or jnp.issubdtype(x.dtype, np.complexfloating):
-        raise TypeError(f"{name} must be one real number, but it is {x.dtype}{list(x.shape)}.")
-    return x
+    return require_real_scalar(as_array(x, name), name)
 
 
 @operation

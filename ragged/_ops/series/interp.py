@@ -10,7 +10,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Inexact, PyTree
 
 from ... import _kernels as kernels
-from ..._core import dtypes, layout
+from ..._core import dtypes
+from ..._core.alignment import aligned_values
 from ..._core.arguments import as_numbers
 from ..._core.base import ArrayOrRecord, Ragged, is_ragged, offsets_of, require_ragged
 from ..._core.checks import Checks
@@ -145,7 +146,7 @@ def interp(x: Any, xp: Ragged, fp: Ragged) -> Any:
     """
     checks = Checks()
     check_edges(require_ragged(xp, "xp"), checks, "The points of xp")
-    values = layout.aligned_values(xp, require_ragged(fp, "fp"), checks, _OTHER_ROWS)
+    values = aligned_values(xp, require_ragged(fp, "fp"), checks, _OTHER_ROWS)
     if is_ragged(x):
         require_same_num_rows(x, xp, "x and xp")
         return checks.guard_rows(x, _interp(plain_values(x, "interp"), offsets_of(x), xp, values))

@@ -12,7 +12,8 @@ from jaxtyping import Array, Int32, Shaped
 
 from ... import _kernels as kernels
 from ..._core import dtypes, layout
-from ..._core.arguments import as_integers, as_numbers
+from ..._core.alignment import aligned_values
+from ..._core.arguments import as_integers, as_numbers, require_real_scalar
 from ..._core.base import INT32_MAX, Ragged, is_ragged, offsets_of
 from ..._core.checks import Checks, numpy_if_concrete
 from ..._core.fields import plain_values
@@ -29,9 +30,7 @@ def _as_window(window: Any, checks: Checks) -> Any:
             "unit of its times.\nPass a number in the unit of by=, such as 3600 for an hour of "
             "seconds."
         )
-    x = as_numbers(window, "window")
-    if x.ndim or x.dtype == bool or jnp.iscomplexobj(x):
-        raise TypeError(f"window must be one real number, but it is {x.dtype}{list(x.shape)}.")
+    x = require_real_scalar(as_numbers(window, "window"), "window")
     x = x if is_traced(x) else x.item()
     checks.fail_if(
         ~(x > 0) if is_traced(x) else not x > 0,
@@ -139,6 +138,6 @@ def sizes_by_time(r: Ragged, window: Any, by: Any, checks: Checks) -> Sizes:
     kind = "float" if jnp.issubdtype(dtypes.of_max(times.dtype), jnp.floating) else "uint"
     dtype = np.dtype(f"{kind}{max(32, 8 * times.dtype.itemsize)}")
     limit = _largest_gap(_as_window(window, checks), dtype)
-    offsets, aligned = offsets_of(r), layout.aligned_values(r, by, checks)
+    offsets, aligned = offsets_of(r), aligned_values(r, by, checks)
     _check_times(offsets_of(by), times, checks)
     return _count_by_time(offsets, aligned, limit)
