@@ -223,6 +223,10 @@ def test_a_closed_over_ragged_is_not_folded(backend, name):
 
 
 @pytest.mark.optimised
+@pytest.mark.skipif(
+    jax.config.jax_use_simplified_jaxpr_constants,
+    reason="This JAX passes a large closed-over array as an argument, so XLA cannot fold it.",
+)
 def test_folding_is_noticed():
     assert is_folded(lambda r: 2 * r.values)
     assert is_folded(lambda r: (r.sum(), jnp.cos(r.values[::-1])))
