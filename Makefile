@@ -71,14 +71,16 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# Editable, so only a change to the C++ needs a new install.
+# Editable, so only a change to the C++ needs a new install. jaxlib comes first, so that the kernels
+# are built on its headers.
 $(VENV)/.installed: pyproject.toml $(wildcard $(CSRC)/*) | $(BIN)/python
-	@echo "Installing ragged and compiling its kernels. This takes a minute or two."
+	@echo "Installing ragged and compiling its kernels. This takes two or three minutes."
+	$(INSTALL) "pip>=25.3"
+	$(INSTALL) jaxlib
 	$(INSTALL) --editable ".[examples]"
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(INSTALL) --group dev
 	touch $@
 

@@ -105,7 +105,8 @@ def is_in_use(backend: str) -> bool:
         problem = (
             f"ragged's compiled CPU kernels are unavailable: {failure}.\n"
             "Reinstall ragged with a C++17 compiler (GCC or Clang) on the PATH, by running "
-            f"`{libraries.REINSTALL}` in a clone"
+            f"`{libraries.REINSTALL}` in a clone (with --editable, "
+            "or with RAGGED_CUDA=1, if you used them before)"
         )
         if backend == "native":
             raise RuntimeError(f"{problem}, or use backend='auto' or 'portable'.")

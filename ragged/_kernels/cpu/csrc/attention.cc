@@ -1,4 +1,4 @@
-// Attention within each row, and its gradient. Neither ever holds all of a row's scores.
+// Attention within each row, and its gradient. Neither holds more than one block of scores.
 //
 // A block of queries meets the keys one block at a time. Each query keeps its largest score so far
 // (its "peak"), its total of exp(score - peak), and its weighted sum of values. When the peak

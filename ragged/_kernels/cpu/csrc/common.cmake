@@ -21,11 +21,11 @@ function(find_jaxlib name)
 endfunction()
 
 # XLA accepts kernels built on older headers for only about a year. So the user's own jaxlib comes
-# first, if it is newer than the one that was installed for the build. pip hides the user's packages
-# from a build through PYTHONPATH, which -E ignores.
+# first, unless it is so old that pip is about to replace it. pip hides the user's packages from a
+# build through PYTHONPATH, which -E ignores.
 find_jaxlib(JAXLIB)
 find_jaxlib(USERS_JAXLIB -E)
-if(USERS_JAXLIB_VERSION VERSION_GREATER JAXLIB_VERSION)
+if(USERS_JAXLIB_VERSION VERSION_GREATER_EQUAL 0.10.2)
   set(JAXLIB_VERSION "${USERS_JAXLIB_VERSION}")
   set(JAXLIB_DIR "${USERS_JAXLIB_DIR}")
 endif()
