@@ -48,13 +48,13 @@ def headline_of(results: list[Result]) -> Headline:
 def headline_table(models: Headline, with_details: bool) -> str:
     """The details are our time and the goals."""
     titles = ["Model", "Data", "Against the best plain JAX", "Against equal rows"]
-    titles += ["Our time", "Goals"] if with_details else []
+    titles += ["Our time", "Goal, plain JAX", "Goal, equal rows"] if with_details else []
     rows = [_row(*titles), "|---|---|" + "--:|" * (len(titles) - 2)]
     for name, (plain, dense) in models.items():
         cells = [name, re.sub(r", \d+ dimensions", "", plain.data)]
         cells += [f"{_rounded(plain.ratio, 2)} ({plain.peer})", _rounded(dense.ratio, 2)]
         if with_details:
-            cells += [f"{_rounded(plain.ours, 3)} ms", f"{_goal(plain)}; {_goal(dense)}"]
+            cells += [f"{_rounded(plain.ours, 3)} ms", _goal(plain), _goal(dense)]
         rows.append(_row(*cells))
     return "\n".join(rows)
 

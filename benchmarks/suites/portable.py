@@ -1,4 +1,8 @@
-"""The portable backend, beside recipes that also derive their ids from the offsets."""
+"""The portable backend, beside recipes that also derive their ids from the offsets.
+
+These lines switch to the portable backend, whichever is the default. The peers "cumsum" and
+"repeat" are segment ops, named after the function that computes their ids.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any

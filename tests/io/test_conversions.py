@@ -406,7 +406,7 @@ def test_the_manual_on_other_frameworks(library):
     pytest.importorskip(library)
     blocks = re.findall(r"```py\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)
     (code,) = (block for block in blocks if block.startswith(f"import {library}"))
-    names = {"np": np, "jnp": jnp, "Ragged": Ragged, "r": Ragged.from_rows(VECTORS, capacity=9)}
+    names = {"np": np, "Ragged": Ragged, "r": Ragged.from_rows(VECTORS, capacity=9)}
     exec(code, names)
     same(names["back"], VECTORS)
 

@@ -58,7 +58,7 @@ def test_writing_puts_each_line_on_one_page_and_keeps_the_rest(tmp_path):
     write(tmp_path, "whole_models", "A title.\n\nSome words.", "On a toy.", results)
     readme, short, full = ((tmp_path / page).read_text() for page in pages)
     assert "| Toy | few rows | 7.7 (padded) | 9.9 |\n" in readme
-    assert "| Toy | few rows | 7.7 (padded) | 9.9 | 1 ms | 8, missed; 8 |" in short
+    assert "| Toy | few rows | 7.7 (padded) | 9.9 | 1 ms | 8, missed | 8 |" in short
     assert "## A title\n\nSome words." in full and line(results[2]) in full
     assert "few rows" not in full and "many rows" not in short and "Multinomial" not in short
     old = (ROOT / pages[2]).read_text()

@@ -51,6 +51,8 @@ def diff(self: Ragged, *, prepend: Any = None) -> Ragged:
 
     For booleans, the result is whether the two differ.
 
+    It takes one level of rows, and refuses nested ones.
+
     Args:
         prepend: An element to put in front of each row first, so that the rows keep their lengths.
             The dtype of the elements must be able to hold it. Pass a scalar, or an array that
@@ -129,6 +131,8 @@ def unwrap(
     """Remove the jumps from each row of angles, as in `np.unwrap`.
 
     It adds whole periods to the elements, so that no step along a row is larger than half a period.
+
+    It takes one level of rows, and refuses nested ones.
 
     Args:
         period: The length of one full turn, by default 2π. It is one positive number, and may be

@@ -41,6 +41,8 @@ def discounted_cumsum(self: Ragged, decay: Any, *, reverse: bool = False) -> Rag
     A row's first decay is not used, so it may be NaN. A decay of 0 restarts the sum, provided that
     the sum so far is finite.
 
+    It takes one level of rows, and refuses nested ones.
+
     Args:
         decay: A scalar, a `Ragged` with the same rows, or an array that broadcasts against
             `(num_rows, None, *features)`, as in `r * decay`. A record takes one for all fields, or

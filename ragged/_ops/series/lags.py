@@ -37,6 +37,8 @@ def _shift(offsets: Offsets, x: Slots, n: Int32[Array, ""], fill: Array, constan
 def shift(self: Ragged, n: Any = 1, *, fill: Any = jnp.nan) -> Ragged:
     """Give each element the value from `n` positions earlier in its row, as pandas' `shift` does.
 
+    It takes one level of rows, and refuses nested ones.
+
     Args:
         n: One integer, which may be traced. A negative `n` takes the value from later in the row.
         fill: The result where that position is outside the row: a scalar, or an array that
@@ -91,6 +93,8 @@ def fill_forward(
     self: Ragged, *, where: Ragged | None = None, fill: Any = jnp.nan, reverse: bool = False
 ) -> Ragged:
     """Replace each missing value with the last value before it in its row that is not missing.
+
+    It takes one level of rows, and refuses nested ones.
 
     Args:
         where: A boolean `Ragged` with the same rows, true for the elements to keep and false for

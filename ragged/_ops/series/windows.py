@@ -333,6 +333,8 @@ def rolling(
     Call a method of the result to get a statistic of each window, as in `r.rolling(3).mean()`. A
     NaN affects only the windows that hold it, and the cost does not grow with the window's size.
 
+    It takes one level of rows, and refuses nested ones.
+
     Args:
         window: How many elements a window holds, including the one at which it ends. Windows at the
             start of a row hold fewer. With `by`, it is a span of time instead, as a number in the
