@@ -1,5 +1,6 @@
 """The public surface. Programs depend on it, so public.txt may only grow."""
 
+import ast
 import inspect
 import json
 import re
@@ -90,7 +91,9 @@ def test_the_suite_checks_annotations():
 def test_the_functions_of_ops_are_plain():
     for name in ragged.ops.__all__:
         function = inspect.unwrap(getattr(ragged.ops, name))
-        assert function.__code__.co_name == name and function.__doc__ in inspect.getsource(function)
+        (source,) = ast.parse(inspect.getsource(function)).body
+        assert function.__code__.co_name == name
+        assert inspect.getdoc(function) == ast.get_docstring(source)
 
 
 def test_the_reference_lists_exactly_the_public_names():
