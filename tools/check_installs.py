@@ -14,7 +14,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-OLDEST = ["jax==0.10.2", "jaxlib==0.10.2"]
+OLDEST = [
+    requirement.replace(">=", "==")
+    for requirement in PROJECT["project"]["dependencies"]
+    if requirement.startswith(("jax>=", "jaxlib>="))
+]
 
 USE = """
 import sys, warnings
@@ -58,6 +62,14 @@ class Environment:
         print(f"Installed in {time.perf_counter() - start:.0f} s.", flush=True)
         run(self.python, "-c", USE, backend, cwd=self.folder)
 
+    def rebuild(self, checkout: Path) -> None:
+        """Runs the command that the warning gives, which must bring the kernels back."""
+        print("== the advised rebuild", flush=True)
+        code = "from ragged._kernels.libraries import REINSTALL; print(REINSTALL)"
+        advice = subprocess.check_output([self.python, "-c", code], cwd=self.folder, text=True)
+        run(self.python, "-m", *advice.split(), "--quiet", cwd=checkout)
+        run(self.python, "-c", USE, "native", cwd=self.folder)
+
     def test(self, checkout: Path) -> None:
         """Runs the suite with no source beside it, so that it can only import the wheel."""
         extras = PROJECT["project"]["optional-dependencies"].values()
@@ -99,6 +111,7 @@ def main() -> None:
             (too_new,) = newest.folder.glob("*.whl")
             newest.check("wheel for the newest JAX", too_new, "native")
             oldest.check("wheel for the newest JAX", too_new, "portable")
+            oldest.rebuild(checkout)
         for environment in environments:
             environment.check("wheel", wheel, "native")
             if not args.no_tests:

@@ -62,8 +62,8 @@ class Step(NamedTuple):
 def steps(rehearse: bool) -> list[Step]:
     workers = min(12, os.cpu_count() or 1)
     pytest = ["-m", "pytest", "-q", "--tb=short", "-n", str(workers), "--dist=worksteal"]
-    pytest += ["-W", "ignore:ragged's compiled CPU kernels"]  # This machine needs none.
-    # These cases split the work among CPU devices.
+    pytest += ["-W", "ignore:ragged's compiled CPU kernels"]  # A GPU run needs none.
+    # The shard_map cases are left out, because they need several CPU devices.
     harness = [*pytest, *_HARNESS, "-k", "not shard_map" + " and softmax" * rehearse]
     harness += [] if rehearse else ["--share=0/32"]
     kernels = [*pytest, "tests/cuda/test_kernels.py", *(["-k", "sum"] if rehearse else ["--sweep"])]

@@ -55,6 +55,7 @@ def aligned_values(
             ours=xp.diff(ours),
             theirs=xp.diff(theirs),
         )
+    # A copy of the offsets may carry checks that the original lacks.
     if other.offsets is not r.offsets and other.offsets is not original(other.offsets):
         checks.inherit(other.offsets)
     size = capacity(r)

@@ -31,7 +31,7 @@ def private_copy(x: np.ndarray) -> np.ndarray:
 
 
 def on_device(x: AnyArray) -> Array:
-    """As `jnp.array`, but a host array stays concrete inside `jit`."""
+    """Like `jnp.asarray`, but a host array stays concrete inside `jit`."""
     if isinstance(x, jax.Array):
         return x
     with jax.core.eval_context():

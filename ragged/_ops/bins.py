@@ -180,7 +180,7 @@ def searchsorted(self: Ragged, x: Any, side: _Side = "left") -> Array | Ragged:
     The rows must be in ascending order, with any NaN last, and have no feature axes. Integers and
     floats are compared exactly.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         x: The values to look for. Pass a `Ragged` with the same number of rows and any lengths, an
@@ -256,7 +256,7 @@ def histogram(self: Ragged, edges: Ragged, weights: Ragged | None = None) -> Rag
     A bin includes its lower edge, and the last bin of a row includes its upper edge too. NaN and
     elements outside the edges are not counted. The elements must have no feature axes.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         edges: The edges of the bins, as a `Ragged` with the same number of rows, each in ascending

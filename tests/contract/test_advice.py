@@ -5,6 +5,7 @@ The tables are in `advice/`. A scan of the package's source finds any message th
 
 import ast
 import re
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,7 +15,6 @@ import ragged
 from ragged import Ragged
 from ragged._kernels.cpu import loader
 
-from ..harness import ROOT
 from .advice import ADVICE
 from .advice.entry import ROWS, SUMS, quotes, unquoted
 
@@ -162,7 +162,7 @@ def calls_not_run(text, table):
 
 
 def test_every_recommended_call_has_an_entry():
-    package = ROOT / "ragged"
+    package = Path(ragged.__file__).parent
     texts = {
         (name, text)
         for path in package.rglob("*.py")

@@ -147,14 +147,15 @@ def test_kernels_that_were_not_built_raise(fresh_loader, monkeypatch):
     assert_refused("not built", "RAGGED_CUDA=1")
 
 
-@pytest.mark.parametrize("changed", ["scan.cu", "tile.cuh"])
-def test_stale_kernels_raise(fresh_loader, monkeypatch, tmp_path, changed):
+@pytest.mark.parametrize(("changed", "installed"), [("scan.cu", True), ("tile.cuh", False)])
+def test_stale_kernels_raise(fresh_loader, monkeypatch, tmp_path, changed, installed):
     path = loader._find() if has_gpu() else emulated_library()
+    monkeypatch.setattr(loader, "_FROM_MAKE_CUDA", tmp_path if installed else path)
     monkeypatch.setattr(loader, "_find", lambda: path)
     monkeypatch.setattr(loader, "SOURCES", shutil.copytree(loader.SOURCES, tmp_path / "csrc"))
     with (loader.SOURCES / changed).open("a") as file:
         file.write("// A change.\n")
-    assert_refused("another version", "RAGGED_CUDA=1")
+    assert_refused("another version", "RAGGED_CUDA=1" if installed else "Delete build/cuda")
 
 
 def test_kernels_without_a_gpu_raise(fresh_loader, monkeypatch):

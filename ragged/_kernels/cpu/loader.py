@@ -104,16 +104,16 @@ def is_in_use(backend: str) -> bool:
             return True
         problem = (
             f"ragged's compiled CPU kernels are unavailable: {failure}.\n"
-            "Reinstall ragged with a C++17 compiler (GCC or Clang) on the PATH, by running "
-            f"`{libraries.REINSTALL}` in a clone (with --editable, "
-            "or with RAGGED_CUDA=1, if you used them before)"
+            f"With GCC or Clang on the PATH, run `{libraries.REINSTALL}` in a clone. "
+            "For an editable install, put --editable before the dot. If you use the CUDA kernels, "
+            "set RAGGED_CUDA=1. If that does not help, see docs/install.md."
         )
         if backend == "native":
-            raise RuntimeError(f"{problem}, or use backend='auto' or 'portable'.")
+            raise RuntimeError(f"{problem} Or use backend='auto' or 'portable'.")
         if not _warned:
             _warned = True
             warnings.warn(
-                f"{problem}. Until then it uses the slower portable backend. "
+                f"{problem} Until then ragged uses the slower portable backend. "
                 "Set RAGGED_BACKEND=portable to silence this warning.",
                 RuntimeWarning,
                 stacklevel=2,

@@ -15,6 +15,8 @@ from ..cpu import fingerprint
 
 SOURCES = Path(__file__).with_name("csrc")
 _NAME = "libragged_cuda.so"
+_CHECKOUT = Path(__file__).parents[3]
+_FROM_MAKE_CUDA = _CHECKOUT / "build" / "cuda" / _NAME
 
 _declared: set[str] = set()
 _lock = threading.Lock()
@@ -54,7 +56,7 @@ class Handler(libraries.Handler):
         return is_in_use(backend) and self.takes(dtypes)
 
     def can_write(self, results: Sequence[Any]) -> bool:
-        """None accumulates in 64 bits, and a CUDA graph may refuse a call that launches nothing."""
+        # No kernel accumulates in 64 bits. A CUDA graph may refuse a call that launches nothing.
         return all(x.dtype.itemsize <= 4 for x in results) and any(x.size for x in results)
 
     def scratch_words(self, shapes: Sequence[Sequence[int]]) -> int:
@@ -65,10 +67,8 @@ class Handler(libraries.Handler):
 
 
 def _find() -> Path | None:
-    checkout = Path(__file__).parents[3]
-    made = checkout / "build" / "cuda" / _NAME  # By `make cuda`.
-    in_checkout = (checkout / "pyproject.toml").exists() and made.exists()
-    return made if in_checkout else libraries.find(_NAME)
+    in_checkout = (_CHECKOUT / "pyproject.toml").exists() and _FROM_MAKE_CUDA.exists()
+    return _FROM_MAKE_CUDA if in_checkout else libraries.find(_NAME)
 
 
 @functools.cache
@@ -94,9 +94,11 @@ def _register_all() -> str | None:
         for symbol in sorted(_declared):
             libraries.register(symbol, getattr(library, symbol), platform)
     except OSError as error:
+        if _find() == _FROM_MAKE_CUDA:  # It would hide the library of a new install.
+            return f"{error}.\nDelete build/cuda and run `make cuda` again"
         return (
-            f"{error}.\nReinstall ragged with RAGGED_CUDA=1 in the environment, by running "
-            f"`{libraries.REINSTALL}` in a clone (or run `make cuda` there)"
+            f"{error}.\nIn a clone, run `RAGGED_CUDA=1 {libraries.REINSTALL}` "
+            "(for an editable install, run `make cuda` instead)"
         )
     except (RuntimeError, AssertionError) as error:  # JAX asserts if it has no platform at all.
         return (

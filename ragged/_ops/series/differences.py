@@ -51,7 +51,7 @@ def diff(self: Ragged, *, prepend: Any = None) -> Ragged:
 
     For booleans, the result is whether the two differ.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         prepend: An element to put in front of each row first, so that the rows keep their lengths.
@@ -132,7 +132,7 @@ def unwrap(
 
     It adds whole periods to the elements, so that no step along a row is larger than half a period.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         period: The length of one full turn, by default 2π. It is one positive number, and may be

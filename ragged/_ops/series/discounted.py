@@ -41,7 +41,7 @@ def discounted_cumsum(self: Ragged, decay: Any, *, reverse: bool = False) -> Rag
     A row's first decay is not used, so it may be NaN. A decay of 0 restarts the sum, provided that
     the sum so far is finite.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         decay: A scalar, a `Ragged` with the same rows, or an array that broadcasts against

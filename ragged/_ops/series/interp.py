@@ -119,7 +119,7 @@ def interp(x: Any, xp: Ragged, fp: Ragged) -> Any:
     ones stay accurate. The result is differentiable in all three arguments. Exactly at a point, the
     derivative is the slope to the right of it.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         x: Where to interpolate. Pass a `Ragged` with the same number of rows as `xp` and any

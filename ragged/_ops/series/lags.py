@@ -37,7 +37,7 @@ def _shift(offsets: Offsets, x: Slots, n: Int32[Array, ""], fill: Array, constan
 def shift(self: Ragged, n: Any = 1, *, fill: Any = jnp.nan) -> Ragged:
     """Give each element the value from `n` positions earlier in its row, as pandas' `shift` does.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         n: One integer, which may be traced. A negative `n` takes the value from later in the row.
@@ -94,7 +94,7 @@ def fill_forward(
 ) -> Ragged:
     """Replace each missing value with the last value before it in its row that is not missing.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         where: A boolean `Ragged` with the same rows, true for the elements to keep and false for

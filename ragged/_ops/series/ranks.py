@@ -21,7 +21,7 @@ def rank(self: Ragged, method: RankMethod = "average", *, descending: bool = Fal
     A NaN gets the rank NaN, and does not affect the other ranks. Each feature, and each field of a
     record, is ranked on its own. Ranks have no gradient.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         method: What equal elements get. `"average"`, `"min"` and `"max"` give them the mean, the

@@ -333,7 +333,7 @@ def rolling(
     Call a method of the result to get a statistic of each window, as in `r.rolling(3).mean()`. A
     NaN affects only the windows that hold it, and the cost does not grow with the window's size.
 
-    It takes one level of rows, and refuses nested ones.
+    The rows must not be nested.
 
     Args:
         window: How many elements a window holds, including the one at which it ends. Windows at the

@@ -27,7 +27,7 @@ add_fingerprint(library.cc ${SOURCES} ${HEADERS})
 function(add_kernels name)
   add_ragged_library(${name} ${SOURCES})
   target_compile_options(${name} PRIVATE ${OPTIMISE} -ffp-contract=fast ${ARGN})
-  # Every file includes this, and parsing it is a large part of the install's time.
+  # Every kernel includes this, and parsing it is a large part of the install's time.
   target_precompile_headers(${name} PRIVATE <xla/ffi/api/ffi.h>)
 endfunction()
 

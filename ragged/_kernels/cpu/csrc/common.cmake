@@ -22,9 +22,11 @@ endfunction()
 
 # XLA accepts kernels built on older headers for only about a year. So the user's own jaxlib comes
 # first, unless it is so old that pip is about to replace it. pip hides the user's packages from a
-# build through PYTHONPATH, which -E ignores.
+# build by setting PYTHONPATH and PYTHONNOUSERSITE, both of which -E ignores.
 find_jaxlib(JAXLIB)
-find_jaxlib(USERS_JAXLIB -E)
+if("$ENV{PYTHONNOUSERSITE}")
+  find_jaxlib(USERS_JAXLIB -E)
+endif()
 if(USERS_JAXLIB_VERSION VERSION_GREATER_EQUAL 0.10.2)
   set(JAXLIB_VERSION "${USERS_JAXLIB_VERSION}")
   set(JAXLIB_DIR "${USERS_JAXLIB_DIR}")
