@@ -26,6 +26,7 @@ from .._kernels import (
     mapped_like,
     masked_tree,
     resize,
+    stop_gradient_unless,
     take,
     take_tree,
     varying_axes,
@@ -33,7 +34,7 @@ from .._kernels import (
 )
 from .._kernels.casts import hoist_casts
 from .._kernels.traces import checkpoint
-from .by_plan import BucketFunction, RowData, by_plan, stop_gradient_unless
+from .by_plan import BucketFunction, RowData, by_plan
 from .padding import RowOrder, RowVector, join_places, read_rows, sort_rows
 from .plan import BucketPlan
 

@@ -1,7 +1,8 @@
 """Running a function on every padded row, by the buckets of a plan.
 
 A place that has no row to work on repeats a real row, on which the function is known to be
-defined. With a constant there, the function's parameters could get a gradient of 0 * NaN.
+defined. With a constant there, the function's parameters could get a gradient of 0 * NaN. The
+repeat passes no gradient back to the real row.
 """
 
 import functools
@@ -15,7 +16,15 @@ from jaxtyping import Array, Bool, PyTree
 
 from .._core.checks import numpy_if_concrete
 from .._core.fields import copy_runs, num_slots
-from .._kernels import Offsets, branch, is_traced, masked, take, take_tree, zeros_like_result
+from .._kernels import (
+    Offsets,
+    branch,
+    is_traced,
+    stop_gradient_unless,
+    take,
+    take_tree,
+    zeros_like_result,
+)
 from .padding import RowVector, join_places, pad_rows, rows_by_bucket, sort_rows
 from .plan import BucketPlan, buckets_of
 
@@ -30,11 +39,6 @@ class RowData(NamedTuple):
 # Takes one bucket and its mask. In both the bucket and the result, the `per_slot` arrays are
 # `[count, width, ...]` and the `per_row` arrays are `[count, ...]`.
 BucketFunction = Callable[[RowData, Bool[Array, "count width"]], RowData]
-
-
-def stop_gradient_unless(live: Bool[Array, "..."], tree: PyTree[Array]) -> PyTree[Array]:
-    """No gradient flows where `live` is false, so a repeated row adds nothing to the original's."""
-    return jax.tree.map(lambda x: masked(live, x, lax.stop_gradient(x)), tree)
 
 
 def _trim(plan: BucketPlan, rows: int) -> BucketPlan:

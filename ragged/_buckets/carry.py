@@ -16,7 +16,7 @@ from .._core.convert import convert
 from .._core.mirror import mirrored
 from .._core.per_row import for_each_row
 from .._core.user_function import as_result, require_same_type
-from .._kernels import AnyArray, take, take_tree, wide_dtype
+from .._kernels import AnyArray, linear_stop_gradient, take, take_tree, wide_dtype
 from .._kernels.casts import cast_before_loop
 from .._kernels.serial import without_blocking
 from .by_plan import RowData
@@ -117,7 +117,7 @@ def _scan_row(step: Step, reverse: bool, row: RowData, mask: Bool[Array, " width
     # Going on from the last carry could take `step` where it is undefined, and so give its
     # parameters a gradient of 0 * NaN.
     first = jax.tree.map(lambda x: x[-1 if reverse else 0], row.per_slot)
-    repeat = lax.stop_gradient((init, first))
+    repeat = jax.tree.map(linear_stop_gradient, (init, first))
     step = cast_before_loop(step, *repeat, arguments)
     # Each step adds to the gradient of the row's arguments, which needs the wide dtype.
     wide = jax.tree.map(lambda x: x.astype(wide_dtype(x.dtype)), arguments)

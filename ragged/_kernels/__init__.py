@@ -46,7 +46,7 @@ from .portable.gather_sum import Indices, Table
 from .portable.reduce import identity
 from .portable.sort import RankMethod
 from .portable.tiles import num_tiles
-from .primitives import linear_stop_gradient
+from .primitives import linear_stop_gradient, stop_gradient_unless
 from .provenance import INLINE_EARLY
 from .rules.attention import attention
 from .rules.by_id import sum_by_id, take_by_id
@@ -143,6 +143,7 @@ __all__ = [
     "shift",
     "softmax",
     "sort",
+    "stop_gradient_unless",
     "sum_by_id",
     "take",
     "take_by_id",

@@ -15,13 +15,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, PyTree
 
-from .arrays import Offsets, is_traced, masked, masked_tree, zeros_like_result
+from .arrays import Offsets, is_traced, masked_tree, zeros_like_result
 from .borrow import borrow, for_any_member
 from .casts import hoist_casts, may_have_gradient, varied
 from .deferred_checks import defer_checks
 from .harmless import is_harmless
 from .partition import on_one_device, vary_tree, varying_axes
-from .primitives import linear_stop_gradient
+from .primitives import stop_gradient_unless
 from .target import by_platform
 from .traces import Traced, trace
 
@@ -58,7 +58,7 @@ def _run_without_branch(needed: Any, f: Traced, operands: Any) -> PyTree[Array]:
     """Runs a harmless `f`, needed or not. If not, the arrays it closes over get no gradient."""
 
     def gate(x: Any) -> Any:
-        return masked(needed, x, linear_stop_gradient(x)) if may_have_gradient(x) else x
+        return stop_gradient_unless(needed, x) if may_have_gradient(x) else x
 
     if on_one_device([needed]):
         consts, operands = borrow(needed, f.consts, gate=True), borrow(needed, operands)

@@ -15,9 +15,10 @@ from jax import lax
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
-from jaxtyping import Array
+from jaxtyping import Array, Bool, PyTree
 
 from . import config, partition, target
+from .arrays import Operand, masked_tree
 from .cuda import loader as cuda
 from .handler_call import lower_call
 
@@ -266,6 +267,11 @@ def linear_stop_gradient(x: Any) -> Any:
     JAX's linear solvers transpose a function, and `lax.stop_gradient` cannot be transposed.
     """
     return _stop_p.bind(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
+
+
+def stop_gradient_unless(live: Bool[Operand, "..."], tree: PyTree) -> PyTree[Array]:
+    """`tree` with the same values, but with no gradient where `live` is false."""
+    return masked_tree(live, tree, jax.tree.map(linear_stop_gradient, tree))
 
 
 def lower_host_call(function: Callable[..., Any], ctx: Any, *operands: Any) -> Any:

@@ -62,11 +62,6 @@ def _widen_closure(f: Callable[..., Any], *like: Any) -> Callable[..., Any]:
     return run
 
 
-def _gradient_only_where(real: Array, tree: PyTree[Array]) -> PyTree[Array]:
-    """`tree` with the same values, but with no gradient where `real` is false."""
-    return kernels.masked_tree(real, tree, jax.tree.map(kernels.linear_stop_gradient, tree))
-
-
 def _first_tiles(offsets: Offsets, tiling: Tiling) -> Offsets:
     """Offsets into the tiles. The last row that is not empty also takes all the spare tiles."""
     lengths = jnp.diff(lax.optimization_barrier(offsets))
@@ -102,7 +97,7 @@ def _to_steps(
     if not on_one_device([offsets]):
         # Across devices, JAX refuses to index a shared array with each vmap member's own indices.
         # Selecting by the member's own flag gives it an array of its own.
-        arrays = _gradient_only_where(firsts[-1] > 0, arrays)
+        arrays = kernels.stop_gradient_unless(firsts[-1] > 0, arrays)
     return firsts, (*arrays, places)
 
 
@@ -128,9 +123,9 @@ def _in_steps(
         )
         tiles = kernels.take_tree(per_slot, jnp.minimum(slots, ends[:, None] - 1))
         own = jax.tree.map(lambda x, like: _cast(kernels.take(x, rows), like.dtype), wide, per_row)
-        tiles = _gradient_only_where(slots < ends[:, None], tiles)
+        tiles = kernels.stop_gradient_unless(slots < ends[:, None], tiles)
         # If all rows are empty, the tiles belong to no row, so no row may get a gradient from them.
-        return tiles, _gradient_only_where(ends > 0, own)
+        return tiles, kernels.stop_gradient_unless(ends > 0, own)
 
     numbers = jnp.arange(len(places), dtype=jnp.int32)
     run = _widen_closure(functools.partial(_on_tiles, f, width), *read((numbers[0], places[0])))

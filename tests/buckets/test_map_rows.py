@@ -295,3 +295,25 @@ def test_chunks_with_few_places_hold_every_row(monkeypatch):
     for lengths in (rng.integers(0, 9, 600), np.full(600, 5), np.arange(600) % 2):
         r = Ragged.from_lengths(np.ones(lengths.sum(), np.float32), lengths, capacity=3000)
         np.testing.assert_array_equal(f(r), init + lengths[:, None])
+
+
+LINEAR = {
+    "map_rows": lambda r, **how: r.map_rows(lambda x, m: jnp.cumsum(x).sum(where=m), **how),
+    "transform_rows": lambda r, **how: r.transform_rows(lambda x, m: jnp.cumsum(x), **how).sum(),
+    "scan_rows": lambda r, **how: r.scan_rows(lambda c, x: (c + x, c + x), 0.0, **how)[1].sum(),
+}
+
+
+@pytest.mark.parametrize("how", HOW)
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_linear_function_can_be_transposed(name, how):
+    """JAX's linear solvers do this. Each function here adds up a row's running sums."""
+
+    @jax.jit
+    def transposed(r, weights):
+        f = jax.linear_transpose(lambda x: LINEAR[name](r.with_values(x), **how), r.values)
+        return f(weights)[0]
+
+    r = Ragged.from_lengths(jnp.zeros(9), LENGTHS, capacity=9)
+    found = transposed(r, jnp.array([1.0, 7.0, 10.0, 100.0]))
+    assert found.tolist() == [3, 2, 1, 10, 400, 300, 200, 100, 0]
