@@ -21,6 +21,7 @@ from ._ops import (
     sample,
     scan,
     select,
+    transpose,
 )
 from ._ops import flatten as flattening
 from ._ops import from_padded as unpadding
@@ -179,7 +180,7 @@ class Ragged(AbstractRagged):
     first = picking.first
     last = picking.last
     flip = select.flip
-    by_position = padded.by_position
+    by_position = transpose.by_position
     combinations = pairs.combinations
     searchsorted = bins.searchsorted
     histogram = bins.histogram

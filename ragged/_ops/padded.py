@@ -1,4 +1,4 @@
-"""Laying the elements out another way: padded to one width, flat with a fill, or transposed."""
+"""Handing the elements over with a fill: padded to one width, or flat up to the capacity."""
 
 import functools
 import math
@@ -6,21 +6,16 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
 from .. import _kernels as kernels
-from .._core import layout
 from .._core.arguments import as_fills, as_size
-from .._core.base import ArrayOrRecord, Ragged, build, is_ragged, offsets_of
+from .._core.base import ArrayOrRecord, Ragged, is_ragged, offsets_of
 from .._core.checks import Checks, numpy_if_concrete
-from .._core.construct import from_row_ids
-from .._core.fields import fields_of, map_fields, record_like, values_of
+from .._core.fields import map_fields, values_of
 from .._core.levels import as_sizes, depths, elements_of, empty_padding_of, slots_of
-from .._core.offsets import to_offsets
 from .._core.operation import operation
 from .._core.per_row import check_broadcasts
-from .._core.transfer import on_device
 from .._kernels import Offsets, Slots
 
 
@@ -49,7 +44,7 @@ def _pad(
     return [kernels.masked(mask, kernels.take(x, slots), fill) for x, fill in pairs], mask
 
 
-def _width_and_longest(offsets: Any, width: Any, name: str, axis: int = 1) -> tuple[int, Any]:
+def width_and_longest(offsets: Any, width: Any, name: str, axis: int = 1) -> tuple[int, Any]:
     xp, offsets = numpy_if_concrete(offsets)
     longest = xp.max(xp.diff(offsets), initial=0)
     if width is None and kernels.is_traced(offsets):
@@ -100,7 +95,7 @@ def _pad_level(
     is cut, and raises no error.
     """
     levels, axis = [*above, r.offsets], len(above) + 1
-    width, longest = _width_and_longest(r.offsets, widths[axis - 1], "to_padded", axis)
+    width, longest = width_and_longest(r.offsets, widths[axis - 1], "to_padded", axis)
     widths = (*widths[: axis - 1], width, *widths[axis:])
     as_size((len(levels[0]) - 1) * math.prod(widths[:axis]), "num_rows * width")
     if checks is not None:
@@ -208,49 +203,3 @@ def filled(self: Ragged, fill: Any) -> ArrayOrRecord:
     """
     offsets, fills = offsets_of(self), as_fills(fill, values_of(self))
     return map_fields(lambda x, f: _fill_padding(offsets, x, f), self, fills)
-
-
-@operation
-def by_position(self: Ragged, width: int | None = None) -> Ragged:
-    """Transpose the rows, so that row `j` holds the `j`-th element of each row that has one.
-
-    Reduce the result to get one value per position, as a reduction over axis 0 of a rectangular
-    array would. Unlike padding, this needs no memory in proportion to `num_rows * width`. The rows
-    must not be nested.
-
-    Args:
-        width: The static number of rows in the result. It defaults to the length of the longest
-            row, and is required if the offsets are traced.
-
-    Returns:
-        A `Ragged` with `width` rows, and the same capacity, features and dtype. Each of its rows
-        lists its elements in the order of the rows that they came from. An empty row adds nothing,
-        and a position that no row reaches gives an empty row.
-
-    Raises:
-        ValueError: If a row is longer than `width`.
-
-    Example:
-        >>> r = Ragged.from_rows([[1, 2, 3], [], [5, 6]])
-        >>> r.by_position().to_list()
-        [[1, 5], [2, 6], [3]]
-        >>> r.by_position(4).mean(fill=0).tolist()
-        [3.0, 4.0, 3.0, 0.0]
-    """
-    (width, longest), checks = _width_and_longest(offsets_of(self), width, "by_position"), Checks()
-    checks.fail_if(
-        longest > width,
-        ValueError,
-        "The longest row has {longest} elements, but by_position has the width {width}.\n"
-        "Pass width={longest} or more, or drop the rest first with r[:, :{width}].",
-        longest=longest,
-        width=width,
-    )
-    ids = kernels.masked(layout.valid(self), layout.positions(self), width)
-    out = from_row_ids(type(self), tuple(fields_of(self)), ids, width)
-    offsets = out.offsets
-    if kernels.is_traced(offsets) and not kernels.is_traced(self.offsets):
-        # jit has closed over the rows. Counting on the host keeps the new offsets concrete too.
-        too_short = np.bincount(np.diff(self.offsets), minlength=width)[:width].cumsum()
-        offsets = on_device(to_offsets(len(self) - too_short))
-    return checks.guard(build(type(self), record_like(self, fields_of(out)), offsets))
