@@ -27,9 +27,9 @@ EXEMPT = {
     "ragged-jax[": "A package to install.",
     "With axis=None, the capacity": "Part of a cause.",
     "the shape of operand[indices]": "Part of a cause.",
-    "or use backend='auto'": "See test_advice_for_missing_kernels.",
+    "use backend='auto'": "See test_advice_for_missing_kernels.",
     "Set RAGGED_BACKEND=portable": "tests/kernels/test_backends.py runs it in a new process.",
-    "with RAGGED_CUDA=1": "A way to install. tests/cuda/test_backend.py reads it.",
+    "RAGGED_CUDA=1": "A way to install. tests/cuda/test_backend.py reads it.",
     "pass local=True": "tests/feed/distributed_worker.py runs it in two processes.",
 }
 # These files hold formats or lists of names, and no message.

@@ -109,7 +109,7 @@ def is_in_use(backend: str) -> bool:
             "set RAGGED_CUDA=1. If that does not help, see docs/install.md."
         )
         if backend == "native":
-            raise RuntimeError(f"{problem} Or use backend='auto' or 'portable'.")
+            raise RuntimeError(f"{problem} Until then, use backend='auto' or 'portable'.")
         if not _warned:
             _warned = True
             warnings.warn(
