@@ -130,20 +130,20 @@ def checked_calls(monkeypatch):
     return lambda: sum(bool(call.conditions) for call in calls)
 
 
-# It chooses a width for each chunk of rows. Without that choice, each row would run at all widths.
+# It chooses a width for each chunk of rows. Under vmap, JAX runs all widths instead of choosing.
 CHOOSES_WIDTHS = "transform_rows with max_length"
 
 
-def waits_in_a_loop(name):
+def waits_in_a_loop(name, way):
     # Attention takes as many steps as the lengths need. A static number would be quadratic.
-    return name == CHOOSES_WIDTHS or "attention" in name
+    return (name == CHOOSES_WIDTHS and way != "vmap") or "attention" in name
 
 
 @each_way(OPERATIONS, share=12)
 def test_each_operation_waits_only_for_its_checks(name, way, checked_calls):
     r = padded_with_nan([[1, 2], []], capacity=2000)
     found = waits(TRANSFORMS[way](lambda r: OPERATIONS[name].ours(r)), r)
-    assert found == MANY if waits_in_a_loop(name) else found <= checked_calls()
+    assert found == MANY if waits_in_a_loop(name, way) else found <= checked_calls()
 
 
 @each_way(nested.OPERATIONS, share=16)
