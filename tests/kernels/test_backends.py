@@ -224,7 +224,8 @@ def test_a_closed_over_ragged_is_not_folded(backend, name):
 
 @pytest.mark.optimised
 @pytest.mark.skipif(
-    jax.config.jax_use_simplified_jaxpr_constants,
+    # From JAX 0.12.2 it is always so, and the option is gone.
+    getattr(jax.config, "jax_use_simplified_jaxpr_constants", True),
     reason="This JAX passes a large closed-over array as an argument, so XLA cannot fold it.",
 )
 def test_folding_is_noticed():
